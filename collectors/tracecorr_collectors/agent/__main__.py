@@ -1,0 +1,144 @@
+"""The agent's process. It lives exactly as long as some rank on its host does."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import socket
+import struct
+import time
+from typing import Any
+
+from .. import host, records
+from ..alarms import Alarms
+from ..guard import Guard
+from ..recorder import Recorder
+from ..settings import Settings
+from . import exits, lifeline
+from .joining import CONFIG
+from .probes import Prober, Sample
+from .sharing import Follower, Leader
+from .watchdog import Watchdog
+from .watched import Watched
+
+_DESCRIPTORS = struct.Struct("3i")
+
+
+class Agent:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._recorder = Recorder(Settings(**config["settings"]))
+        self._recorder.open_as_agent(config["job"])
+        self._selector = selectors.DefaultSelector()
+        self._listener = socket.socket(fileno=config["listener"])
+        self._selector.register(self._listener, selectors.EVENT_READ, self._admit)
+        # Each rank's process id, and a descriptor of that process.
+        self._ranks: dict[socket.socket, tuple[int, int | None]] = {}
+        self._woke_ns = 0
+        self._watchdog = None
+        if self._recorder.settings.hang_timeout:
+            self._watchdog = Watchdog(self._recorder, self._team(config))
+        self._host: Any = self._guard("host counters").attempt(self._host_counters)
+        self._gpus: Any = None
+        self._gpu_guard = self._guard("NVML")
+        self._prober = None
+        if "probes" in config:
+            link, secret = socket.socket(fileno=config["probes"]), bytes.fromhex(config["secret"])
+            peers = [tuple(peer) for peer in config["peers"]]
+            self._prober = prober = Prober(link, secret, host.clock_id(), peers, self._record_probe)
+            self._selector.register(link, selectors.EVENT_READ, lambda _: prober.receive())
+
+    def serve(self) -> None:
+        self._admit(self._listener)
+        while self._ranks:
+            ready = self._selector.select(self._prober.tick() if self._prober else None)
+            self._woke_ns = time.monotonic_ns()  # of deaths seen together, none came first
+            for key, _ in ready:
+                key.data(key.fileobj)
+        if self._watchdog is not None:
+            self._watchdog.close()
+
+    def _team(self, config: dict[str, Any]) -> Leader | Follower | None:
+        alarms, secret = Alarms(self._recorder.settings), bytes.fromhex(config.get("secret", ""))
+        if "calls" in config:
+            return Leader(socket.socket(fileno=config["calls"]), secret, alarms)
+        return Follower(tuple(config["leader"]), secret, alarms) if "leader" in config else None
+
+    def _guard(self, name: str) -> Guard:
+        return Guard(self._recorder, name, warning="counters_off")
+
+    def _host_counters(self) -> Any:
+        from .host_counters import HostCounters  # the job's own Python may lack psutil
+
+        return HostCounters(self._recorder)
+
+    def _watch_gpu(self, uuid: str) -> None:
+        from .gpu_counters import GpuCounters
+
+        self._gpus = self._gpus or GpuCounters(self._recorder, 1 / self._recorder.settings.gpu_hz)
+        self._gpus.watch(uuid)
+
+    def _record_probe(self, sample: Sample) -> None:
+        clock, ours, theirs, bound = sample
+        name = self._recorder.name(clock.hex())
+        self._recorder.emit(records.PROBE, ours, theirs, bound, name=name)
+
+    def _admit(self, listener: socket.socket) -> None:
+        connection, _ = listener.accept()
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, user, _ = struct.unpack("iII", credentials)
+        if user != os.geteuid():
+            connection.close()  # another user must not keep us alive
+            return
+        self._ranks[connection] = pid, exits.handle(pid)
+        self._selector.register(connection, selectors.EVENT_READ, self._hear)
+        if self._host is not None:
+            self._host.watch(pid)
+        if self._watchdog is not None:
+            self._watchdog.add(pid, None)
+
+    def _hear(self, connection: socket.socket) -> None:
+        said, rights, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_DESCRIPTORS.size))
+        pid = self._ranks[connection][0]
+        if not said:
+            self._part(connection)
+        for line in said.decode(errors="replace").splitlines():
+            word, _, rest = line.partition(" ")
+            if word == lifeline.GPU and self._recorder.settings.gpu_hz:
+                self._gpu_guard.attempt(self._watch_gpu, rest)
+            elif self._watchdog is None:
+                continue
+            elif word == lifeline.WATCH and rights and len(rights[0][2]) == _DESCRIPTORS.size:
+                self._watchdog.add(pid, Watched(pid, int(rest), *_DESCRIPTORS.unpack(rights[0][2])))
+            elif word == lifeline.UNRECORDED:
+                self._watchdog.add(pid, None)
+            elif word == lifeline.FAILING:
+                self._watchdog.failing()
+
+    def _part(self, connection: socket.socket) -> None:
+        pid, handle = self._ranks.pop(connection)
+        self._selector.unregister(connection)
+        connection.close()
+        if self._watchdog is not None and all(pid != other for other, _ in self._ranks.values()):
+            self._watchdog.remove(pid)
+        if handle is None:
+            self._note_exit(pid, None)
+        elif self._note_exit(pid, handle):
+            os.close(handle)
+        else:  # it is winding up
+            self._selector.register(handle, selectors.EVENT_READ, lambda _: self._gone(pid, handle))
+
+    def _gone(self, pid: int, handle: int) -> None:
+        self._note_exit(pid, handle)
+        self._selector.unregister(handle)
+        os.close(handle)
+
+    def _note_exit(self, pid: int, handle: int | None) -> bool:
+        status = exits.status(pid, handle)
+        if status is not None:
+            self._recorder.note("exited", pid=pid, status=status, time_ns=self._woke_ns)
+        return status is not None
+
+
+if __name__ == "__main__":
+    Agent(json.loads(os.environ.pop(CONFIG))).serve()

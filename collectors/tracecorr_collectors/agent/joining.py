@@ -1,0 +1,140 @@
+"""A rank's side: start the host's agent or attach to it, and tell it where its neighbours are.
+
+Agents form a tree in the order in which they register in the job's store. Each one publishes its
+address and then looks up its parent and children, so of any two neighbours at least the later finds
+the earlier. Nobody waits for anybody, and no agent has more than FAN_OUT + 1 neighbours.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import ipaddress
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from typing import Any, Protocol
+
+from .. import host, settings
+
+FAN_OUT = 8
+CONFIG = "TRACECORR_AGENT"
+
+
+class Store(Protocol):
+    """The calls of torch's key-value store that never wait for another process."""
+
+    def add(self, key: str, amount: int) -> int: ...
+    def set(self, key: str, value: str) -> None: ...
+    def check(self, keys: list[str]) -> bool: ...
+    def get(self, key: str) -> bytes: ...
+    def compare_set(self, key: str, expected: str, desired: str) -> bytes: ...
+
+
+def neighbours(index: int) -> list[int]:
+    parent = [(index - 1) // FAN_OUT] if index else []
+    return [*parent, *range(index * FAN_OUT + 1, index * FAN_OUT + FAN_OUT + 1)]
+
+
+def join(
+    job: str, run: settings.Settings, store: Store | None, master: str | None
+) -> socket.socket | None:
+    """A connection that the rank holds while it lives: the agent ends when the last one closes."""
+    if sys.platform != "linux":
+        return None
+    name = "\0tracecorr-" + hashlib.sha256(f"{job} {host.clock_id()}".encode()).hexdigest()[:32]
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(name)  # whoever gets the name starts the agent
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return _connect(name)
+        listener.listen(socket.SOMAXCONN)
+        lifeline = _connect(name)
+        config = {"settings": run._asdict(), "job": job, "listener": listener.fileno()}
+        route = _route_to(master) if master else None
+        if store is None or route is None:
+            _start(run, config, listener)
+            return lifeline
+        with socket.socket(route[0], socket.SOCK_DGRAM) as probes, socket.socket(route[0]) as calls:
+            probes.bind((route[1], 0))
+            config.update(_register(store, job, probes, *route[1:]))
+            if run.hang_timeout:
+                calls.bind((route[1], 0))
+                config.update(_elect(store, job, calls, *route[1:]))
+            _start(run, config, listener, probes, *([calls] if "calls" in config else []))
+        return lifeline
+
+
+def _route_to(master: str) -> tuple[socket.AddressFamily, str, str] | None:
+    """The family, this host's address and the master's; None if the job has only this host."""
+    local, world = os.environ.get("LOCAL_WORLD_SIZE"), os.environ.get("WORLD_SIZE")
+    if local is not None and local == world:
+        return None
+    family, _, _, _, there = socket.getaddrinfo(master, 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, socket.SOCK_DGRAM) as route:
+        route.connect(there)  # sends nothing: it only picks the interface
+        here = route.getsockname()[0]
+    if not ipaddress.ip_address(here.partition("%")[0]).is_loopback:
+        return family, here, str(there[0])
+    # A host's own name often resolves to loopback, and the others then know it as the master.
+    by_name = master != "localhost" and master != there[0]
+    return (family, "", str(there[0])) if local is not None or by_name else None
+
+
+def _connect(name: str) -> socket.socket | None:
+    for _ in range(20):
+        lifeline = socket.socket(socket.AF_UNIX)
+        lifeline.setblocking(False)
+        if lifeline.connect_ex(name) == 0:
+            return lifeline
+        lifeline.close()
+        time.sleep(0.002)  # the other rank is between bind and listen
+    return None
+
+
+def _register(
+    store: Store, job: str, probes: socket.socket, here: str, master: str
+) -> dict[str, Any]:
+    prefix = f"tracecorr/{job}/"
+    secret = store.compare_set(prefix + "secret", "", os.urandom(16).hex()).decode()
+    index = store.add(prefix + "agents", 1) - 1
+    store.set(f"{prefix}agent/{index}", json.dumps([here, probes.getsockname()[1]]))
+    keys = (f"{prefix}agent/{other}" for other in neighbours(index))
+    found = [json.loads(store.get(key)) for key in keys if store.check([key])]
+    peers = [[address or master, port] for address, port in found]
+    return {"secret": secret, "peers": peers, "probes": probes.fileno()}
+
+
+def _elect(store: Store, job: str, calls: socket.socket, here: str, master: str) -> dict[str, Any]:
+    """The first agent to ask is the one that the others tell of their silence."""
+    ours = json.dumps([here, calls.getsockname()[1], os.urandom(4).hex()])
+    leader = store.compare_set(f"tracecorr/{job}/leader", "", ours).decode()
+    if leader == ours:
+        calls.listen(socket.SOMAXCONN)
+        return {"calls": calls.fileno()}
+    address, port, _ = json.loads(leader)
+    return {"leader": [address or master, port]}
+
+
+def _start(run: settings.Settings, config: dict[str, Any], *sockets: socket.socket) -> None:
+    environment = {**os.environ, CONFIG: json.dumps(config), "PYTHONPATH": settings.BOOT}
+    environment.pop(settings.VARIABLE, None)
+    python = run.python if os.access(run.python, os.X_OK) else sys.executable
+    if python != sys.executable:
+        environment.pop("PYTHONHOME", None)
+    # Through a shell that returns at once, so that the agent is no child of the rank.
+    subprocess.run(
+        ["/bin/sh", "-c", '"$0" -m tracecorr_collectors.agent &', python],
+        env=environment,
+        cwd="/",
+        pass_fds=[each.fileno() for each in sockets],
+        start_new_session=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )

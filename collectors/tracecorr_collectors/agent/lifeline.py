@@ -1,0 +1,103 @@
+"""A rank's tie to its host's agent, which ends when the last one closes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import struct
+import threading
+from typing import TYPE_CHECKING, Callable
+
+from ..guard import Guard
+from ..recorder import Recorder
+from ..stacks import Dumper
+
+if TYPE_CHECKING:
+    import socket
+
+    from .joining import Store
+
+# What a rank says, a line each. WATCH comes with its log and the two ends of its Dumper.
+GPU, WATCH, UNRECORDED, FAILING = "gpu", "watch", "unrecorded", "failing"
+RENDEZVOUS_PATIENCE_S = 60
+
+_NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL
+_UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]{36}")
+
+
+class Lifeline:
+    def __init__(self, recorder: Recorder, training_thread: Callable[[], int]) -> None:
+        self._recorder = recorder
+        self._guard = Guard(recorder, "agent", warning="agent_off")
+        self._watch_guard = Guard(recorder, "hang", warning="watchdog_off")
+        self._dumper = Dumper(training_thread)
+        self._connection: socket.socket | None = None
+        self._timer: threading.Timer | None = None
+        self._forget()
+        # A loader's worker must not keep the agent alive; and the agent should end before we do.
+        os.register_at_fork(after_in_child=self._forget)
+        recorder.before_close.append(self._forget)
+        # A log that has stopped must not pass for a rank that has.
+        recorder.on_stop.append(lambda: self.say(UNRECORDED))
+
+    def join(self, job: str, store: Store | None = None, master: str | None = None) -> None:
+        from . import joining  # every Python process of the job has a Lifeline, and few use it
+
+        self._close()
+        self._connection = self._guard.attempt(
+            joining.join, job, self._recorder.settings, store, master
+        )
+        if self._recorder.settings.hang_timeout:
+            self._watch_guard.attempt(self._ask_to_be_watched)
+        # Until a framework says which GPU it uses, only a single visible one is certain.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        if self._gpu or _UUID.fullmatch(visible):
+            self.use_gpu(self._gpu or visible)
+
+    def before_rendezvous(self) -> None:
+        """The job's own agent starts only afterwards, so a long rendezvous gets one meanwhile."""
+        settings = self._recorder.settings
+        if settings.hang_timeout and self._connection is None:
+            patience = min(RENDEZVOUS_PATIENCE_S, settings.startup_timeout / 4)
+            self._timer = threading.Timer(patience, self.join, [settings.launch])
+            self._timer.daemon = True
+            self._watch_guard.attempt(self._timer.start)
+
+    def after_rendezvous(self) -> None:
+        timer, self._timer = self._timer, None
+        if timer is not None and timer.is_alive():
+            timer.cancel()
+            timer.join()
+
+    def use_gpu(self, uuid: str) -> None:
+        self._gpu = uuid
+        self._recorder.note("gpu", uuid=uuid)
+        self.say(f"{GPU} {uuid}")
+
+    def say(self, line: str, *descriptors: int) -> None:
+        connection = self._connection
+        if connection is not None:
+            import socket
+
+            packed = struct.pack(f"{len(descriptors)}i", *descriptors)
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, packed)] if descriptors else []
+            with contextlib.suppress(OSError):
+                connection.sendmsg([f"{line}\n".encode()], rights, _NO_SIGPIPE)
+
+    def _ask_to_be_watched(self) -> None:
+        log = self._recorder.descriptor()
+        if self._connection is not None and log is not None:
+            asker, answers = self._dumper.start()
+            self.say(f"{WATCH} {self._recorder.name('gc')}", log, asker, answers)
+            os.close(asker)
+
+    def _close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _forget(self) -> None:
+        self._close()
+        self._gpu = ""
+        self._timer = None

@@ -1,0 +1,87 @@
+"""Facts about this host and this process, read without touching a GPU."""
+
+from __future__ import annotations
+
+import glob
+import os
+import platform
+import re
+import sys
+import time
+from typing import Any
+
+from . import __version__
+from .masking import allowed_environment, mask_command
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _field(path: str, pattern: str) -> str | None:
+    found = re.search(pattern, _read(path), re.MULTILINE)
+    return found.group(1).strip() if found else None
+
+
+def name() -> str:
+    return platform.node()
+
+
+def clock_id() -> str:
+    """Equal for processes that read the same monotonic clock."""
+    boot = _read("/proc/sys/kernel/random/boot_id").strip()
+    shift = "".join(_read("/proc/self/timens_offsets").split()[1:3])
+    return f"{name()}/{boot}/{shift}"
+
+
+def stat(pid: int | str) -> list[str]:
+    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def catches(signal: int) -> bool:
+    """Whether this process has a handler for the signal, be it Python's or a library's."""
+    return bool(int(_field("/proc/self/status", r"^SigCgt:(.*)") or "0", 16) >> signal - 1 & 1)
+
+
+def age_ns() -> int:
+    """How long ago this process started: start-up begins before any Python runs."""
+    fields = stat("self")
+    uptime = _read("/proc/uptime").split()
+    if len(fields) < 20 or not uptime:
+        return 0
+    return max(0, int((float(uptime[0]) - int(fields[19]) / os.sysconf("SC_CLK_TCK")) * 1e9))
+
+
+def hardware() -> dict[str, Any]:
+    memory_kib = _field("/proc/meminfo", r"^MemTotal:\s*(\d+)")
+    gpus = sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))
+    return {
+        "machine": platform.machine(),
+        "cpu": _field("/proc/cpuinfo", r"^model name\s*:(.*)"),
+        "cpu_count": os.cpu_count(),
+        "memory_bytes": int(memory_kib) * 1024 if memory_kib else None,
+        "gpus": [_field(gpu, r"^Model:(.*)") for gpu in gpus],
+    }
+
+
+def describe(command: list[str]) -> dict[str, Any]:
+    return {
+        "host": name(),
+        "clock": clock_id(),
+        "pid": os.getpid(),
+        "wall_ns": time.time_ns(),
+        "command": mask_command(command),
+        "environment": allowed_environment(os.environ),
+        "hardware": hardware(),
+        "software": {
+            "tracecorr": __version__,
+            "python": platform.python_version(),
+            "system": f"{sys.platform} {platform.release()}",
+            "nvidia_driver": _field("/proc/driver/nvidia/version", r"\s(\d+\.\d+[\d.]*)\s"),
+        },
+    }

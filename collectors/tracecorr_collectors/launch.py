@@ -1,0 +1,182 @@
+"""Runs the user's command as if we were not there, and leaves a manifest in the run folder."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, NamedTuple, NoReturn
+
+from . import host, records
+from .recorder import complain
+from .settings import Settings
+
+RELAYED = (
+    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGUSR1, signal.SIGUSR2),
+)
+WITNESS_PATIENCE_S = 0.1
+PR_SET_PDEATHSIG = 1
+
+
+class Outcome(NamedTuple):
+    # The command's exit status, or minus the signal that ended it.
+    status: int
+    started: bool = True
+    # When we were last told to stop, on the wall clock.
+    interrupted_ns: int | None = None
+
+
+def prepare(settings: Settings, command: list[str]) -> bool:
+    """Writes the manifest. False if the folder cannot be written."""
+    manifest = {
+        "format": "tracecorr run",
+        "format_version": records.FORMAT_VERSION,
+        "launch": settings.launch,
+        **host.describe(command),
+    }
+    try:
+        os.makedirs(settings.folder, exist_ok=True)
+        _write(settings, records.MANIFEST_PREFIX, manifest)
+    except OSError as error:
+        complain(f"cannot write to {settings.folder} ({error.strerror}): the job runs unrecorded")
+        return False
+    return True
+
+
+def finish(settings: Settings, outcome: Outcome, killed: bool) -> None:
+    """`killed` says that we ended the job because it hung."""
+    content = {
+        "status": outcome.status,
+        "wall_ns": time.time_ns(),
+        "interrupted_ns": outcome.interrupted_ns,
+        "killed": killed,
+    }
+    with contextlib.suppress(OSError):  # the ranks have already said that the disk is full
+        _write(settings, records.EXIT_PREFIX, content)
+
+
+def _write(settings: Settings, prefix: str, content: dict[str, Any]) -> None:
+    path = Path(settings.folder, f"{prefix}{settings.launch}.json")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(json.dumps(content, indent=2) + "\n")
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def run(
+    command: list[str],
+    environment: dict[str, str] | None,
+    on_start: Callable[[int], None] | None = None,
+) -> Outcome:
+    """`on_start` is given the command's process id."""
+    relay = _Relay()
+    try:
+        # The job shares our process group and descriptors, so the terminal stays its own.
+        job = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie_to_parent)
+    except OSError as error:
+        complain(f"cannot run {command[0]}: {error.strerror}")
+        return Outcome(127 if isinstance(error, FileNotFoundError) else 126, started=False)
+    else:
+        relay.start(job.pid)
+        if on_start is not None:
+            on_start(job.pid)
+        return Outcome(job.wait(), interrupted_ns=relay.interrupted_ns)
+    finally:
+        relay.stop()
+
+
+def exit_like(status: int) -> NoReturn:
+    """Ends as the job did. A shell stops a loop on Ctrl-C only if its child dies of the signal."""
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def tie_to_parent() -> None:
+    """SIGKILL cannot be passed on, and whoever sends us one means to end the job."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+class _Relay:
+    """Passes on the signals that reached us alone.
+
+    Ctrl-C and schedulers signal the whole process group, and a second copy could break the job's
+    own shutdown. An idle witness process in the group tells the two apart, by dying or not.
+    """
+
+    def __init__(self) -> None:
+        self.interrupted_ns: int | None = None
+        self._job: int | None = None
+        self._queued: list[int] = []
+        self._busy = False
+        self._witness = self._new_witness()
+        # One that is ignored, as under nohup, must stay ignored for the job to inherit that.
+        self._previous = {
+            number: signal.signal(number, self._receive)
+            for number in RELAYED
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+
+    def start(self, job: int) -> None:
+        self._job = job
+        self._deliver()
+
+    def stop(self) -> None:
+        self._job = None
+        if self._witness is not None:
+            self._witness.communicate()
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    @staticmethod
+    def _new_witness() -> subprocess.Popen[bytes] | None:
+        try:
+            return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        except OSError:
+            return None
+
+    def _receive(self, number: int, frame: object) -> None:
+        if number not in (signal.SIGUSR1, signal.SIGUSR2):
+            self.interrupted_ns = time.time_ns()
+        if number not in self._queued:
+            self._queued.append(number)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        if self._busy:
+            return
+        self._busy = True
+        while self._queued and self._job is not None:
+            if not self._witnessed(self._queued[0]):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._job, self._queued[0])
+            del self._queued[0]
+        self._busy = False
+
+    def _witnessed(self, number: int) -> bool:
+        if self._witness is None:
+            return False
+        try:
+            status = self._witness.wait(WITNESS_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            return False
+        self._witness.communicate()
+        self._witness = self._new_witness()
+        return status == -number

@@ -1,0 +1,236 @@
+"""The training loop as any framework shows it: phases, steps and metrics."""
+
+from __future__ import annotations
+
+import gc
+import numbers
+import os
+import sys
+from threading import get_ident
+from time import monotonic_ns
+from typing import Any, Callable, Protocol
+
+from . import records
+from .agent.lifeline import FAILING, Lifeline
+from .failures import Failures
+from .guard import Guard
+from .recorder import Recorder
+from .records import BEGIN, END
+
+# Young collections come by the hundred and explain nothing.
+MIN_GC_NS = 100_000
+MAX_SEQUENCES = 4096
+
+_pack = records.RECORD.pack
+
+
+class Device(Protocol):
+    def mark(self, time: int) -> None: ...
+    def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool: ...
+    def collect(self) -> None: ...
+
+
+class Loop:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._gc = recorder.name("gc")
+        self._gc_start = 0
+        # Called with the number of the step that is about to begin.
+        self.on_step: Callable[[int], object] | None = None
+        self.profiling = False
+        # Set once the rank is known to train on a GPU.
+        self.device: Device | None = None
+        self.lifeline = Lifeline(recorder, lambda: self.thread)
+        self.failures = Failures(recorder, lambda: self.lifeline.say(FAILING))
+        self._batch: tuple[tuple[int, ...], int] | None = None
+        self._batch_after_time = b""
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
+        gc.callbacks.append(self._on_gc)
+
+    def reset(self) -> None:
+        # Phases of other threads, such as a prefetcher's, do not hold the loop up.
+        self.thread = get_ident()
+        # Set inside a phase that owns all that happens in it, such as backward's recomputation.
+        self.busy = False
+        self.steps = 0
+        self.manual_steps = 0
+        self._announced = -1
+        self._optimizers_so_far = self._optimizers_a_step = 0
+
+    def claim(self, rank: int | None = None, alone: bool = True) -> None:
+        """The calling thread trains, so this process is a rank, `alone` or of a job."""
+        if not self.recorder.opened and not _is_loader_worker():
+            self.thread = get_ident()
+            self.recorder.open(rank)
+            if alone:
+                self.lifeline.join(self.recorder.settings.launch)
+
+    def joined(
+        self, rank: int, size: int, job: str | None, software: dict[str, str | None]
+    ) -> None:
+        self.recorder.note("joined", rank=rank, world_size=size, job=job, software=software)
+
+    def record(self, now: int, name: int, value: Any, flags: int = 0) -> bool:
+        """False if the value is no number, or cannot be read without waiting."""
+        number = host_number(value)
+        if number is not None:
+            self.metric(now, name, number, flags)
+            return True
+        return self.device is not None and self.device.copy(now, name, value, flags)
+
+    def begin(self, now: int, name: int, flags: int = 0) -> tuple[int, int, int]:
+        self.recorder.write(_pack(now, 0, 0, 0, name, flags, BEGIN))
+        if self.device is not None:
+            self.device.mark(now)
+        return now, name, flags
+
+    def end(self, now: int, begun: tuple[int, int, int]) -> None:
+        start, name, flags = begun
+        self.recorder.write(_pack(now, start, 0, 0, name, flags, END))
+        if self.device is not None:
+            self.device.mark(now)
+
+    def optimizer_stepped(self, now: int, same_step: bool) -> None:
+        """With `same_step`, another optimizer has moved the end of the last step."""
+        self.steps += not same_step
+        self._step(now, self.steps - 1, 0)
+        if not same_step:
+            self._optimizers_a_step, self._optimizers_so_far = self._optimizers_so_far, 0
+        self._optimizers_so_far += 1
+        if self._optimizers_so_far >= self._optimizers_a_step:
+            self.announce_step()
+
+    def announce_step(self) -> None:
+        step = self.manual_steps or self.steps
+        if self.on_step is not None and step != self._announced and self.recorder.opened:
+            self._announced = step
+            self.on_step(step)
+
+    def manual_step(self, now: int) -> None:
+        self.claim()
+        self.manual_steps += 1
+        if self.device is not None:
+            self.device.mark(now)
+        self._step(now, self.manual_steps - 1, records.MANUAL)
+        self.announce_step()
+
+    def metric(self, now: int, name: int, value: float, flags: int = 0) -> None:
+        self.recorder.write(
+            records.METRIC_RECORD.pack(now, value, 0, 0, name, flags, records.METRIC)
+        )
+
+    def batch(self, now: int, shape: tuple[int, ...], flags: int) -> None:
+        if (shape, flags) != self._batch:
+            sizes = [min(size, 0xFFFFFFFF) for size in shape[: records.BATCH_DIMENSIONS]]
+            padding = [0] * (records.BATCH_DIMENSIONS - len(sizes))
+            record = records.BATCH_RECORD.pack(
+                0, *sizes, *padding, len(sizes), flags, records.BATCH
+            )
+            self._batch, self._batch_after_time = (shape, flags), record[8:]
+        self.recorder.write(now.to_bytes(8, "little") + self._batch_after_time)
+
+    def lengths(self, now: int, lengths: list[int], padded: int, source: int) -> None:
+        if not 0 < len(lengths) <= MAX_SEQUENCES or not 0 <= min(lengths) <= max(lengths) <= padded:
+            return
+        values, width = [padded, len(lengths), *lengths], records.BATCH_DIMENSIONS
+        pieces = []
+        for first in range(0, len(values), width):
+            own = values[first : first + width]
+            flags = source | records.OPENS * (not first)
+            filled = (*own, *[0] * (width - len(own)))
+            pieces.append(records.BATCH_RECORD.pack(now, *filled, len(own), flags, records.LENGTHS))
+        self.recorder.write(b"".join(pieces))
+
+    def _step(self, now: int, index: int, flags: int) -> None:
+        recorder, costs = self.recorder, self.recorder.costs
+        recorder.write(
+            _pack(now, index, 0, 0, 0, flags, records.STEP)
+            + _pack(now, costs["training"], costs["collectives"], 0, 0, 0, records.COST)
+        )
+        if now >= recorder.next_anchor:
+            recorder.anchor()
+        if self.device is not None:
+            self.device.collect()
+
+    def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
+        # No Guard: Python itself keeps a GC callback's exception from the job.
+        now = monotonic_ns()
+        if phase == "start":
+            self._gc_start = now
+        elif now - self._gc_start >= MIN_GC_NS and self.recorder.opened:
+            self.recorder.emit(records.END, now, self._gc_start, info["generation"], 0, self._gc)
+
+
+def _is_loader_worker() -> bool:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return worker_info is not None and worker_info() is not None
+
+
+class Annotations:
+    """What `tracecorr.step`, `phase` and `log` call.
+
+    The job may import another tracecorr release than the one that wraps it, so the four attributes
+    set here keep their names and arguments for good.
+    """
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._skipped: set[str] = set()
+        guard = Guard(loop.recorder, "annotations")
+        self.step = guard(loop.manual_step)
+        self.begin = guard(self._begin)
+        self.end = guard(loop.end)
+        self.log = guard(self._log)
+
+    def _begin(self, now: int, name: str) -> tuple[int, int, int] | None:
+        loop = self._loop
+        if get_ident() != loop.thread:
+            return None
+        return loop.begin(now, loop.recorder.name(str(name)))
+
+    def _log(self, now: int, values: dict[str, Any]) -> None:
+        recorder = self._loop.recorder
+        if lengths := host_lengths(values.get("lengths")):
+            values = dict(values)
+            del values["lengths"]
+            padded = host_number(values.pop("padded_length", None)) or 0
+            self._loop.lengths(
+                now, lengths, int(padded) if 0 < padded < 1 << 31 else max(lengths), records.OF_LOG
+            )
+        for name, value in values.items():
+            recorded = self._loop.record(now, recorder.name(name), value, records.MANUAL)
+            if not recorded and name not in self._skipped and len(self._skipped) < 100:
+                self._skipped.add(name)
+                recorder.warn("metric_skipped", name)
+
+
+def host_lengths(value: Any) -> list[int] | None:
+    """From a list, an array or a CPU tensor of whole numbers."""
+    torch = sys.modules.get("torch")
+    on_host = torch is not None and type(value) is torch.Tensor and value.is_cpu
+    if (on_host or type(value).__module__ == "numpy") and getattr(value, "ndim", 0) == 1:
+        value = value[: MAX_SEQUENCES + 1].tolist()
+    if type(value) not in (list, tuple):
+        return None
+    whole = all(isinstance(each, numbers.Integral) for each in value)
+    return [int(each) for each in value] if whole else None
+
+
+def host_number(value: Any) -> float | None:
+    """The value of a number or a one-element CPU tensor. Reading any other tensor would wait."""
+    kind = type(value)
+    if kind is float:
+        return value  # type: ignore[no-any-return]
+    torch = sys.modules.get("torch")
+    # By exact type: reading a subclass such as DTensor may even issue a collective.
+    if torch is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
+        if not (value.is_cpu and value.numel() == 1):
+            return None
+        value = value.item()
+    elif not isinstance(value, (int, float)) and kind.__module__ != "numpy":
+        return None
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None

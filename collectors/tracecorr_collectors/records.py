@@ -1,0 +1,105 @@
+"""The run format, shared by the writer and the reader. docs/run-format.md describes it."""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any
+
+FORMAT_VERSION = 1
+LOG_SUFFIX = ".tclog"
+MANIFEST_PREFIX = "manifest-"
+EXIT_PREFIX = "exit-"
+MAGIC = b"tracecorr log\n"
+
+# What launchers call a process's rank and its job's size, for a process that joins no group.
+RANK_VARIABLES = ("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+SIZE_VARIABLES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+
+RECORD_SIZE = 32
+HEADER = struct.Struct("<16sI12x")
+# time, a, b, ref, name, flags, kind. The kind comes last, so a record cut short has none.
+RECORD = struct.Struct("<qqqIHBB")
+METRIC_RECORD = struct.Struct("<qdqIHBB")
+BATCH_RECORD = struct.Struct("<q5IHBB")
+BATCH_DIMENSIONS = 5
+MAX_NAMES = 0xFFFF
+
+# Kinds
+TEXT = 1
+NOTE = 2
+CLOCK = 3
+BEGIN = 4
+END = 5
+STEP = 6
+COST = 7
+METRIC = 8
+BATCH = 9
+ISSUE = 10
+DONE = 11
+AWAIT = 12
+EXIT = 13
+PROBE = 14
+SAMPLE = 15
+DEVICE = 16
+LENGTHS = 17
+LAST_KIND = LENGTHS
+# The kinds that show a rank to advance, unless it is a GC's END or a failed DONE or AWAIT.
+PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT)
+
+# Flags of BEGIN and END
+INFERENCE = 1
+NEW_PASS = 2
+# Of STEP and METRIC
+MANUAL = 1
+# Of BATCH
+FROM_LOADER = 1
+# Of LENGTHS: whether it opens a batch, plus its source. A higher one is surer.
+OPENS = 1
+OF_PACKING, OF_PADDING, OF_MASK, OF_LOG = 2, 4, 6, 8
+# Of ISSUE
+BLOCKING = 1
+ON_DEVICE = 2
+OTHER_THREAD = 4
+# Of DONE, AWAIT and EXIT
+FAILED = 1
+# Of SAMPLE
+OF_HOST = 0
+OF_PROCESS = 1
+OF_GPU = 2
+# Of DEVICE
+SIDE_STREAM = 1
+
+
+def header() -> bytes:
+    return HEADER.pack(MAGIC, FORMAT_VERSION)
+
+
+def note(content: dict[str, Any]) -> bytes:
+    """A JSON object as TEXT records, closed by a NOTE record."""
+    text = json.dumps(content, separators=(",", ":")).encode("ascii")
+    width = RECORD_SIZE - 1
+    pieces = [text[at : at + width].ljust(width) for at in range(0, len(text), width)]
+    return bytes([TEXT]).join(pieces) + bytes([NOTE])
+
+
+def clock_digest(clock: str) -> bytes:
+    """How a probe names a clock."""
+    import hashlib  # every Python process of the job imports this module, and few need that
+
+    return hashlib.sha256(clock.encode(errors="replace")).digest()[:8]
+
+
+def pack_members(ranks: list[int]) -> list[int] | dict[str, int]:
+    """Evenly spaced ranks as a range, or every log would grow with the size of the job."""
+    if len(ranks) > 2 and ranks[1] > ranks[0]:
+        spaced = range(ranks[0], ranks[-1] + 1, ranks[1] - ranks[0])
+        if ranks == list(spaced):
+            return {"start": spaced.start, "stop": spaced.stop, "step": spaced.step}
+    return ranks
+
+
+def unpack_members(packed: list[int] | dict[str, int]) -> range | tuple[int, ...]:
+    if isinstance(packed, dict):
+        return range(packed["start"], packed["stop"], packed["step"])
+    return tuple(packed)

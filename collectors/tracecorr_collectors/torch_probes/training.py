@@ -1,0 +1,301 @@
+"""Phases, steps, loss and batches of a PyTorch training loop."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import os
+from collections.abc import Mapping
+from threading import get_ident
+from time import monotonic_ns
+from types import ModuleType
+from typing import Any, Tuple
+
+import torch
+
+from .. import records
+from ..guard import Guard
+from ..imports import when_imported
+from ..loop import Loop
+from .device import DeviceClock
+from .lengths import Lengths
+from .wrapping import Hook, around, is_dynamo_compiling, replace
+
+Args = Tuple[Any, ...]
+Begun = Tuple[int, int, int]
+
+# Function, then the modules that export it.
+SAVERS = (
+    ("save", "torch", "torch.serialization"),
+    ("save", "torch.distributed.checkpoint", "torch.distributed.checkpoint.state_dict_saver"),
+    ("async_save", "torch.distributed.checkpoint", "torch.distributed.checkpoint.state_dict_saver"),
+    ("save_file", "safetensors.torch"),
+)
+
+
+def install(loop: Loop, clock: DeviceClock) -> None:
+    probe = Training(loop, clock)
+    for name, patch in (
+        ("data", probe.patch_loader),
+        ("forward", probe.patch_modules),
+        ("backward", probe.patch_backward),
+        ("optimizer", probe.patch_optimizers),
+        ("checkpoint", probe.patch_savers),
+        ("lengths", probe.lengths.patch),
+    ):
+        guard = Guard(loop.recorder, name)
+        guard.attempt(patch, guard)
+
+
+class Training:
+    def __init__(self, loop: Loop, clock: DeviceClock) -> None:
+        self._loop, self._clock = loop, clock
+        self.lengths = Lengths(loop)
+        self._lengths_guard = Guard(loop.recorder, "lengths", account="within a hook")
+        name = loop.recorder.name
+        self._data, self._forward, self._backward = name("data"), name("forward"), name("backward")
+        self._optimizer, self._checkpoint = name("optimizer"), name("checkpoint")
+        self._loss, self._lr = name("loss"), name("lr")
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._in_optimizer = self._stepped_in_backward = False
+        self._fetched = self._batch_seen = self._differentiated = self._loss_skipped = False
+        self._model: int | None = None
+        self._scaled_loss: Any = None
+        self._optimizers: set[int] = set()
+        self._parameters: set[int] = set()
+
+    def _enter(self, now: int, name: int, flags: int = 0) -> Begun | None:
+        loop = self._loop
+        if loop.busy or get_ident() != loop.thread:
+            return None
+        loop.busy = True
+        if not loop.steps:
+            loop.announce_step()
+        return loop.begin(now, name, flags)
+
+    def _leave(self, now: int, begun: Begun, result: Any = None, returned: bool = True) -> None:
+        self._loop.busy = False
+        self._loop.end(now, begun)
+
+    # Data
+
+    def patch_loader(self, guard: Guard) -> None:
+        loader: Any = torch.utils.data.DataLoader
+        iterator: Any = torch.utils.data.dataloader._BaseDataLoaderIter
+        loader.__iter__ = around(loader.__iter__, guard(self._before_pass), guard(self._leave))
+        iterator.__next__ = around(
+            iterator.__next__, guard(self._before_batch), guard(self._after_batch)
+        )
+
+    def _before_pass(self, now: int, args: Args, kwargs: Any) -> Begun | None:
+        return self._enter(now, self._data, records.NEW_PASS)
+
+    def _before_batch(self, now: int, args: Args, kwargs: Any) -> Begun | None:
+        self.lengths.next_batch()
+        return self._enter(now, self._data)
+
+    def _after_batch(self, now: int, begun: Begun, batch: Any, returned: bool) -> None:
+        self._leave(now, begun)
+        if returned:
+            self._fetched = self._batch_seen = True
+            self._record_shape(begun[0], batch, records.FROM_LOADER)
+
+    def _record_shape(self, time: int, batch: Any, flags: int) -> None:
+        shape = _first_shape(batch)
+        if shape:
+            self._loop.batch(time, shape, flags)
+            self._lengths_guard.attempt(self.lengths.of_batch, time, batch)
+
+    # Forward
+
+    def patch_modules(self, guard: Guard) -> None:
+        # One wrapper on the base class, before anything is compiled. Global hooks break fullgraph,
+        # instance hooks get pickled, and patching a model's class later forces a recompile.
+        module: Any = torch.nn.Module
+        module.__call__ = self._outermost_only(
+            module.__call__, guard(self._before_forward), guard(self._leave)
+        )
+
+    def _outermost_only(self, original: Hook, before: Hook, after: Hook) -> Hook:
+        loop, costs = self._loop, self._loop.recorder.costs
+        timed = around(original, before, after)
+        nested_ns = _wrapper_cost_ns()
+
+        @functools.wraps(original)
+        def tracecorr_probe(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return original(*args, **kwargs)
+            if loop.busy:
+                costs["training"] += nested_ns
+                return original(*args, **kwargs)
+            return timed(*args, **kwargs)
+
+        return tracecorr_probe
+
+    def _before_forward(self, now: int, args: Args, kwargs: Any) -> Begun | None:
+        module, differentiable = args[0], torch.is_grad_enabled()
+        training = differentiable and getattr(module, "training", True)
+        begun = self._enter(now, self._forward, 0 if training else records.INFERENCE)
+        if begun and not training:
+            self._batch_seen = False  # that may have been an evaluation batch
+        # The first module of a step is the model. Later ones, such as the loss, see no new samples.
+        if begun and differentiable and not self._batch_seen and self._model in (None, id(module)):
+            self._model = id(module)
+            self._batch_seen = self._in_optimizer  # a closure goes over one batch many times
+            self._record_shape(now, (*args[1:], kwargs), 0)
+        return begun
+
+    # Backward
+
+    def patch_backward(self, guard: Guard) -> None:
+        autograd: Any = torch.autograd
+        autograd.backward = around(
+            autograd.backward, guard(self._before_backward), guard(self._after_backward)
+        )
+
+    def _before_backward(self, now: int, args: Args, kwargs: Any) -> Begun | None:
+        if not self._loop.recorder.opened:
+            self._loop.claim()
+        begun = self._enter(now, self._backward)
+        if begun:
+            self._differentiated = True
+            # With gradients passed in, as in a pipeline stage, the tensor is not a loss.
+            if _first(args[1] if len(args) > 1 else kwargs.get("grad_tensors")) is None:
+                self._record_loss(now, _first(args[0] if args else kwargs.get("tensors")))
+        return begun
+
+    def _record_loss(self, now: int, tensor: Any) -> None:
+        loss, self._scaled_loss = self._scaled_loss, None
+        loss = tensor if loss is None else loss
+        if type(loss) is torch.Tensor and loss.is_cuda:
+            self._clock.use(loss.device)
+        if not self._loop.record(now, self._loss, loss) and not self._loss_skipped:
+            self._loss_skipped = True
+            self._loop.recorder.warn("metric_skipped", "loss")
+
+    def _after_backward(self, now: int, begun: Begun, result: Any, returned: bool) -> None:
+        self._leave(now, begun)
+        self.lengths.next_batch()
+        if self._stepped_in_backward:
+            self._stepped_in_backward = False
+            self._model = None
+            self._loop.optimizer_stepped(now, same_step=False)
+
+    # Optimizer
+
+    def patch_optimizers(self, guard: Guard) -> None:
+        before, after = guard(self._before_optimizer), guard(self._after_optimizer)
+        base: Any = torch.optim.Optimizer
+        hook_step = base.profile_hook_step
+
+        # torch passes each optimizer class's step through this. Unlike step hooks, a wrapper also
+        # sees a step that raises or is compiled.
+        @functools.wraps(hook_step)
+        def profile_hook_step(step: Hook) -> Hook:
+            return around(hook_step(step), before, after)
+
+        base.profile_hook_step = staticmethod(profile_hook_step)
+        scaler: Any = torch.amp.GradScaler
+        scaler.step = around(scaler.step, guard(self._before_scaled_step), after)
+        scaler.scale = around(scaler.scale, guard(self._before_scale), after)
+
+    def _before_scale(self, now: int, args: Args, kwargs: Any) -> None:
+        loss = args[1] if len(args) > 1 else kwargs.get("outputs")
+        self._scaled_loss = loss.detach() if type(loss) is torch.Tensor else None
+
+    def _before_scaled_step(self, now: int, args: Args, kwargs: Any) -> tuple[Begun, Any] | None:
+        # A step that the scaler skips never reaches the optimizer, yet it took a step's time.
+        return self._before_optimizer(now, args[1:] or (kwargs.get("optimizer"),), kwargs)
+
+    def _before_optimizer(self, now: int, args: Args, kwargs: Any) -> tuple[Begun, Any] | None:
+        loop = self._loop
+        if self._in_optimizer:
+            return None
+        if loop.busy:
+            self._stepped_in_backward = self._differentiated
+            return None
+        loop.claim()
+        loop.thread = get_ident()
+        self._in_optimizer = True
+        return loop.begin(now, self._optimizer), args[0]
+
+    def _after_optimizer(self, now: int, token: tuple[Begun, Any], _: Any, returned: bool) -> None:
+        begun, optimizer = token
+        self._in_optimizer = False
+        self._loop.end(now, begun)
+        if not returned:
+            return
+        groups = getattr(optimizer, "param_groups", None) or [{}]
+        parameter = id((groups[0].get("params") or [optimizer])[0])
+        # Optimizers that take turns on one batch, as in a GAN, make one step between them.
+        same_step = self._loop.steps > 0 and not (
+            self._fetched
+            or id(optimizer) in self._optimizers
+            or (self._differentiated and parameter in self._parameters)
+        )
+        if not same_step:
+            self._optimizers.clear()
+            self._parameters.clear()
+            self._loop.record(begun[0], self._lr, groups[0].get("lr"))
+        self._optimizers.add(id(optimizer))
+        self._parameters.add(parameter)
+        self._fetched = self._batch_seen = self._differentiated = False
+        self._model = None
+        self._loop.optimizer_stepped(now, same_step)
+
+    # Checkpoints
+
+    def patch_savers(self, guard: Guard) -> None:
+        before, after = guard(self._before_save), guard(self._leave)
+
+        def patch(name: str, modules: list[str], module: ModuleType) -> None:
+            original = getattr(module, name, None)
+            if original is not None:
+                replace(name, original, around(original, before, after), *modules)
+
+        for name, *modules in SAVERS:
+            when_imported(modules[0], functools.partial(guard.attempt, patch, name, modules))
+
+    def _before_save(self, now: int, args: Args, kwargs: Any) -> Begun | None:
+        # Pickling a tensor calls torch.save on a buffer.
+        if isinstance(args[1] if len(args) > 1 else kwargs.get("f"), io.BytesIO):
+            return None
+        return self._enter(now, self._checkpoint)
+
+
+def _first_shape(batch: Any, depth: int = 3) -> tuple[int, ...] | None:
+    kind = type(batch)
+    if kind is torch.Tensor:
+        return (batch.size(0),) if batch.is_nested else tuple(batch.shape)
+    if kind is not list and kind is not tuple:
+        if isinstance(batch, torch.Tensor):  # a subclass, whose sizes may be symbolic
+            return tuple(itertools.takewhile(lambda size: type(size) is int, batch.shape))
+        if not isinstance(batch, (tuple, Mapping)):
+            return None
+        batch = batch.values() if isinstance(batch, Mapping) else batch
+    for item in itertools.islice(batch, 8 if depth else 0):
+        shape = _first_shape(item, depth - 1)
+        if shape:
+            return shape
+    return None
+
+
+def _wrapper_cost_ns() -> int:
+    """What one more Python frame costs: too little to time on each of a model's many modules."""
+    calls = 200
+    wrapped = around(lambda *args: None, lambda args, kwargs: None, print)
+    best = float("inf")
+    for _ in range(3):
+        start = monotonic_ns()
+        for _ in range(calls):
+            wrapped(None, None)
+        best = min(best, monotonic_ns() - start)
+    return int(best // calls)
+
+
+def _first(tensors: Any) -> Any:
+    return next(iter(tensors), None) if isinstance(tensors, (list, tuple)) else tensors
