@@ -1,0 +1,1 @@
+"""The tables that every source is read into, and the report that comes out."""

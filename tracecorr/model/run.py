@@ -1,0 +1,189 @@
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns
+from tracecorr.model.clock import ClockMap
+from tracecorr.model.columns import NULL, Bools, Ints
+from tracecorr.model.errors import InputError
+from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS, TIME_COLUMNS
+from tracecorr.model.warnings import RunWarning, merge
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Status = Literal["completed", "running", "failed", "hung", "unknown"]
+
+
+class EventFile(NamedTuple):
+    """A rank's dense events on disk, and what to add to reach the rank's clock and steps."""
+
+    rank: int
+    path: Path
+    time_shift: int
+    step_shift: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """One job as Arrow tables, whatever it was read from. docs/tables.md describes them."""
+
+    ranks: pa.Table
+    steps: pa.Table
+    batches: pa.Table
+    phases: pa.Table
+    communications: pa.Table
+    groups: pa.Table
+    counters: pa.Table
+    clock_samples: pa.Table
+    clock_probes: pa.Table
+    gpu: pa.Table
+    operators: pa.Table
+    silences: pa.Table
+    exits: pa.Table
+    stacks: pa.Table
+    world_size: int
+    status: Status = "unknown"
+    manifest: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[RunWarning, ...] = ()
+    event_files: tuple[EventFile, ...] = ()
+    clock_maps: Mapping[int, ClockMap] = field(default_factory=dict)
+
+    def events(self, rank: int) -> pa.Table:
+        """Every operator, call and kernel that the profiler saw on one rank, read from disk."""
+        none = with_shared_times(columns.table(EVENTS, 0), "events", lambda times: times)
+        return pa.concat_tables([none, *(block.read() for block in event_blocks(self, rank))])
+
+    def to_pandas(self, table: str) -> pd.DataFrame:
+        """One of the tables, by name. Integers stay exact where a column holds nulls."""
+        import pandas as pd
+
+        if table not in SCHEMAS:
+            raise ValueError(f"no table {table!r}; choose from {', '.join(SCHEMAS)}")
+        exact = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int32Dtype()}
+        frame: pd.DataFrame = getattr(self, table).to_pandas(types_mapper=exact.get)
+        return frame
+
+    def __repr__(self) -> str:
+        rows = ", ".join(f"{len(getattr(self, table))} {table}" for table in SCHEMAS)
+        return f"<Run: {rows}>"
+
+
+class EventBlock(NamedTuple):
+    """Some of a rank's events, not yet read. Times are on the shared clock."""
+
+    rows: int
+    start: int
+    end: int
+    read: Callable[[], pa.Table]
+
+
+def event_blocks(run: Run, rank: int) -> Iterator[EventBlock]:
+    import pyarrow.parquet as pq
+
+    to_shared = run.clock_maps.get(rank, ClockMap.constant(0)).to_shared
+    first, last = (EVENTS.get_field_index(name) for name in ("start_ns", "end_ns"))
+
+    def read(file: EventFile, at: int) -> pa.Table:
+        with _cached(file.path):
+            part = pq.ParquetFile(file.path).read_row_group(at)
+        part = columns.shifted(part, TIME_COLUMNS["events"], file.time_shift)
+        part = columns.shifted(part, ["step"], file.step_shift)
+        return with_shared_times(part, "events", to_shared)
+
+    for file in (file for file in run.event_files if file.rank == rank):
+        with _cached(file.path):
+            metadata = pq.read_metadata(file.path)
+        for at, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+            if group.num_rows:
+                bounds = group.column(first).statistics.min, group.column(last).statistics.max
+                start, end = to_shared(np.array(bounds) + file.time_shift).tolist()
+                yield EventBlock(group.num_rows, start, end, functools.partial(read, file, at))
+
+
+@contextlib.contextmanager
+def _cached(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: it left the cache; load the run again") from error
+
+
+def extent(run: Run) -> tuple[int, int]:
+    """The first and last moment of the ranks' steps, phases, communications and silences."""
+    times = np.concatenate(
+        [
+            columns.ints(table, name)
+            for table in (run.steps, run.phases, run.communications, run.silences)
+            for name in ("start_ns", "end_ns")
+        ]
+    )
+    times = times[times != NULL]
+    if not len(times) and run.event_files:
+        blocks = event_blocks(run, run.event_files[0].rank)
+        times = np.array([(block.start, block.end) for block in blocks])
+    return (int(times.min()), int(times.max())) if len(times) else (0, 0)
+
+
+def assemble(parts: Iterable[Mapping[str, pa.Table]], **facts: Any) -> Run:
+    """Joins tables that were read apart. Give the parts in order of rank, each sorted by time."""
+    pieces: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
+    for part in parts:
+        for name, table in part.items():
+            pieces[name].append(table)
+    tables = {
+        name: pa.concat_tables(pieces[name] or [columns.table(schema, 0)])
+        .unify_dictionaries()
+        .combine_chunks()
+        for name, schema in SCHEMAS.items()
+    }
+    return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
+
+
+def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:
+    """Moves each time column to the shared clock, and keeps the original as `raw_*`."""
+    times = {column: to_shared(columns.ints(table, column)) for column in TIME_COLUMNS[name]}
+    if "end_ns" in times:  # a span across a step of the clock may come out reversed
+        end = times["end_ns"]
+        times["end_ns"] = np.where(end == NULL, NULL, np.maximum(times["start_ns"], end))
+    for column in times:
+        table = table.append_column(f"raw_{column}", table[column])
+    return columns.replace(table, **times)
+
+
+def warned(run: Run, warnings: Iterable[RunWarning]) -> Run:
+    return replace(run, warnings=merge([*run.warnings, *warnings]))
+
+
+def missing_ranks(run: Run) -> list[int]:
+    return sorted(set(range(run.world_size)) - set(run.ranks["rank"].to_pylist()))
+
+
+def groups_table(groups: Mapping[str, Sequence[int]]) -> pa.Table:
+    members = [np.asarray(ranks, np.int64) for ranks in groups.values()]
+    lengths = np.array([len(ranks) for ranks in members], np.int64)
+    flat = np.concatenate([np.empty(0, np.int64), *members])
+    return columns.table(
+        GROUPS, len(groups), group=list(groups), members=columns.lists(lengths, flat)
+    )
+
+
+def group_members(run: Run) -> dict[str, list[int]]:
+    members = (ranks or [] for ranks in run.groups["members"].to_pylist())
+    return dict(zip(run.groups["group"].to_pylist(), members, strict=True))
+
+
+def one_sided(communications: pa.Table) -> Bools:
+    """Rows of operations that a member may leave before another arrives. An empty one is such."""
+    op = columns.names(communications, "op")
+    empty = (columns.ints(communications, "bytes") == 0) & ~op.among("barrier")
+    found: Bools = op.among(*ONE_SIDED) | empty
+    return found

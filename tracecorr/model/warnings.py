@@ -1,0 +1,141 @@
+"""The catalogue of all that can be dropped, repaired, guessed or left unmatched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+# "info" changes no figure; "warning" may; "error" means that part of the job is unseen.
+Severity = Literal["info", "warning", "error"]
+
+CATALOGUE: dict[str, tuple[Severity, str]] = {
+    "unreadable_file": ("error", "Files that could not be read were left out"),
+    "missing_ranks": (
+        "error",
+        "Ranks have no data, so waits are lower bounds and the culprit may be among them",
+    ),
+    "probe_off": ("error", "A probe failed and was switched off"),
+    "device_time_missing": (
+        "error",
+        "Most of a rank's collectives ran on a device whose times were not recorded",
+    ),
+    "mpi_unseen": ("error", "The program uses MPI calls that are not recorded"),
+    "silence_passed": ("warning", "No rank advanced for a while, and then the job went on"),
+    "gpu_lost": ("warning", "GPUs fell off the bus during the run"),
+    "gpu_mig": ("warning", "GPUs are split by MIG, which has no utilisation and shares power"),
+    "counters_off": ("warning", "Some hardware counters were not recorded"),
+    "truncated_file": ("warning", "Files are cut off; all before the cut was kept"),
+    "damaged_records": ("warning", "Damaged records were skipped"),
+    "impossible_times": ("warning", "Events with impossible times were dropped"),
+    "rank_guessed": (
+        "warning",
+        "Traces name no rank, so they were numbered in order of their names",
+    ),
+    "several_devices": ("warning", "A process uses several GPUs, and its GPU time is their union"),
+    "groups_inferred": (
+        "warning",
+        "The traces do not name some process groups, so those were inferred from timing",
+    ),
+    "traces_left_out": (
+        "warning",
+        "Profiler traces that the run did not capture were left out; analyse them on their own",
+    ),
+    "timings_left_out": (
+        "warning",
+        "Timings tables beside a run or traces were left out; analyse them on their own",
+    ),
+    "profile_missing": ("warning", "Profiler windows left no trace file"),
+    "profiler_gave_way": ("warning", "The script runs its own profiler, so ours gave way"),
+    "records_dropped": ("warning", "Records made before a process became a rank did not all fit"),
+    "log_cut_short": (
+        "warning",
+        "Logs stop without an exit record: the rank was killed, or its disk was full",
+    ),
+    "other_attempts": ("warning", "The input holds more than one attempt or job"),
+    "unmatched_collectives": ("warning", "Communications lack a partner and were left out"),
+    "mismatched_collectives": ("warning", "Ranks entered different collectives at the same point"),
+    "await_unseen": ("warning", "It is not known where the job waited for some communications"),
+    "replay_inexact": ("warning", "Replay misses the measured time, so nothing is predicted"),
+    "causality_violations": (
+        "warning",
+        "Operations that end before all their members began were left out",
+    ),
+    "clock_unaligned": (
+        "warning",
+        "Too little ties some clocks to the others to bound their offset",
+    ),
+    "clock_not_shared": (
+        "warning",
+        "Ranks that claim one clock disagree, so each was fitted alone",
+    ),
+    "clock_stepped": ("warning", "Clocks were set during the run, and times near then may be off"),
+    "collector_overhead": ("warning", "Recording took more than 1% of the step time"),
+    "forward_inferred": (
+        "info",
+        "The model runs inside compiled code, so forward is taken as the gap before backward",
+    ),
+    "repaired_events": ("info", "Invalid JSON was repaired"),
+    "too_many_names": ("info", 'A trace has too many distinct names; the rest are "(other)"'),
+    "steps_renumbered": ("info", "Ranks count steps differently, and were renumbered to agree"),
+    "agent_off": ("info", "A host's agent did not start, so it has no counters or clock probes"),
+    "watchdog_off": ("info", "A host was not watched for hangs"),
+    "interrupted": (
+        "info",
+        "The job was told to stop, by Ctrl-C or a signal, so no rank is at fault",
+    ),
+    "untraced_syncs": (
+        "info",
+        "Gaps that end at one instant on several ranks were taken for unrecorded collectives",
+    ),
+    "steps_inferred": ("info", "Steps were inferred from the repeating pattern of communication"),
+    "metric_skipped": ("info", "Metrics were neither numbers nor plain one-element tensors"),
+    "collectives_off": ("info", "Collectives were not recorded (--no-collectives)"),
+}
+MAX_DETAILS = 4
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    code: str
+    count: int = 1
+    details: tuple[str, ...] = ()
+
+    @property
+    def severity(self) -> Severity:
+        return CATALOGUE[self.code][0]
+
+    @property
+    def message(self) -> str:
+        details = list(self.details[:MAX_DETAILS])
+        if len(self.details) > MAX_DETAILS:
+            details.append(f"and {len(self.details) - MAX_DETAILS} more")
+        return CATALOGUE[self.code][1] + (f": {'; '.join(details)}." if details else ".")
+
+    def to_dict(self) -> dict[str, object]:
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "count": self.count,
+            "message": self.message,
+        }
+
+
+def warn(code: str, detail: str = "", count: int = 1) -> list[RunWarning]:
+    """A list to add to others: empty when the count is 0."""
+    if code not in CATALOGUE:
+        raise KeyError(code)
+    return [RunWarning(code, int(count), (detail,) if detail else ())] if count else []
+
+
+def merge(warnings: Iterable[RunWarning]) -> tuple[RunWarning, ...]:
+    """One warning a code, the gravest first."""
+    by_code: dict[str, list[RunWarning]] = {code: [] for code in CATALOGUE}
+    for warning in warnings:
+        by_code[warning.code].append(warning)
+    return tuple(_summed(code, alike) for code, alike in by_code.items() if alike)
+
+
+def _summed(code: str, alike: Sequence[RunWarning]) -> RunWarning:
+    details = dict.fromkeys(detail for warning in alike for detail in warning.details)
+    return RunWarning(code, sum(warning.count for warning in alike), tuple(details))
