@@ -1,0 +1,137 @@
+"""Reads what `tracecorr run` recorded. docs/run-format.md describes the files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas, wording
+from tracecorr.model.columns import Ints
+from tracecorr.model.errors import InputError
+from tracecorr.model.progress import Progress
+from tracecorr.model.run import Run, assemble
+from tracecorr.model.warnings import CATALOGUE, RunWarning, warn
+from tracecorr.readers.groups import Groups
+from tracecorr.readers.recorded import (
+    agents,
+    attempts,
+    communications,
+    device,
+    endings,
+    launches,
+    loop,
+    pattern,
+)
+from tracecorr.readers.recorded.log import Log, NewerFormatError, is_log
+from tracecorr.readers.tails import Tails
+from tracecorr_collectors import records
+
+
+def recognise(path: Path) -> bool:
+    return is_log(path) or launches.is_manifest(path) or launches.is_exit_file(path)
+
+
+def read(
+    files: Sequence[Path],
+    traces: Sequence[Path],
+    attempt: int | None,
+    progress: Progress | None,
+    tails: Tails | None,
+) -> Run:
+    """Of the profiler `traces`, only those that the chosen attempt captured are read."""
+    logs: list[Log] = []
+    warnings = []
+    launched = launches.Launches(files)
+    for file in filter(is_log, files):
+        try:
+            logs.append(Log(file, tails))
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            warnings += warn("unreadable_file", str(error))
+    helpers = [log for log in logs if log.is_agent]
+    logs = [log for log in logs if not log.is_agent]
+    if not logs:
+        if warnings:
+            raise InputError(warnings[0].details[0])
+        raise InputError(f"{files[0].parent}: no rank ever reported, so the run holds no data")
+    chosen, others = attempts.choose(logs, attempt)
+    status = launched.status(chosen, logs)
+    warnings += others + launched.warnings
+    captured: dict[Log, list[Any]] = {}
+    expected = [str(note.get("file")) for log in chosen for note in log.notes["profile_start"]]
+    found = {trace.name.partition(".json")[0] for trace in traces}
+    for name in expected if status != "running" else ():
+        warnings += warn("profile_missing", name, name.partition(".json")[0] not in found)
+    if traces:
+        from tracecorr.readers.recorded import windows  # most runs need no trace reader
+
+        captured, problems = windows.captured(chosen, traces, progress)
+        warnings += problems
+    helpers, inferred = agents.of(chosen, helpers), pattern.step_bounds(chosen)
+    warnings += warn("steps_inferred", count=bool(inferred))
+    for log in (*chosen, *helpers):
+        warnings += _noted(log)
+    groups, parts, event_files = Groups(), [], []
+    for log in chosen:
+        tables, refs = _read_rank(log, inferred.get(log), groups, warnings)
+        parts.append(tables)
+        for window in captured.get(log, ()):
+            added, event_file = windows.join(tables, refs, log.rank, window)
+            parts.append(added)
+            event_files.append(event_file)
+            warnings += window.facts.warnings
+    if status != "running":
+        cut = [log.rank for log in chosen if log.exit_flags is None]
+        warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
+    ended = endings.read(chosen, helpers, status, launched.outcome(chosen, logs))
+    return assemble(
+        [*parts, *ended.parts, *agents.read(helpers, chosen), {"groups": groups.table()}],
+        world_size=max(max(log.world_size, log.rank + 1) for log in chosen),
+        status=ended.status,
+        manifest=launched.manifest(chosen),
+        warnings=warnings + ended.warnings,
+        event_files=tuple(event_files),
+    )
+
+
+def _noted(log: Log) -> list[RunWarning]:
+    warnings = log.warnings + warn("records_dropped", count=log.process.get("dropped", 0))
+    warnings += warn("collectives_off", count=not log.process.get("collectives", True))
+    for note in log.notes["warning"]:
+        if note.get("code") in CATALOGUE:
+            warnings += warn(note["code"], str(note.get("detail", "")))
+    return warnings
+
+
+def _read_rank(
+    log: Log, inferred: Ints | None, groups: Groups, warnings: list[RunWarning]
+) -> tuple[dict[str, pa.Table], Ints]:
+    """The rank's tables, and the log's id for each communication."""
+    recorded = device.on_device_time(log.records())
+    training = loop.Training(log, recorded, inferred, warnings)
+    anchors = recorded[records.CLOCK]
+    return {
+        "ranks": columns.table(
+            schemas.RANKS,
+            1,
+            rank=log.rank,
+            host=[log.process["host"]],
+            clock=[log.process["clock"]],
+            source=[str(log.path)],
+            gpu=[log.gpu],
+        ),
+        **training.tables(),
+        "communications": communications.read(log, recorded, training, groups, warnings),
+        "clock_samples": columns.table(
+            schemas.CLOCK_SAMPLES,
+            len(anchors),
+            rank=log.rank,
+            time_ns=anchors["time"],
+            wall_ns=anchors["a"].astype(np.int64),
+        ),
+    }, recorded[records.ISSUE]["ref"].astype(np.int64)

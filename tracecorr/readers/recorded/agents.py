@@ -1,0 +1,72 @@
+"""What the hosts' agents recorded: timing probes and hardware counters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.columns import NULL
+from tracecorr.readers.recorded.log import Log, Records
+from tracecorr.readers.recorded.phases import name_column
+from tracecorr_collectors import records
+
+
+def of(ranks: Sequence[Log], agents: Sequence[Log]) -> list[Log]:
+    hosts = {(job, log.process["clock"]) for log in ranks for job in log.jobs}
+    return [agent for agent in agents if (agent.job, agent.process["clock"]) in hosts]
+
+
+def read(agents: Sequence[Log], ranks: Sequence[Log]) -> Iterator[dict[str, pa.Table]]:
+    by_clock: dict[str, list[Log]] = {}
+    for log in ranks:
+        by_clock.setdefault(log.process["clock"], []).append(log)
+    lowest = {records.clock_digest(clock).hex(): logs[0].rank for clock, logs in by_clock.items()}
+    for agent in agents:
+        recorded, local = agent.records(), by_clock[agent.process["clock"]]
+        yield {"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}
+        for log in local:
+            yield {"counters": _counters(agent, recorded, log)}
+
+
+def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) -> pa.Table:
+    probes = recorded[records.PROBE]
+    clock = name_column(agent, probes["name"])
+    peer = np.array([lowest.get(digest, NULL) for digest in clock.values], np.int64)[clock.codes]
+    known = (peer != NULL) & (probes["b"] >= 0) & (probes["a"] >= 0) & (probes["a"] < 1 << 62)
+    table = columns.table(
+        schemas.CLOCK_PROBES,
+        len(probes),
+        rank=rank,
+        peer=peer,
+        raw_time_ns=probes["time"],
+        raw_peer_time_ns=probes["a"],
+        bound_ns=probes["b"],
+    )
+    return columns.take(table, known)
+
+
+def _counters(agent: Log, recorded: Records, log: Log) -> pa.Table:
+    samples = recorded[records.SAMPLE]
+    scope, source = samples["flags"], samples["ref"]
+    gpu = [
+        number
+        for number, name in agent.names.items()
+        if name == log.gpu and isinstance(number, int)
+    ]
+    samples = samples[
+        (scope == records.OF_HOST)
+        | ((scope == records.OF_PROCESS) & (source == log.process["pid"] % (1 << 32)))
+        | ((scope == records.OF_GPU) & np.isin(source, gpu))
+    ]
+    return columns.table(
+        schemas.COUNTERS,
+        len(samples),
+        rank=log.rank,
+        name=name_column(agent, samples["name"]),
+        time_ns=samples["time"],
+        value=samples["a"].view("<f8"),
+        logged=False,
+    )

@@ -1,0 +1,129 @@
+"""One rank's collectives, sends and receives, from their issue, completion and await records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.arrays import find, group_ids, group_max, ordinals, pick
+from tracecorr.model.columns import NULL, Bools, Ints, Names
+from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.groups import Groups
+from tracecorr.readers.recorded.log import MAX_RANK, Log, Records
+from tracecorr.readers.recorded.loop import Training
+from tracecorr.readers.recorded.phases import Spans
+from tracecorr_collectors import records
+
+
+def read(
+    log: Log, recorded: Records, training: Training, groups: Groups, warnings: list[RunWarning]
+) -> pa.Table:
+    issues = recorded[records.ISSUE]
+    start, size = issues["time"], len(issues)
+    op, group, root = _channels(log, issues["name"], groups)
+    done, awaits = (_of_each(issues, recorded[kind]) for kind in (records.DONE, records.AWAIT))
+
+    await_start, await_end = awaits["a"], awaits["time"]
+    blocking = (issues["flags"] & records.BLOCKING > 0) & (await_end != NULL)
+    await_start = np.where(blocking, start, await_start)
+    # Gloo's callback needs the GIL, so the return of a wait can be the earlier news.
+    called_back = (done["time"] != NULL) & ((await_end == NULL) | (done["time"] < await_end))
+    end = np.where(called_back, done["time"], await_end)
+    # A wait that came after the end returned at once, and so says nothing about when that was.
+    is_bound = ~called_back & ~blocking & (end != NULL)
+    # A blocking one with no await ran on a side stream, as FSDP's do, and is none of DDP's.
+    chained = issues["flags"] & records.OTHER_THREAD > 0
+    unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
+    await_start[unseen], await_end[unseen] = _awaited_by_ddp(
+        start[unseen], end[unseen], chained[unseen], training.spans
+    )
+
+    paired = op.among("send", "recv")
+    address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
+    addressed = paired & (address >= 0) & (address >> 32 < MAX_RANK)
+    peer, tag = (np.where(addressed, half, NULL) for half in (address >> 32, address & 0xFFFFFFFF))
+    seq = np.where(paired, ordinals(group_ids(group.codes, op.codes, peer, tag)), issues["b"])
+    if log.notes["excerpt"]:
+        seq = np.where(addressed, _noted_ordinals(log, issues["ref"]), seq)
+
+    untimed = ((issues["flags"] & records.ON_DEVICE > 0) & (end == NULL)).sum()
+    warnings += warn("device_time_missing", count=untimed * (2 * untimed > size))
+    return columns.table(
+        schemas.COMMUNICATIONS,
+        size,
+        rank=log.rank,
+        step=training.step_at(start),
+        op=op,
+        group=group,
+        seq=seq,
+        root=root,
+        peer=peer,
+        tag=tag,
+        bytes=np.where(issues["a"] < 0, NULL, issues["a"]),
+        start_ns=start,
+        end_ns=end,
+        end_is_bound=is_bound,
+        await_start_ns=await_start,
+        await_end_ns=await_end,
+    )
+
+
+def _noted_ordinals(log: Log, refs: Ints) -> Ints:
+    """An excerpt lacks the earlier sends and receives that would have to be counted."""
+    try:
+        noted = dict(log.notes["excerpt"][0]["ordinals"])
+        return np.array([noted.get(ref, NULL) for ref in refs.tolist()], np.int64)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return np.full(len(refs), NULL)
+
+
+def _channels(log: Log, numbers: Ints, groups: Groups) -> tuple[Names, Names, Ints]:
+    distinct, rows = np.unique(numbers, return_inverse=True)
+    channels = [log.names.get(int(number)) for number in distinct]
+    known = [channel if isinstance(channel, dict) else {} for channel in channels]
+
+    roots = [channel.get("root") for channel in known]
+    return (
+        columns.encoded([str(channel.get("op", "unknown")) for channel in known]).take(rows),
+        columns.encoded([groups.name(str(c.get("group")), _members(c)) for c in known]).take(rows),
+        np.array(
+            [r if isinstance(r, int) and 0 <= r < MAX_RANK else NULL for r in roots], np.int64
+        )[rows],
+    )
+
+
+def _members(channel: dict[str, Any]) -> Sequence[int] | None:
+    try:
+        members = records.unpack_members(channel["members"])
+        ends = (members[0], members[-1]) if isinstance(members, range) else members
+        return members if all(type(rank) is int and 0 <= rank < MAX_RANK for rank in ends) else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, Ints]:
+    """The fields of each issue's first successful event, or NULL."""
+    events = events[events["flags"] & records.FAILED == 0]
+    refs, first = np.unique(events["ref"], return_index=True)
+    rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
+    return {field: pick(events[field], rows) for field in ("time", "a", "b")}
+
+
+def _awaited_by_ddp(start: Ints, end: Ints, chained: Bools, spans: Spans) -> tuple[Ints, Ints]:
+    """DDP waits in C++, unseen: for gradients after the last bucket, and otherwise at once."""
+    backward = spans.named("backward").intervals()
+    during = backward.holding(start)
+    bucket: Bools = during >= 0
+    # What a hook issues once an earlier operation is done comes after the wait began.
+    own = bucket & ~chained
+    last_bucket = group_max(during[own], start[own], len(backward.start))
+    calls = spans.named("init", "forward", "eval").intervals()
+    call_end = pick(calls.end, calls.holding(start))
+    await_start = np.maximum(pick(last_bucket, during), start)
+    await_end = np.where(bucket, pick(backward.end, during), np.minimum(end, call_end))
+    return np.where(await_end == NULL, NULL, await_start), await_end

@@ -1,0 +1,187 @@
+"""The timings table: a row an operation, from anyone's own timers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.arrays import group_ids, group_max, group_min, ordinals, pick, split_by
+from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.model.errors import InputError
+from tracecorr.model.intervals import Intervals
+from tracecorr.model.run import Run, assemble, groups_table
+from tracecorr.model.warnings import warn
+from tracecorr.readers.choice import Listed, choose
+from tracecorr.readers.periods import LEAST_STEPS, main_loop
+from tracecorr.readers.timings import files
+from tracecorr.readers.timings.awaits import awaits
+from tracecorr.readers.timings.files import recognise
+from tracecorr.readers.timings.rows import rows
+
+__all__ = ["read", "recognise"]
+
+EVERYONE = "(all)"
+# By a name's letters alone. A "grad_reduce" is more likely an all-reduce than a reduce.
+_OPERATIONS = {
+    "all_reduce": "allreduce",
+    "all_gather": "allgather",
+    "reduce_scatter": "reducescatter",
+    "all_to_all": "alltoall|all2all",
+    "broadcast": "broadcast|bcast",
+    "barrier": "barrier",
+    **{op: f"^(mpi|nccl|dist)?{op}v?$" for op in ("reduce", "gather", "scatter")},
+}
+
+
+def read(paths: Sequence[Path], attempt: int | None = None) -> Run:
+    parts = [rows(files.cells(path)) for path in paths]
+    table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
+    source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
+    choose([Listed(len(np.unique(rank)), 0)], attempt, 0, paths[0])
+    if len(paths) > 1:
+        _refuse_overlap(paths, source, rank, start)
+    order = np.lexsort((-end, start, rank))
+    table, source = columns.take(table, order), source[order]
+    rank, start, end, step = (
+        columns.ints(table, name) for name in ("rank", "start_ns", "end_ns", "step")
+    )
+    name, kind = columns.names(table, "name"), columns.names(table, "kind")
+    lanes = split_by(np.arange(len(table)), rank)
+    first = np.array([lane[0] for lane in lanes])
+    inferred = (step == NULL).all()
+    step = _inferred_steps(name.codes, lanes) if inferred else step.copy()
+
+    compute, recv = kind.among("compute"), kind.among("recv")
+    steps, awaited = [], []
+    for lane in lanes:
+        numbers, spans = _steps(step[lane], start[lane], end[lane], paths[source[lane[0]]])
+        step[lane] = np.where(
+            step[lane] == NULL, pick(numbers, spans.holding(start[lane])), step[lane]
+        )
+        steps.append((np.full(len(numbers), rank[lane[0]]), numbers, *spans))
+        awaited.append(awaits(start[lane], end[lane], compute[lane], recv[lane], spans.end))
+    table = columns.replace(table, step=step)
+    stepped = dict(
+        zip(
+            ("rank", "step", "start_ns", "end_ns"),
+            map(np.concatenate, zip(*steps, strict=True)),
+            strict=True,
+        )
+    )
+    host = columns.names(table, "host")
+    work = columns.take(table, compute)
+    tables = {
+        "ranks": columns.table(
+            schemas.RANKS,
+            len(first),
+            rank=rank[first],
+            host=Names(np.maximum.reduceat(host.codes, first), host.values),
+            source=[str(paths[at]) for at in source[first]],
+        ),
+        "steps": columns.table(schemas.STEPS, len(stepped["rank"]), **stepped),
+        "phases": columns.table(
+            schemas.PHASES,
+            len(work),
+            finished=True,
+            **{column: work[column] for column in ("rank", "step", "name", "start_ns", "end_ns")},
+        ),
+        **_communications(
+            columns.take(table, ~compute),
+            rank[first],
+            Intervals(*map(np.concatenate, zip(*awaited, strict=True))),
+        ),
+    }
+    return assemble(
+        [tables],
+        world_size=int(max(rank.max(), columns.ints(table, "peer").max())) + 1,
+        warnings=warn("steps_inferred", count=inferred and len(stepped["rank"]) > 0),
+    )
+
+
+def _refuse_overlap(paths: Sequence[Path], source: Ints, rank: Ints, start: Ints) -> None:
+    """A rank may go on in another file, but two that cover the same time are copies or two jobs."""
+    part = group_ids(rank, source)
+    size = int(part.max()) + 1
+    own, file = group_max(part, rank, size), group_max(part, source, size)
+    first, last = group_min(part, start, size), group_max(part, start, size)
+    order = np.lexsort((first, own))
+    clash = (own[order][1:] == own[order][:-1]) & (first[order][1:] <= last[order][:-1])
+    if clash.any():
+        one, other = order[clash.argmax() :][:2]
+        raise InputError(
+            f"{paths[file[one]]} and {paths[file[other]]} both hold rank {own[one]} at the same "
+            "time; name the files of one job"
+        )
+
+
+def _inferred_steps(names: Ints, lanes: Sequence[Ints]) -> Ints:
+    step, counts = np.full(len(names), NULL), []
+    for lane in lanes:
+        first, stop, period = main_loop(names[lane])
+        counts.append((stop - first) // max(period, 1))
+        looped = np.arange(counts[-1] * period)
+        step[lane[first + looped]] = looped // max(period, 1)
+    agree = min(counts) >= max(LEAST_STEPS, max(counts) - 1)
+    return step if agree else np.full(len(names), NULL)
+
+
+def _steps(step: Ints, start: Ints, end: Ints, path: Path) -> tuple[Ints, Intervals]:
+    """A step starts where the one before it ended, unless steps were left out between them."""
+    given = step != NULL
+    numbers, which = np.unique(step[given], return_inverse=True)
+    first = group_min(which, start[given], len(numbers))
+    last = group_max(which, end[given], len(numbers))
+    tangled = (first[1:] <= first[:-1]) | (np.append(NULL, last[:-2]) > first[1:])
+    if tangled.any():
+        at = int(tangled.argmax())
+        raise InputError(
+            f"{path}: step {numbers[at + 1]} does not come after step {numbers[at]} in time. Steps "
+            "must count up through the whole job, and start_s must not restart or be rounded"
+        )
+    last[:-1] = np.minimum(last[:-1], first[1:])
+    first[1:] = np.where(np.diff(numbers) == 1, last[:-1], first[1:])
+    return numbers, Intervals(first, last)
+
+
+def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[str, pa.Table]:
+    rank, peer = columns.ints(table, "rank"), columns.ints(table, "peer")
+    name, kind, given = (columns.names(table, column) for column in ("name", "kind", "group"))
+    paired = kind.among("send", "recv")
+    ops = columns.encoded([*map(_operation, name.values), "send", "recv"])
+    op = ops.codes[np.where(paired, len(name.values) + kind.among("recv"), name.codes)]
+    everyone = len(given.values)
+    used, group = np.unique(
+        np.where(paired | (given.codes < 0), everyone, given.codes), return_inverse=True
+    )
+    names = [[*given.values, EVERYONE][code] for code in used]
+    members = {
+        names[group[each[0]]]: ranks if used[group[each[0]]] == everyone else np.unique(rank[each])
+        for each in split_by(np.arange(len(rank)), group)
+    }
+    return {
+        "groups": groups_table({name: each.tolist() for name, each in members.items()}),
+        "communications": columns.table(
+            schemas.COMMUNICATIONS,
+            len(table),
+            **{column: table[column] for column in ("rank", "step", "bytes", "start_ns", "end_ns")},
+            op=Names(op, ops.values),
+            name=name,
+            group=Names(group, names),
+            seq=ordinals(group_ids(rank, group, kind.codes, peer)),
+            peer=peer,
+            end_is_bound=False,
+            await_start_ns=awaited.start,
+            await_end_ns=awaited.end,
+        ),
+    }
+
+
+def _operation(name: str) -> str:
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return next((op for op, rule in _OPERATIONS.items() if re.search(rule, letters)), "unknown")

@@ -1,0 +1,164 @@
+"""The cells of a timings table as checked numbers and names."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracecorr.model import columns
+from tracecorr.model.arrays import pick
+from tracecorr.model.columns import NULL, Bools, Floats, Ints, Names
+from tracecorr.model.errors import InputError
+from tracecorr.model.schemas import NAME
+from tracecorr.readers.timings.files import Cells
+
+KINDS = ("compute", "collective", "send", "recv")
+MAX_RANK = 1 << 20
+# Nanoseconds must fit 64 bits, with room for sums.
+MAX_SECONDS = 4e9
+ROWS = pa.schema(
+    {
+        **dict.fromkeys(("rank", "step", "peer", "bytes", "start_ns", "end_ns"), pa.int64()),
+        **dict.fromkeys(("name", "kind", "group", "host"), NAME),
+    }
+)
+_MISSING = ("", "nan", "na", "n/a", "<na>", "null", "none", "#n/a")
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
+# In a count, these may be thousands or decimals.
+_AMBIGUOUS = r"^\d{1,3}[.,]\d{3}$"
+
+
+def rows(cells: Cells) -> pa.Table:
+    """Raises InputError for the first cell that cannot mean what its column says."""
+    parser = _Parser(cells)
+    rank = parser.whole("rank", MAX_RANK)
+    start, duration = parser.number("start_s"), parser.number("duration_s")
+    name, kind = parser.text("name"), parser.kinds()
+    for column, absent in (
+        ("rank", rank == NULL),
+        ("name", name.codes < 0),
+        ("start_s", np.isnan(start)),
+        ("duration_s", np.isnan(duration)),
+    ):
+        parser.refuse(absent, column, "is empty")
+    parser.refuse(duration < 0, "duration_s", "is negative")
+    for column, values in (("start_s", start), ("duration_s", duration)):
+        parser.refuse(np.abs(values) > MAX_SECONDS, column, "is too large to be in seconds")
+    paired = kind.among("send", "recv")
+    peer = parser.whole("peer", MAX_RANK, paired)
+    parser.refuse(paired & (peer == NULL), "peer", "is empty, and a send or recv needs one")
+    parser.refuse(paired & (peer == rank), "peer", "is the rank itself")
+    if not parser.used.any():
+        raise InputError(f"{cells.path}: the timings table has no rows")
+    start_ns = _nanoseconds(start)
+    table = columns.table(
+        ROWS,
+        len(rank),
+        rank=rank,
+        step=parser.whole("step", 1 << 53),
+        peer=peer,
+        bytes=parser.whole("bytes", 1 << 53, ~kind.among("compute")),
+        start_ns=start_ns,
+        # Work that took no time still counts in the mean of its name.
+        end_ns=start_ns + np.maximum(_nanoseconds(duration), 1),
+        name=name,
+        kind=kind,
+        group=parser.text("group"),
+        host=parser.text("host"),
+    )
+    return columns.take(table, parser.used)
+
+
+def _nanoseconds(seconds: Floats) -> Ints:
+    fraction, whole = np.modf(np.where(np.abs(seconds) <= MAX_SECONDS, seconds, 0))
+    exact: Ints = whole.astype(np.int64) * 10**9 + np.rint(fraction * 1e9).astype(np.int64)
+    return exact
+
+
+class _Parser:
+    def __init__(self, cells: Cells) -> None:
+        self._cells, self._size = cells, len(cells.table)
+        self.used = np.ones(self._size, bool)
+        # Empty rows, and the header again where files were joined.
+        empty = [self._absent(name) for name in cells.table.column_names]
+        again = self._matches("rank", r"(?i)^\x{feff}?rank$")
+        self.used = ~np.all(empty, axis=0) & ~again
+
+    def refuse(self, wrong: Bools, column: str, cause: str) -> None:
+        if (wrong & self.used).any():
+            self._fail(int((wrong & self.used).argmax()), column, cause)
+
+    def text(self, column: str) -> Names:
+        if column not in self._cells.table.column_names:
+            return Names(np.full(self._size, -1), [])
+        found = columns.names(pa.table([self._strings(column)], [column]), column)
+        absent = ("",) if column == "name" else _MISSING
+        kept = columns.encoded([None if v.lower() in absent else v for v in found.values])
+        return Names(pick(kept.codes, found.codes, -1), kept.values)
+
+    def kinds(self) -> Names:
+        given = self.text("kind")
+        known = [KINDS.index(v.lower()) if v.lower() in KINDS else -1 for v in given.values]
+        codes = pick(np.array(known, np.int64), given.codes, 0)
+        self.refuse(codes < 0, "kind", f"is none of {', '.join(KINDS)}")
+        return Names(codes, KINDS)
+
+    def number(self, column: str, wanted: Bools | bool = True) -> Floats:
+        table = self._cells.table
+        if column not in table.column_names:
+            return np.full(self._size, np.nan)
+        if self._numeric(column):
+            return np.where(wanted, columns.floats(table, column), np.nan)
+        valid = self._matches(column, _NUMBER)
+        self.refuse(wanted & ~valid & ~self._absent(column), column, "is not a number")
+        text = pc.replace_substring(self._strings(column), ",", ".")
+        values = np.full(self._size, np.nan)
+        kept = columns.take(pa.table([text], [column]), valid & wanted)
+        values[valid & wanted] = columns.floats(kept, column)
+        return values
+
+    def whole(self, column: str, limit: int, wanted: Bools | bool = True) -> Ints:
+        values = self.number(column, wanted)
+        given = ~np.isnan(values)
+        if given.any():
+            unclear = self._matches(column, _AMBIGUOUS)
+            self.refuse(given & unclear, column, "has a mark that may be for thousands or decimals")
+        wrong = given & ((values < 0) | (values >= limit) | (values != np.rint(values)))
+        self.refuse(wrong, column, f"is not a whole number from 0 to {limit - 1:,}")
+        return np.where(given & ~wrong, np.where(given & ~wrong, values, 0).astype(np.int64), NULL)
+
+    def _numeric(self, column: str) -> bool:
+        kind = self._cells.table[column].type
+        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+    def _strings(self, column: str) -> pa.ChunkedArray:
+        values = self._cells.table[column]
+        try:
+            if not pa.types.is_temporal(values.type):
+                return pc.utf8_trim_whitespace(values.cast(pa.string()))
+        except pa.ArrowException:
+            pass
+        raise InputError(
+            f"{self._cells.path}: the column {column} holds {values.type}, not numbers or text"
+        )
+
+    def _matches(self, column: str, pattern: str) -> Bools:
+        if self._numeric(column):
+            return np.zeros(self._size, bool)
+        found = pc.match_substring_regex(self._strings(column), pattern)
+        return columns.bools(pa.table([found], [column]), column)
+
+    def _absent(self, column: str) -> Bools:
+        if self._numeric(column):
+            return np.isnan(columns.floats(self._cells.table, column))
+        null = columns.bools(pa.table([pc.is_null(self._strings(column))], [column]), column)
+        return null | self._matches(column, f"(?i)^({'|'.join(_MISSING)})$")
+
+    def _fail(self, row: int, column: str, cause: str) -> NoReturn:
+        path, table, first_row = self._cells
+        value = table[column][row].as_py() if column in table.column_names else None
+        shown = "" if value in (None, "") else f" {str(value)[:40]!r}"
+        raise InputError(f"{path}: row {first_row + row}: {column}{shown} {cause}")
