@@ -1,0 +1,10 @@
+"""Pairs up the ranks' communications, then puts every table on one clock."""
+
+from tracecorr.align.clocks import onto_shared_clock
+from tracecorr.align.matching import match
+from tracecorr.align.numbering import number
+from tracecorr.model.run import Run
+
+
+def align(run: Run) -> Run:
+    return onto_shared_clock(match(number(run)))

@@ -1,0 +1,47 @@
+"""Which rows of different ranks are one operation. It never looks at a clock."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracecorr.model import columns
+from tracecorr.model.arrays import group_ids, group_max, group_min, ordinals, pick
+from tracecorr.model.columns import NULL
+from tracecorr.model.run import Run, group_members, warned
+from tracecorr.model.warnings import warn
+
+
+def match(run: Run) -> Run:
+    """Sets `match`, one number an operation, and `matched`, where every recorded member has it."""
+    table = run.communications
+    rank, seq, peer, tag = (columns.ints(table, name) for name in ("rank", "seq", "peer", "tag"))
+    op, group = columns.names(table, "op"), columns.names(table, "group")
+    paired, sends = op.among("send", "recv"), op.among("send")
+    rows = np.flatnonzero((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))
+
+    sender = np.where(paired, np.where(sends, rank, peer), -1)
+    receiver = np.where(paired, np.where(sends, peer, rank), -1)
+    ids = group_ids(*(key[rows] for key in (group.codes, sender, receiver, tag, seq)))
+    size = int(ids.max(initial=-1)) + 1
+    kind = np.where(paired, -1, op.codes)[rows]
+    told = ~op.among("unknown", "send_recv")[rows]
+    agreed = (group_min(ids[told], kind[told], size) >= group_max(ids[told], kind[told], size))[ids]
+    # Coalesced kernels share a number, and two of one rank must not pass for two ranks.
+    repeated = ids[ordinals(group_ids(ids, rank[rows])) > 0]
+
+    recorded, members = set(run.ranks["rank"].to_pylist()), group_members(run)
+    present = np.array([len(recorded.intersection(members[name])) for name in group.values], int)
+    alone = np.array([len(members[name]) == 1 for name in group.values], bool)
+    expected = np.where(paired, 2, pick(present, group.codes, 0))[rows]
+    complete = (np.bincount(ids)[ids] == expected) & ((expected > 1) | alone[group.codes[rows]])
+
+    numbers, matched = np.full(len(table), NULL), np.zeros(len(table), bool)
+    numbers[rows], matched[rows] = ids, complete & agreed & ~np.isin(ids, repeated)
+    left = len(table) - int(matched.sum()) - int((~agreed).sum())
+    warnings = warn("mismatched_collectives", f"{(~agreed).sum():,} were left out", (~agreed).sum())
+    if len(recorded) > 1:  # a rank on its own is told of the missing ranks instead
+        warnings += warn("unmatched_collectives", f"{left:,} of {len(table):,}", left)
+    table = columns.replace(table, match=numbers, matched=matched)
+    return warned(replace(run, communications=table), warnings)
