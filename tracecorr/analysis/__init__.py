@@ -1,0 +1,51 @@
+"""From an aligned Run to its Report. Nothing here reads or writes a file."""
+
+from __future__ import annotations
+
+from tracecorr.analysis import (
+    bandwidth,
+    crashes,
+    hangs,
+    inefficiencies,
+    rotation,
+    stragglers,
+    summary,
+    verdict,
+    whatif,
+)
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.delays import Delays
+from tracecorr.analysis.stalls import Stalls
+from tracecorr.analysis.suspects import Suspect, priced
+from tracecorr.analysis.symptoms import Symptoms
+from tracecorr.model.report import Report
+from tracecorr.model.warnings import merge
+
+
+def report(job: Attribution) -> Report:
+    """Says who held the job up, why, and what it cost; or that it is healthy, or cannot be told."""
+    findings, lost_ns = priced(job, _suspects(job)) if whatif.replayable(job) else ([], None)
+    answer = verdict.verdict(job, findings)
+    ranks = summary.ranks(job, findings)
+    stops = [*crashes.find(job.run), *hangs.find(job.run)]
+    return Report(
+        verdict=verdict.verdict(job, stops) if stops else answer,
+        job=summary.whole(job, ranks, None if answer.kind == "cannot_tell" else lost_ns),
+        ranks=ranks,
+        findings=[*stops, *findings],
+        communication=bandwidth.by_size(job.transfers),
+        warnings=list(merge([*job.run.warnings, *summary.warnings(job)])),
+    )
+
+
+def _suspects(job: Attribution) -> list[Suspect]:
+    found = list(inefficiencies.input_bound(job))
+    if len(job.graph.ranks) > 1:
+        search = Delays(job)
+        symptoms = Symptoms(job, search)
+        delays = stragglers.delays_of_ranks(job, search, symptoms)
+        found += [stragglers.suspect(job, search, symptoms, delay) for delay in delays]
+        found += rotation.find(job, search, symptoms, delays)
+        stalls = list(Stalls(job, search, symptoms).suspects())
+        found += [*stalls, *inefficiencies.exposed_transfer(job, symptoms, stalls)]
+    return found

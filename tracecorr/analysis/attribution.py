@@ -1,0 +1,66 @@
+"""A run taken apart into work, waits and transfers. Each part is computed when first asked for."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from tracecorr.analysis import causes
+from tracecorr.analysis.balance import balanced
+from tracecorr.analysis.blame import blame
+from tracecorr.analysis.graph import Graph
+from tracecorr.analysis.replay import Change, Replay
+from tracecorr.analysis.replicas import Replicas
+from tracecorr.analysis.transfers import Transfers
+from tracecorr.analysis.work import Work
+from tracecorr.model.arrays import group_ids
+from tracecorr.model.columns import Bools, Floats
+from tracecorr.model.run import Run
+
+
+class Attribution:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.graph = Graph(run)
+        self.work = Work(run, self.graph)
+        self.replicas = Replicas(self.graph)
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        return Transfers(self.run, self.graph)
+
+    @cached_property
+    def replay(self) -> Replay:
+        """Needs a step that is not warm-up."""
+        return Replay(self.graph, self.work, self.transfers)
+
+    @cached_property
+    def balance(self) -> Change:
+        return balanced(self.graph, self.work, self.transfers)
+
+    @cached_property
+    def avoidable(self) -> Floats:
+        """For each row of the graph, its exposed wait less the bubble of a well-built pipeline."""
+        graph, work = self.graph, self.work
+        if not self.replicas.pipeline:
+            return graph.exposed.astype(float)
+        asides = self.pieces("data_loading", "gc", "checkpoint", "evaluation")
+        ideal = Change(np.where(asides, -work.duration, self.balance.work), self.balance.transfers)
+        # Operations that are awaited together have one wait between them.
+        block = graph.blocked.holding(graph.axis.place(graph.rank, graph.await_start))
+        block = group_ids(graph.rank, block)
+        bubble = np.bincount(block, self.replay.waits(ideal))
+        share = 1 - bubble / np.bincount(block, graph.exposed).clip(1)
+        waits: Floats = graph.exposed * share.clip(0)[block]
+        return waits
+
+    @cached_property
+    def blame(self) -> Floats:
+        """For each row of the graph, the waiting of others that its rank's own lateness caused."""
+        return blame(self.run, self.graph, self.avoidable)
+
+    def pieces(self, *names: str) -> Bools:
+        """The work whose phase points to one of these causes."""
+        labels = self.work.label
+        return labels.among(*(label for label in labels.values if causes.of(label) in names))

@@ -1,0 +1,55 @@
+"""Carries each exposed wait back to the rank where the lateness began."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.analysis.graph import Graph
+from tracecorr.model import columns
+from tracecorr.model.columns import Floats
+from tracecorr.model.run import Run
+
+MAX_HANDOVERS = 64
+
+
+def blame(run: Run, graph: Graph, avoidable: Floats) -> Floats:
+    """Moves each row's avoidable wait to the row of the rank that caused it.
+
+    Since victim and late rank were last in step, the late rank may have waited more than the victim
+    did. That share of its lateness is not its own, and goes on to whoever it waited for.
+    """
+    waits = np.flatnonzero(avoidable >= 1)
+    ended = graph.axis.place(graph.rank[waits], graph.exposed_end[waits])
+    order = np.argsort(ended, kind="stable")
+    waits, ended = waits[order], ended[order]
+    exposed, late = avoidable[waits], graph.needs[waits]
+    lag = graph.start[late] - graph.start[waits] - (graph.exposed - avoidable)[waits]
+
+    since = graph.previous_on_channel(waits)
+    totals = np.append(0, np.cumsum(exposed))
+    windows = []
+    for rows in (late, waits):
+        rank = graph.rank[rows]
+        bounds = np.minimum(since, graph.start[rows]), graph.start[rows]
+        windows.append([np.searchsorted(ended, graph.axis.place(rank, t), "right") for t in bounds])
+    (first, last), (own_first, own_last) = windows
+    upstream = totals[last] - totals[first]
+    passed = np.clip((upstream - (totals[own_last] - totals[own_first])) / lag, 0, 1)
+
+    kept, flow = np.zeros(len(waits)), exposed
+    for _ in range(MAX_HANDOVERS):
+        kept += flow * (1 - passed)
+        rate = flow * passed / np.maximum(upstream, 1)
+        change = np.bincount(first, rate, len(waits) + 1) - np.bincount(last, rate, len(waits) + 1)
+        flow = np.maximum(np.cumsum(change)[:-1], 0) * exposed
+        if flow.sum() <= 1e-6 * totals[-1]:
+            break
+    kept = (kept + flow) * (lag > _clock_doubt(run, graph.rank[waits], graph.rank[late]))
+    return np.bincount(late, kept, len(graph.rank)).astype(float)
+
+
+def _clock_doubt(run: Run, one: columns.Ints, other: columns.Ints) -> Floats:
+    clock = columns.names(run.ranks, "clock").codes
+    doubt = np.nan_to_num(columns.floats(run.ranks, "clock_uncertainty_ns"), nan=1e19)
+    same = (clock[one] == clock[other]) & (clock[one] >= 0)
+    return np.where(same, 0, doubt[one] + doubt[other])

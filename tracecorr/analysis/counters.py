@@ -1,0 +1,106 @@
+"""Hardware counters over spans of time, weighted by time and not by sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tracecorr.model import columns
+from tracecorr.model.arrays import group_ids, group_sum, split_by
+from tracecorr.model.columns import Floats, Ints
+from tracecorr.model.counters import CLOCK_EVENTS, COUNTERS, LEVEL, THROTTLE_BITS, THROTTLED
+from tracecorr.model.run import Run
+
+
+class Series(NamedTuple):
+    """One rank's counter as a running integral, so that any span is one subtraction."""
+
+    rank: int
+    name: str
+    time: Ints
+    integral: Floats
+    total: bool
+    # It cannot tell apart what happens within this many nanoseconds.
+    resolution: float
+
+    def between(self, start: Ints, end: Ints) -> tuple[Floats, Ints]:
+        """The integral over each span, and how much of the span was sampled."""
+        elapsed = self.time - self.time[0]
+        first, last = (np.clip(t, self.time[0], self.time[-1]) - self.time[0] for t in (start, end))
+        before, after = (np.interp(t, elapsed, self.integral) for t in (first, last))
+        return after - before, last - first
+
+
+class Summary(NamedTuple):
+    values: Floats
+    resolution_s: float
+
+
+def series(run: Run) -> Iterator[Series]:
+    table = run.counters
+    rank, name = columns.ints(table, "rank"), columns.names(table, "name")
+    time, value = columns.ints(table, "time_ns"), columns.floats(table, "value")
+    sampled = name.among(*COUNTERS, CLOCK_EVENTS) & ~columns.bools(table, "logged")
+    rows = np.flatnonzero(sampled & np.isfinite(value))
+    for each in split_by(rows[np.argsort(time[rows], kind="stable")], group_ids(rank, name.codes)):
+        title, times, values = name.values[name.codes[each[0]]], time[each], value[each]
+        if len(each) < 2:
+            continue
+        if title == CLOCK_EVENTS:
+            title, values = (
+                THROTTLED,
+                (np.fmod(values, 1 << 32).astype(np.int64) & THROTTLE_BITS > 0).astype(float),
+            )
+        counter, gaps = COUNTERS.get(title, LEVEL), np.diff(times)
+        # A total that falls was reset, which is no negative use.
+        steps = np.diff(values).clip(0) if counter.total else gaps * (values[1:] + values[:-1]) / 2
+        window = int(counter.window_s * 1e9)
+        resolution = max(float(np.median(gaps)), window)
+        integral = np.append(0, np.cumsum(steps))
+        yield Series(
+            int(rank[each[0]]), title, times - window // 2, integral, counter.total, resolution
+        )
+
+
+def over(
+    run: Run, rank: Ints, start: Ints, end: Ints, key: Ints, blurred: bool = True
+) -> dict[str, Summary]:
+    """Each counter's increase or mean over the spans that share a key; NaN where none was sampled.
+
+    Without `blurred`, also NaN where the spans are too short for the counter to tell them from
+    their neighbours. Sampling may cover only some spans, and an increase is then scaled to all.
+    """
+    size = int(key.max(initial=-1)) + 1
+    found: dict[str, Summary] = {}
+    by_rank = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
+    for each in series(run):
+        rows = by_rank.get(each.rank)
+        if rows is None:
+            continue
+        keys, which = np.unique(key[rows], return_inverse=True)
+        amount, seen, length = (
+            group_sum(which, values, len(keys))
+            for values in (*each.between(start[rows], end[rows]), (end - start)[rows])
+        )
+        known = seen > 0
+        if not blurred:
+            known &= length / np.bincount(which) >= each.resolution
+        values, resolution = found.get(each.name) or (np.full(size, np.nan), 0.0)
+        values[keys[known]] = (amount * (length if each.total else 1))[known] / seen[known]
+        found[each.name] = Summary(values, max(resolution, each.resolution / 1e9))
+    return found
+
+
+def energy(run: Run, start: int, time: Ints) -> Floats | None:
+    """Joules from the start until each time, of all the job's GPUs, each counted once."""
+    found = [each for each in series(run) if each.name == "gpu_energy_j"]
+    if len(found) < run.world_size:
+        return None
+    gpu = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["gpu"].to_pylist(), strict=True))
+    distinct = {gpu[each.rank] or each.rank: each for each in found}.values()
+    total: Floats = np.sum(
+        [each.between(np.full(len(time), start), time)[0] for each in distinct], axis=0
+    )
+    return total

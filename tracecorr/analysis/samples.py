@@ -1,0 +1,91 @@
+"""How many samples and tokens a step holds, and how much of it is padding."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.model import columns
+from tracecorr.model.arrays import find, group_sum, pick, run_starts, split_by
+from tracecorr.model.columns import Bools, Floats
+from tracecorr.model.intervals import Intervals
+from tracecorr.model.run import missing_ranks
+
+
+def in_forward(job: Attribution) -> Bools:
+    """The graph's rows that were issued in a forward pass."""
+    phases, graph = job.run.phases, job.graph
+    rows = columns.names(phases, "name").among("forward")
+    rank = find(graph.ranks, columns.ints(phases, "rank")[rows])
+    spans: Intervals = graph.union(
+        rank, *(columns.ints(phases, t)[rows] for t in ("start_ns", "end_ns"))
+    )
+    return spans.holding(graph.axis.place(graph.rank, graph.start)) >= 0
+
+
+def feeders(job: Attribution) -> Bools:
+    """One rank of each set that trains on the same samples.
+
+    Those are a pipeline's stages, and tensor-parallel ranks: they all-reduce in the forward pass,
+    and arrive at the very same loss.
+    """
+    graph, steps = job.graph, job.graph.steps
+    feeds: Bools = job.replicas.role * job.replicas.pipeline == 0
+    loss = np.full(steps.present.shape, np.nan)
+    loss[steps.rank, steps.step] = columns.floats(job.run.steps, "loss")
+    loss = loss[:, steps.present.all(axis=0)]
+    rows = np.flatnonzero(in_forward(job) & graph.op.among("all_reduce") & graph.counted)
+    for own in split_by(rows, graph.channel):
+        first, *others = np.unique(graph.rank[own])
+        if np.allclose(loss[others], loss[first], rtol=1e-6, atol=0, equal_nan=True):
+            feeds[others] = False
+    return feeds
+
+
+def by_step(job: Attribution) -> Floats:
+    """The global batch of each step; NaN where it is not known."""
+    steps, feeds = job.graph.steps, feeders(job)
+    grid = np.full(steps.present.shape, np.nan)
+    grid[steps.rank, steps.step] = columns.floats(job.run.steps, "samples")
+    total: Floats = grid[feeds].sum(axis=0)
+    return np.full(len(total), np.nan) if missing_ranks(job.run) else total
+
+
+class Batches:
+    """Those of the training steps. `lengths` are laid end to end, and `batch` says whose each is.
+
+    With `prefetched`, each is taken to be trained on when the rank's next one is fetched.
+    """
+
+    def __init__(self, job: Attribution, prefetched: bool = False) -> None:
+        graph, table = job.graph, job.run.batches
+        step = find(graph.steps.numbers, columns.ints(table, "step"))
+        if prefetched:
+            last = np.roll(run_starts(columns.ints(table, "rank")), -1)
+            step = np.where(last, -1, np.roll(step, -1))
+        kept = pick(graph.steps.steady, step, False)
+        table, self.step = columns.take(table, kept), step[kept]
+        self.rank = find(graph.ranks, columns.ints(table, "rank"))
+        self.padded = columns.ints(table, "padded_length")
+        self.count, self.lengths = columns.flattened(table, "lengths")
+        self.batch = np.repeat(np.arange(len(table)), self.count)
+        self.tokens = group_sum(self.batch, self.lengths, len(table))
+        self._shape = graph.steps.present.shape
+
+    def grid(self, values: Floats) -> Floats:
+        cells = self.rank * self._shape[1] + self.step
+        return group_sum(cells, values, self._shape[0] * self._shape[1]).reshape(self._shape)
+
+    @property
+    def waste(self) -> float | None:
+        """The share of positions that are padding."""
+        positions = float(self.padded @ self.count)
+        return 1 - float(self.tokens.sum()) / positions if positions else None
+
+    @property
+    def imbalance(self) -> float | None:
+        """How many more positions a step's fullest rank has than its mean one."""
+        grid = self.grid(self.padded * self.count * 1.0)[np.unique(self.rank)]
+        if len(grid) < 2 or not grid.any():
+            return None
+        return float(grid.max(axis=0).sum() / grid.mean(axis=0).sum()) - 1

@@ -1,0 +1,166 @@
+"""The report's figures for the job and for each rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracecorr.analysis import counters, samples, whatif
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.graph import Graph
+from tracecorr.analysis.operators import GPU_KINDS, Operators, gpu_times
+from tracecorr.analysis.untraced import UNTRACED
+from tracecorr.analysis.work import Work, phase_of
+from tracecorr.model import columns, wording
+from tracecorr.model.arrays import find, group_sum
+from tracecorr.model.columns import Floats
+from tracecorr.model.counters import COUNTERS, LEVEL
+from tracecorr.model.report import Clock, Finding, Job, Rank
+from tracecorr.model.run import Run, missing_ranks
+from tracecorr.model.warnings import RunWarning, warn
+
+OVERHEAD_BUDGET = 0.01
+
+
+def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job:
+    run, graph, steps = job.run, job.graph, job.graph.steps
+    balanced = whatif.predict(job, balance=True)
+    steady = int(steps.steady.sum())
+    energy = _step_energy(run, ranks)
+    batch = samples.by_step(job)[steps.steady].sum() / max(steady, 1)
+    batches = samples.Batches(job)
+    return Job(
+        status=run.status,
+        world_size=run.world_size,
+        missing_ranks=missing_ranks(run),
+        steps=len(steps.numbers),
+        warmup_steps=steps.warmup,
+        warmup_s=float(steps.duration[: steps.warmup].sum()) / 1e9 if len(steps.numbers) else None,
+        step_time_s=steps.training_ns / steady / 1e9 if steady else None,
+        training_s=steps.training_ns / 1e9 if steady else None,
+        lost_s=_seconds(lost_ns),
+        balanced_speedup=balanced.speedup,
+        replay_error=balanced.replay_error,
+        collector_overhead=_overhead(run, graph, "collector_ns"),
+        step_energy_j=energy,
+        sample_energy_j=float(energy / batch) if energy is not None and batch > 0 else None,
+        padding_waste=batches.waste,
+        length_imbalance=batches.imbalance,
+    )
+
+
+def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
+    """Of all the job's GPUs, each counted once however many ranks share it."""
+    energies = [rank.step_counters.get("gpu_energy_j") for rank in ranks]
+    if None in energies or len(ranks) < run.world_size:
+        return None
+    return sum(
+        filter(None, dict(zip(run.ranks["gpu"].to_pylist(), energies, strict=True)).values())
+    )
+
+
+def _step_counters(run: Run, graph: Graph) -> list[dict[str, float]]:
+    steps = graph.steps
+    rows = steps.steady[steps.step]
+    rank, count = steps.rank[rows], steps.present[:, steps.steady].sum(axis=1)
+    found: list[dict[str, float]] = [{} for _ in graph.ranks]
+    over = counters.over(run, graph.ranks[rank], steps.start[rows], steps.end[rows], rank)
+    for name, summary in over.items():
+        for at in np.flatnonzero(np.isfinite(summary.values)).tolist():
+            divisor = count[at] if COUNTERS.get(name, LEVEL).total else 1
+            found[at][name] = float(summary.values[at] / divisor)
+    return found
+
+
+def warnings(job: Attribution) -> list[RunWarning]:
+    graph = job.graph
+    unseen = int((graph.counted & ~graph.awaited).sum())
+    untraced = int(job.transfers.op.among(UNTRACED).sum())
+    found = [
+        *_overhead_warnings(job.run, graph),
+        *warn("await_unseen", f"{unseen:,}", unseen),
+        *warn("untraced_syncs", f"{untraced:,}", untraced),
+    ]
+    if whatif.replayable(job) and not job.replay.trusted:
+        found += warn("replay_inexact", f"by {wording.percent(job.replay.error)}")
+    return found
+
+
+def _overhead_warnings(run: Run, graph: Graph) -> list[RunWarning]:
+    share = _overhead(run, graph, "collector_ns")
+    if share is None or round(share, 3) <= OVERHEAD_BUDGET:
+        return []
+    detail = wording.percent(share)
+    if collectives := _overhead(run, graph, "collector_collectives_ns"):
+        detail += (
+            f", of which collectives took {wording.percent(collectives)}; "
+            "`tracecorr run --no-collectives` leaves them out"
+        )
+    return warn("collector_overhead", detail)
+
+
+def _overhead(run: Run, graph: Graph, column: str) -> float | None:
+    steps, cost = graph.steps, columns.floats(run.steps, column)
+    rows = steps.steady[steps.step] & ~np.isnan(cost)
+    taken = (steps.end - steps.start)[rows].sum()
+    return float(cost[rows].sum() / taken) if taken else None
+
+
+def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
+    run, graph, work = job.run, job.graph, job.work
+    size, steps = len(graph.ranks), graph.steps
+    rank = find(graph.ranks, columns.ints(run.communications, "rank"))
+    issued = np.bincount(rank, minlength=size)
+    matched = group_sum(rank, columns.bools(run.communications, "matched"), size)
+    unrecorded = any(warning.code == "collectives_off" for warning in run.warnings)
+    timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)
+    waits = [graph.by_rank(values) for values in (graph.wait, graph.exposed, job.blame)]
+    total, steady = work.by_label(), work.by_label(work.in_steps(steps.steady))
+    steady /= np.maximum(steps.present[:, steps.steady].sum(axis=1), 1)[:, None]
+    sampled = _step_counters(run, graph)
+    gpu, operators = gpu_times(run, graph.ranks), Operators(run, graph, job.replicas)
+    top_kernels, top_operators = operators.top(*GPU_KINDS, "comm_kernel"), operators.top("operator")
+    suspects = {finding.ranks[0]: finding.steps for finding in findings[::-1] if finding.ranks}
+    if not findings and waits[2].any():
+        suspects = {int(graph.ranks[waits[2].argmax()]): None}
+    return [
+        Rank(
+            rank=row["rank"],
+            host=row["host"],
+            collectives=None if unrecorded else int(issued[at]),
+            matched_collectives=None if unrecorded else int(matched[at]),
+            wait_s=_seconds(waits[0][at] if timed[at] else None),
+            exposed_wait_s=_seconds(waits[1][at] if timed[at] else None),
+            blame_s=_seconds(waits[2][at] if timed[at] else None),
+            phases_s=_phases(work, total[at]),
+            step_phases_s=_phases(work, steady[at]),
+            step_counters=sampled[at],
+            gpu=gpu[at],
+            top_kernels=top_kernels[at],
+            top_operators=top_operators[at],
+            slower_than_peers=operators.differences(at, suspects[row["rank"]])
+            if row["rank"] in suspects
+            else [],
+            clock=Clock(
+                offset_s=_seconds(row["clock_offset_ns"]),
+                drift_ppm=row["clock_drift_ppm"],
+                uncertainty_s=_seconds(row["clock_uncertainty_ns"]),
+                method=row["clock_method"],
+            ),
+        )
+        for at, row in enumerate(run.ranks.to_pylist())
+    ]
+
+
+def _phases(work: Work, time: Floats) -> dict[str, float]:
+    phases: dict[str, float] = {}
+    for code in np.flatnonzero(time).tolist():
+        label = work.label.values[code]
+        name = phase_of(label)
+        phases[name] = phases.get(name, 0.0) + float(time[code]) / 1e9
+    return phases
+
+
+def _seconds(ns: float | None) -> float | None:
+    return None if ns is None else float(ns) / 1e9
