@@ -1,0 +1,172 @@
+"""How long the recorded transfers would take over other links.
+
+Each region has one link out and one in. A collective is a ring in order of rank, so a region sends
+one copy of the ring's traffic for each time that the ring leaves it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.bandwidth import bus_factor
+from tracecorr.analysis.links import Links
+from tracecorr.analysis.replay import Change
+from tracecorr.model.arrays import (
+    group_ids,
+    group_lower_median,
+    group_sum,
+    pick,
+    run_starts,
+    split_by,
+)
+from tracecorr.model.columns import Bools, Floats, Ints
+
+# What is left of a line's rate after TCP's, IP's and Ethernet's headers and acknowledgements.
+GOODPUT = 0.95
+# Measured: through more than two regions, gloo's ring idles while its notices queue behind data.
+GLOO_RING_SHARE = 0.93
+MAX_ROUNDS, SETTLED = 30, 0.002
+
+
+class Traffic(NamedTuple):
+    """`match`, `link` and `size` have a row for each transfer and each link that it loads."""
+
+    match: Ints
+    link: Ints
+    size: Floats
+    # For each transfer: the bytes that leave a region, and how often in turn they cross.
+    crossing: Floats
+    hops: Floats
+
+
+class Network:
+    def __init__(self, job: Attribution) -> None:
+        self._job, transfers = job, job.transfers
+        op, members = transfers.op, transfers.members
+        factor = np.nan_to_num(bus_factor(op, members), nan=1.0)
+        twice = op.among("all_reduce")
+        self._gloo = job.run.manifest.get("software", {}).get("backend") == "gloo"
+        if self._gloo:
+            factor *= 1 + op.among("reduce_scatter")  # it all-reduces, and keeps a part
+            twice |= op.among("reduce_scatter")
+        self._on_ring: Floats = transfers.bytes.clip(0) * factor
+        self._turns = (members - 1) * (1 + twice)
+        self._fixed = self._fitted_latency()
+        self._between_hosts = Links(job).crosses_hosts[transfers.channel]
+
+    def traffic(self, region: Ints) -> Traffic:
+        """`region` has a number for each rank."""
+        graph, transfers = self._job.graph, self._job.transfers
+        sends_first = np.where(graph.paired, graph.op.among("recv"), graph.rank)
+        order = np.lexsort((sends_first, graph.match))
+        match, here = graph.match[order], region[graph.rank[order]]
+        first = np.flatnonzero(run_starts(match))
+        following = np.arange(len(order)) + 1
+        following[first + transfers.members - 1] = first
+        there, members = here[following], transfers.members[match]
+
+        size = self._on_ring[match] * (here != there) * ~graph.op.among("recv")[order]
+        # In an all-to-all each member sends its own part to each member elsewhere.
+        direct = transfers.op.among("all_to_all")[match]
+        place = group_ids(match, here)
+        elsewhere = members - np.bincount(place)[place]
+        size = np.where(direct, transfers.bytes.clip(0)[match] * elsewhere / members, size)
+        there = np.where(direct, here, there)
+
+        edges = group_sum(match, here != there, graph.matches)
+        hops = np.ceil(self._turns * edges / transfers.members)
+        if self._gloo:  # each turn of its ring waits for a notice, and then for the data
+            hops = np.where(graph.paired[transfers.row], hops, 2 * self._turns * (edges > 0))
+        apart = group_sum(match, elsewhere, graph.matches) > 0
+        hops = np.where(transfers.op.among("all_to_all"), apart, hops)
+        both, link = np.append(match, match), np.append(2 * here, 2 * there + 1)
+        used = np.tile(size > 0, 2)
+        row = group_ids(both[used], link[used])
+        one = np.unique(row, return_index=True)[1]
+        loads = np.bincount(row, np.tile(size, 2)[used]).astype(float)
+        loads /= np.where(self._gloo & (edges > 2), GLOO_RING_SHARE, 1)[both[used][one]]
+        return Traffic(
+            both[used][one], link[used][one], loads, group_sum(match, size, graph.matches), hops
+        )
+
+    def change(
+        self, traffic: Traffic, bandwidth: float | None, latency_s: float, replaces: bool
+    ) -> Change:
+        """With `replaces`, the links between hosts go; otherwise they stay, within each region."""
+        replay, old = self._job.replay, self._job.transfers.length
+        crosses: Bools = traffic.hops > 0
+        delay = traffic.hops * latency_s * 1e9
+        replaced = self._between_hosts & replaces & (bandwidth is not None)
+        least = np.where(replaced, 0, old - self._fixed)
+        needed = (traffic.size / ((bandwidth or np.inf) * GOODPUT) * 1e9).clip(1)
+        wire = np.zeros(len(old))
+        np.maximum.at(wire, traffic.match, needed)
+
+        def lasting(wire: Floats) -> Change:
+            return Change(transfers=(self._fixed + delay + np.maximum(least, wire) - old) * crosses)
+
+        # Who shares a link depends on when each transfer runs, and that on who shares it.
+        held = np.zeros(len(old))
+        for _ in range(MAX_ROUNDS if len(needed) else 0):
+            issued, begin = replay.schedule(lasting(held + wire))
+            start, length = (begin + held)[traffic.match], wire[traffic.match]
+            shared = np.zeros(len(old))
+            np.maximum.at(
+                shared, traffic.match, length * needed / _served(traffic.link, start, length)
+            )
+            freed = self._notices_through(traffic, issued, start, start + length)
+            freed = np.where(np.isnan(freed), 0, freed + latency_s * 1e9)
+            moved = np.abs(shared - wire).sum() + np.abs((freed - begin).clip(0) - held).sum()
+            wire, held = shared, (freed - begin).clip(0)
+            if moved <= SETTLED * (wire + delay).sum():
+                break
+        return lasting(held + wire)
+
+    def _notices_through(
+        self, traffic: Traffic, issued: Floats, start: Floats, end: Floats
+    ) -> Floats:
+        """Gloo sends a message only on its receiver's notice, which queues behind all that was
+        already leaving the receiver's region. Gives when each transfer's has left, or NaN."""
+        graph = self._job.graph
+        posted, freed = np.full(graph.matches, np.nan), np.full(graph.matches, np.nan)
+        posted[graph.match[graph.op.among("recv")]] = issued[graph.op.among("recv")]
+        arriving = (traffic.link % 2 == 1) & np.isfinite(posted[traffic.match]) & self._gloo
+        for rows in split_by(np.flatnonzero(arriving), traffic.link):
+            leaving = np.flatnonzero(traffic.link == traffic.link[rows[0]] - 1)
+            leaving = leaving[np.argsort(start[leaving])]
+            ahead = np.searchsorted(start[leaving], posted[traffic.match[rows]]) - 1
+            cleared = pick(np.maximum.accumulate(end[leaving]), ahead, 0)
+            freed[traffic.match[rows]] = np.maximum(cleared, posted[traffic.match[rows]])
+        return freed
+
+    def _fitted_latency(self) -> Floats:
+        """The part of each transfer that no bandwidth removes: where a line through the typical
+        times of its operation's sizes meets size 0. With one size, none can be told."""
+        transfers = self._job.transfers
+        fixed, size = np.zeros(len(transfers.length)), transfers.bytes.clip(0)
+        family = group_ids(transfers.op.codes, transfers.members)
+        for rows in split_by(np.flatnonzero(transfers.timed & transfers.counted), family):
+            like = group_ids(np.frexp(size[rows])[1])
+            x, y = (group_lower_median(like, each[rows]) for each in (size, transfers.length))
+            if x.max() >= 4 * max(x.min(), 1):
+                # Weighted so that the small ones, which show the latency, count as much.
+                fixed[family == family[rows[0]]] = np.clip(
+                    np.polyfit(x, y, 1, w=1 / y)[1], 0, y.min()
+                )
+        found: Floats = np.where(size > 0, np.minimum(fixed, transfers.length), transfers.length)
+        return found
+
+
+def _served(link: Ints, begin: Floats, length: Floats) -> Floats:
+    """Each span's share of its link's time, when spans that overlap divide it evenly."""
+    times = np.append(begin, begin + length)
+    order = np.lexsort((times, np.tile(link, 2)))
+    active = np.cumsum(np.where(order < len(begin), 1, -1))[:-1]
+    each = np.diff(times[order]) / active.clip(1) * (active > 0)
+    total = np.empty(len(order))
+    total[order] = np.append(0, np.cumsum(each))
+    served: Floats = (total[len(begin) :] - total[: len(begin)]).clip(1e-3)
+    return served

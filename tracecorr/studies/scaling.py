@@ -1,0 +1,59 @@
+"""What more ranks give, and where the rest of their time goes."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from tracecorr.model.studies import Part
+from tracecorr.studies.measured import PARTS, Measured
+
+# A part is worth a flag from this share of the run.
+LEAST_SHARE = 0.05
+SAME_BATCH = 0.03
+
+
+def same(one: float | None, other: float | None) -> bool:
+    return bool(one and other and math.isclose(one, other, rel_tol=SAME_BATCH))
+
+
+def kind(job: Measured, smallest: Measured) -> Literal["strong", "weak", "mixed"] | None:
+    if job.ranks == smallest.ranks or not job.batch or not smallest.batch:
+        return None
+    if same(job.batch, smallest.batch):
+        return "strong"
+    return "weak" if same(job.batch / job.ranks, smallest.batch / smallest.ranks) else "mixed"
+
+
+def speedup(job: Measured, smallest: Measured) -> float | None:
+    """In samples a second. Jobs of one size whose batches are unknown go by their steps."""
+    if job.rate and smallest.rate:
+        return job.rate / smallest.rate
+    return smallest.step_s / job.step_s if job.ranks == smallest.ranks else None
+
+
+def parts(job: Measured, smallest: Measured) -> list[Part]:
+    """The ideal is the smallest run's time for as many samples, shared among the ranks."""
+    shrink = smallest.ranks / job.ranks
+    scale = job.samples / smallest.samples * shrink if job.samples and smallest.samples else None
+    found = []
+    for name, own, before in zip(PARTS, job.parts, smallest.parts, strict=True):
+        # By the slowest rank: work that one rank does for all has not shrunk.
+        now, then = float(own.max()), float(before.max())
+        if name == "init":
+            unshrunk: float | None = then
+        elif name in ("evaluation", "checkpoint"):
+            unshrunk = then * job.epochs / smallest.epochs
+        else:
+            now, then = float(own.mean()), float(before.mean())
+            unshrunk = scale and then * scale / shrink
+        stays = shrink < 1 and unshrunk is not None and now > unshrunk * (1 + shrink) / 2
+        found.append(
+            Part(
+                name,
+                float(own.mean()) / job.epochs,
+                scale and float(before.mean()) * scale / job.epochs,
+                does_not_shrink=bool(stays and now >= LEAST_SHARE * job.wall_s),
+            )
+        )
+    return found
