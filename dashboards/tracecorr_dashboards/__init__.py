@@ -1,0 +1,1 @@
+"""The dashboard and the HTML report, which show the same pages."""

@@ -1,0 +1,85 @@
+// Turns clicks, drags and typed fields into a new address. A trace's `meta` says what a click on it
+// sets, and a layout's what a drag does.
+(function () {
+  const LEAST_DRAG = 6;
+  let drag = null;
+  let dragged = false;
+
+  function address(link, settings) {
+    const query = new URLSearchParams(link);
+    for (const [name, value] of Object.entries(settings)) {
+      value === "" ? query.delete(name) : query.set(name, value);
+    }
+    query.delete("token");
+    return "?" + query.toString().replaceAll("%2C", ",").replaceAll("%3A", ":");
+  }
+
+  function clicked(figure, event) {
+    const point = event.points[0];
+    const trace = figure.data[point.curveNumber];
+    if (!trace.meta || dragged) return null;
+    const settings = {};
+    for (const [name, [axis, values]] of Object.entries(trace.meta.sets)) {
+      settings[name] = values[trace[axis].map(String).indexOf(String(point[axis]))] ?? "";
+    }
+    return address(trace.meta.link, settings);
+  }
+
+  function navigate() {
+    const { triggered, states_list: states } = dash_clientside.callback_context;
+    for (const { prop_id: source, value } of triggered) {
+      if (!value) continue;
+      const id = source.slice(0, source.lastIndexOf("."));
+      const state = states.flat().find((each) => JSON.stringify(each.id) === id).value;
+      const field = JSON.parse(id).field;
+      const next = field
+        ? address(location.search, { [field]: (state ?? "").trim() })
+        : clicked(state, value);
+      if (next) return next;
+    }
+    return dash_clientside.no_update;
+  }
+
+  function zoomed(zoom, low, high) {
+    if (!zoom.steps) return address(zoom.link, { start: low.toFixed(7), end: high.toFixed(7) });
+    const column = (at) => zoom.steps[Math.max(0, Math.min(zoom.steps.length - 1, Math.round(at)))];
+    return address(zoom.link, { steps: `${column(low)[0]}:${column(high)[1] + 1}` });
+  }
+
+  const layoutAt = (event) =>
+    event.target.matches?.(".nsewdrag") && event.target.closest(".js-plotly-plot").layout;
+  const go = (search) => dash_clientside.set_props("address", { search });
+  const span = (event) =>
+    [drag.from, Math.max(drag.box.left, Math.min(drag.box.right, event.clientX))].sort((a, b) => a - b);
+
+  // Plotly's own zoom would draw the old data twice before the server is even asked.
+  addEventListener("mousedown", (event) => {
+    const layout = layoutAt(event);
+    dragged = false;
+    if (!layout?.meta || event.button) return;
+    if (event.detail === 2) return go(layout.meta.out);
+    const band = document.body.appendChild(document.createElement("div"));
+    band.className = "band";
+    drag = { layout, band, from: event.clientX, box: event.target.getBoundingClientRect() };
+  }, true);
+
+  addEventListener("mousemove", (event) => {
+    if (!drag) return;
+    const [left, right] = span(event);
+    dragged = right - left >= LEAST_DRAG;
+    drag.band.style.cssText =
+      `left:${left}px;width:${right - left}px;top:${drag.box.top}px;height:${drag.box.height}px`;
+  }, true);
+
+  addEventListener("mouseup", (event) => {
+    if (!drag) return;
+    const { layout, band, box } = drag;
+    const [low, high] = layout.xaxis.range;
+    const ends = span(event).map((x) => low + ((x - box.left) / box.width) * (high - low));
+    band.remove();
+    drag = null;
+    if (dragged) go(zoomed(layout.meta, ...ends));
+  }, true);
+
+  window.dash_clientside = { ...window.dash_clientside, tracecorr: { navigate } };
+})();

@@ -1,0 +1,115 @@
+"""The pages of `tracecorr compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dash import html
+
+from tracecorr.model.run import extent
+from tracecorr.model.studies import Comparison
+from tracecorr.model.wording import printable
+from tracecorr.reports import studies as said
+from tracecorr.studies import targets
+from tracecorr.studies.measured import Measured
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.figures import studies as figures
+from tracecorr_dashboards.site import Site
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+
+class Comparing(Site):
+    def __init__(self, comparison: Comparison, jobs: Sequence[Measured]) -> None:
+        self._comparison, self._jobs = comparison, jobs
+        self._names = said.short_names(comparison)
+        self.name = f"{len(jobs)} runs"
+        titles = {"scaling": "Scaling & cost", "changes": "Changes"}
+        self.titles = titles if said.is_scaling(comparison) else dict(reversed(titles.items()))
+
+    def build(self, page: str, view: View) -> list[Part]:
+        if page == "scaling":
+            return self._scaling()
+        return [part for at in range(1, len(self._jobs)) for part in self._changes(at)]
+
+    def _scaling(self) -> list[Part]:
+        comparison = self._comparison
+        largest = max(comparison.runs, key=lambda run: run.ranks)
+        parts: list[Part] = []
+        speedups = None
+        if largest.scaling:
+            title = (
+                f"On {largest.ranks:,} ranks it is {largest.speedup:.2f}x as fast: "
+                f"{largest.scaling_efficiency:.0%} {largest.scaling} scaling efficiency."
+            )
+            flags = html.Ul([html.Li(flag) for flag in said.flags(comparison)])
+            parts.append(html.Section([html.H2(title), flags], className="card verdict first"))
+            note = "In samples a second, with each run's efficiency."
+            speedups = widgets.card(
+                "Speed-up", note, widgets.graph("speedups", figures.speedups(comparison))
+            )
+        parts += [html.P(printable(note), className="doubt") for note in comparison.notes]
+        epochs = widgets.graph("epochs", figures.epochs(comparison, self._names))
+        note = "The mean over ranks, with start-up shared among the epochs."
+        priced = "" if largest.cost_per_epoch is not None else "For costs, give --gpu-price."
+        return [
+            *parts,
+            widgets.card("Runs", "", widgets.rows(said.overall(comparison))),
+            widgets.columns(speedups, widgets.card("Where an epoch goes", note, epochs)),
+            widgets.card(
+                "Parts",
+                "The ideal is the smallest run's time, shared among the ranks.",
+                widgets.rows(said.parts(comparison)),
+            ),
+            widgets.columns(
+                self._progress(),
+                widgets.card("Time and cost", priced, widgets.rows(said.goals(comparison))),
+            ),
+        ]
+
+    def _progress(self) -> Part:
+        target = self._comparison.target
+        if target is None:
+            why = "There is no falling loss in all runs. Name a logged metric instead:"
+            return widgets.empty(
+                "No target", why, "tracecorr compare RUN RUN --target accuracy=0.9"
+            )
+        curves = {}
+        for name, job in zip(self._names, self._jobs, strict=True):
+            time, value = targets.curve(job, target.metric)
+            curves[name] = (time - extent(job.job.run)[0]) / 1e9, value
+        figure = widgets.graph("progress", figures.progress(self._comparison, curves))
+        return widgets.card(
+            "Progress", "A faster step that learns less is no gain. The line is the target.", figure
+        )
+
+    def _changes(self, at: int) -> list[Part]:
+        run = self._comparison.runs[at]
+        changes = run.changes
+        assert changes is not None
+        kinds = {
+            "Phases": [changes.step, *changes.phases],
+            "Operators and kernels": changes.operators,
+            "Transfers": changes.collectives,
+        }
+        charts = [
+            widgets.chart(title, f"shifts-{at}-{number}", figures.shifts(listed))
+            for number, (title, listed) in enumerate(kinds.items())
+            if listed
+        ]
+        note = "Whiskers are 95% intervals, and colour marks what grew beyond noise."
+        if not all(job.job.run.event_files for job in (self._jobs[0], self._jobs[at])):
+            note += " For operators, record both runs with --profile-steps."
+        settings = said.settings(run)
+        verdict = html.H2(printable(said.verdict(self._comparison, at)))
+        return [
+            html.Section(
+                verdict, className="card verdict first" + " findings" * bool(changes.regression)
+            ),
+            widgets.card("What accounts for it", note, widgets.columns(*charts)),
+            widgets.card("What differs", "", widgets.rows(settings))
+            if settings.rows
+            else widgets.card(
+                "What differs", "Nothing in the software, hardware or settings that were recorded."
+            ),
+        ]

@@ -1,0 +1,114 @@
+"""What all figures share."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tracecorr.model.columns import Floats, Ints
+from tracecorr.model.wording import printable, shortened
+from tracecorr_dashboards.palette import PEER
+
+Figure = dict[str, Any]
+Trace = dict[str, Any]
+
+# No chart is wider than about twice this many pixels.
+POINTS = 600
+CLEAR = "rgba(0,0,0,0)"
+TIME = "time since start (s)"
+
+
+def text(name: str | None, most: int = 60) -> str:
+    """Plotly reads tags and links in its labels, and names come from traces."""
+    return html.escape(shortened(printable(name or ""), most), quote=False)
+
+
+def values(array: npt.NDArray[Any], figures: int = 5) -> list[Any]:
+    """For JSON: to so many figures of the largest, and None where there is no number."""
+    known = np.isfinite(array)
+    largest = float(np.abs(array[known]).max(initial=0)) or 1.0
+    rounded = np.round(np.where(known, array, 0), min(figures - int(np.log10(largest)), 300))
+    found: list[Any] = np.where(known, rounded.astype(object), np.array(None)).tolist()
+    return found
+
+
+def axis(title: str = "", **more: Any) -> dict[str, Any]:
+    return {
+        "title": {"text": title, "standoff": 6, "font": {"size": 12}},
+        "zeroline": False,
+        "automargin": True,
+        "exponentformat": "SI",
+        "minexponent": 5,
+        **more,
+    }
+
+
+def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) -> Figure:
+    return {
+        "data": list(traces),
+        "layout": {
+            "height": height,
+            "xaxis": {"showgrid": False, **x},
+            "yaxis": y,
+            "margin": {"l": 10, "r": 12, "t": 8, "b": 10},
+            "paper_bgcolor": CLEAR,
+            "plot_bgcolor": CLEAR,
+            "font": {
+                "family": "system-ui, Segoe UI, Roboto, Liberation Sans, sans-serif",
+                "size": 11,
+            },
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "#2b313c", "bordercolor": PEER, "font": {"color": "#fff"}},
+            "showlegend": any(trace.get("showlegend") for trace in traces),
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "y": 1,
+                "yanchor": "bottom",
+                "traceorder": "normal",
+            },
+            **layout,
+        },
+    }
+
+
+def line(
+    x: list[Any], y: list[Any], colour: str, hover: str, width: float = 1.6, **more: Any
+) -> Trace:
+    few = sum(each is not None for each in y) <= 60
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if few else "lines",
+        "x": x,
+        "y": y,
+        "line": {"color": colour, "width": width},
+        "marker": {"size": 4},
+        "hovertemplate": f"{hover}<extra></extra>",
+        "showlegend": False,
+        **more,
+    }
+
+
+def on_click(link: str, **sets: tuple[str, list[Any]]) -> dict[str, Any]:
+    """A trace's `meta`. Sets each field to its value at the point's place along an axis."""
+    return {"link": link, "sets": sets}
+
+
+def bins(size: int, most: int) -> Ints:
+    """Where each of at most so many runs of equal length starts."""
+    return np.arange(0, size, max(-(-size // most), 1))
+
+
+def peaks(series: Floats, most: int = POINTS) -> Ints:
+    """The rows that keep a line's shape: the highest and lowest of each stretch."""
+    rows = np.flatnonzero(np.isfinite(series))
+    if len(rows) <= most:
+        return rows
+    stretch = np.arange(len(rows)) * (most // 2) // len(rows)
+    ordered = rows[np.lexsort((series[rows], stretch))]
+    first = np.flatnonzero(np.diff(stretch, prepend=-1))
+    return np.unique(np.append(ordered[first], ordered[first - 1]))

@@ -1,0 +1,110 @@
+"""Bandwidth against size and over time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.analysis.bandwidth import bus_factor
+from tracecorr.model import wording
+from tracecorr.model.arrays import group_sum
+from tracecorr.model.columns import Floats
+from tracecorr.model.report import Communication
+from tracecorr_dashboards.figures.base import (
+    Figure,
+    axis,
+    figure,
+    line,
+    on_click,
+    peaks,
+    text,
+    values,
+)
+from tracecorr_dashboards.palette import INK, PEER
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+
+HEIGHT = 280
+MAX_POINTS, MAX_LINES = 1000, 12
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
+
+
+def rated(scene: Scene) -> list[Communication]:
+    return [each for each in scene.report.communication if each.busbw_bytes_per_s]
+
+
+def by_size(scene: Scene, group: str) -> Figure:
+    rows = sorted(rated(scene), key=lambda each: each.group != group)[:MAX_POINTS][::-1]
+    traces = []
+    for at, op in enumerate(sorted({each.op for each in rows})):
+        own = [each for each in rows if each.op == op]
+        traces.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": text(wording.operation(op)),
+                "showlegend": True,
+                "x": [each.bytes for each in own],
+                "y": [each.busbw_bytes_per_s for each in own],
+                "marker": {
+                    "symbol": SYMBOLS[at % len(SYMBOLS)],
+                    "size": 10,
+                    "color": [INK if each.group == group else PEER for each in own],
+                },
+                "hoverinfo": "text",
+                "hovertext": [
+                    f"{text(wording.operation(op))} of {wording.size(each.bytes or 0)} in group "
+                    f"{text(each.group)}<br>{wording.rate(each.busbw_bytes_per_s or 0)}, "
+                    f"{wording.duration(each.median_transfer_s)} each, {each.count:,} times"
+                    for each in own
+                ],
+            }
+        )
+
+    def decades(title: str, unit: str, numbers: list[float]) -> dict[str, object]:
+        low, high = np.floor(np.log10(min(numbers)) - 0.1), np.ceil(np.log10(max(numbers)) + 0.1)
+        ticks = [10.0**power for power in range(int(low), int(high) + 1)]
+        labels = [f"{float(n):g} {u}{unit}" for n, u in (wording.size(t).split() for t in ticks)]
+        span = [low - 0.05, high + 0.05]
+        return axis(title, type="log", range=span, tickvals=ticks, ticktext=labels, showgrid=True)
+
+    x = decades("size", "", [each.bytes or 1 for each in rows])
+    y = decades("bus bandwidth", "/s", [each.busbw_bytes_per_s or 1 for each in rows])
+    return figure(traces, HEIGHT, x, y, uirevision="kept")
+
+
+def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:
+    """The first group stands out. Where its sizes are unknown, transfer time stands in."""
+    transfers, numbers = scene.job.transfers, scene.steps.numbers
+    timed = transfers.timed & transfers.counted & (transfers.step >= 0)
+    time = transfers.shared()
+    moved = transfers.bytes.clip(0) * np.nan_to_num(bus_factor(transfers.op, transfers.members))
+    sized = bool(moved[timed & transfers.group.among(groups[0])].any())
+    found: dict[str, Floats] = {}
+    for group in groups[:MAX_LINES]:
+        rows = timed & transfers.group.among(group) & ((moved > 0) | (not sized))
+        taken = group_sum(transfers.step[rows], time[rows], len(numbers)) / 1e9
+        taken[taken == 0] = np.nan
+        sent = group_sum(transfers.step[rows], moved[rows], len(numbers))
+        found[group] = sent / taken if sized else taken
+    top = float(np.nan_to_num(found[groups[0]]).max())
+    if sized:
+        unit, length = ("GB/s", 1e9) if top >= 1e9 else ("MB/s", 1e6)
+    else:
+        unit, length = wording.time_unit(top)
+    traces = []
+    for group, series in reversed(found.items()):
+        rows, first = peaks(series), group == groups[0]
+        steps = numbers[rows].tolist()
+        trace = line(
+            steps, values(series[rows] / length), INK if first else PEER, "", 2 if first else 1
+        )
+        trace["hovertemplate"] = (
+            f"%{{fullData.name}}, step %{{x}}: %{{y:.3~r}} {unit}<extra></extra>"
+        )
+        trace["name"] = f"group {text(group)}"
+        traces.append(trace | {"meta": on_click(view.to("timeline"), step=("x", steps))})
+    title = f"{'bus bandwidth' if sized else 'transfer time a step'} ({unit})"
+    x = axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
+    return figure(
+        traces, HEIGHT, x, axis(title, rangemode="tozero", fixedrange=True), uirevision="kept"
+    )

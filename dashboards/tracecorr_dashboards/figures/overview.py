@@ -1,0 +1,103 @@
+"""Step time over the run, and where each rank's time went."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracecorr.model import wording
+from tracecorr.model.arrays import pick
+from tracecorr_dashboards.figures.base import Figure, axis, figure, line, on_click, peaks, values
+from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, tint
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+
+MAX_BARS = 12
+MAX_MARKED = 4
+
+
+def step_time(scene: Scene, view: View) -> Figure:
+    steps = scene.steps
+    shown = steps.steady | ~steps.steady.any()
+    unit, length = wording.time_unit(float(np.median(steps.duration[shown])) / 1e9)
+    time = np.where(shown, steps.duration / 1e9 / length, np.nan)
+    rows, top = peaks(time), float(np.nanmax(time))
+    numbers = steps.numbers[rows].tolist()
+    gaps = np.diff(numbers)
+    # A line across steps that were never recorded would make them up.
+    sampled = len(gaps) > 1 and len(rows) == shown.sum() and gaps.max() > 10 * np.median(gaps)
+    click = on_click(view.to("timeline"), step=("x", numbers))
+    traces = [
+        line(numbers, values(time[rows]), INK, f"step %{{x}}: %{{y:.4~r}} {unit}", meta=click)
+    ]
+    if sampled:
+        traces[0]["mode"] = "markers"
+
+    shapes: list[dict[str, Any]] = []
+    notes = []
+    marked = [each for each in scene.report.findings if each.steps][:MAX_MARKED]
+    for at, finding in enumerate(marked):
+        first, last = finding.steps or []
+        level = top * (1.08 + 0.13 * (len(marked) - 1 - at))
+        span = {"x0": first - 0.5, "x1": last + 0.5}
+        shapes.append(
+            {
+                "type": "line",
+                **span,
+                "y0": level,
+                "y1": level,
+                "line": {"color": CULPRIT, "width": 3},
+            }
+        )
+        if last - first < 0.9 * (numbers[-1] - numbers[0]):
+            shade = {"fillcolor": tint(CULPRIT, 0.08), "line": {"width": 0}, "layer": "below"}
+            shapes.append({"type": "rect", **span, "y0": 0, "y1": level, **shade})
+        who = f"{wording.numbered('rank', finding.ranks)}: " * bool(finding.ranks)
+        late = first > (numbers[0] + numbers[-1]) / 2
+        place = {"x": span["x1" if late else "x0"], "xanchor": "right" if late else "left"}
+        said = who + finding.cause.replace("_", " ")
+        notes.append({**place, "y": level, "yanchor": "bottom", "text": said, "showarrow": False})
+    y = axis(f"step time ({unit})", range=[0, top * (1.1 + 0.14 * len(marked))], fixedrange=True)
+    x = axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
+    return figure(traces, _height(scene), x, y, shapes=shapes, annotations=notes, uirevision="kept")
+
+
+def time_by_rank(scene: Scene) -> Figure:
+    steps, activity = scene.steps, scene.activity
+    stepped = bool(steps.steady.any())
+    time = activity.totals(pick(steps.steady, activity.step, False) | (not stepped)) / 1e9
+    time /= steps.present[:, steps.steady].sum(axis=1).clip(1)[:, None]
+    many = len(time) > MAX_BARS
+    ranks = scene.suspects[: MAX_BARS - 1] if many else list(range(len(time)))
+    labels = [rank_label(scene, rank) for rank in ranks] + ["mean of all"] * many
+    time = np.vstack([time[ranks], time.mean(axis=0)])[: len(labels)]
+    unit, length = wording.time_unit(float(time.sum(axis=1).max()))
+    traces = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": kind,
+            "x": values(time[:, at] / length),
+            "y": labels,
+            "width": 0.72 if len(labels) > 2 else 0.3,
+            "marker": {"color": colour},
+            "hovertemplate": f"%{{y}}, {kind}: %{{x:.3~r}} {unit}<extra></extra>",
+            "showlegend": True,
+        }
+        for at, (kind, colour) in enumerate(KINDS.items())
+        if time[:, at].any()
+    ]
+    x = axis(f"time {'a step ' * stepped}({unit})", fixedrange=True)
+    y = axis(autorange="reversed", fixedrange=True, showgrid=False, ticksuffix=" ", dtick=1)
+    return figure(traces, _height(scene), x, y, barmode="stack")
+
+
+def _height(scene: Scene) -> int:
+    return max(290, 120 + 20 * min(len(scene.numbers), MAX_BARS))
+
+
+def rank_label(scene: Scene, rank: int) -> str:
+    if rank in scene.culprits:
+        return f'<span style="color:{CULPRIT}"><b>{scene.label(rank)}</b></span>'
+    return scene.label(rank)

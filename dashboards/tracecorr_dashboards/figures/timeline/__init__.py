@@ -1,0 +1,224 @@
+"""All ranks side by side over a stretch of time, with their counters beneath."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.model import columns, wording
+from tracecorr.model.columns import NULL, Ints
+from tracecorr_dashboards.figures import counters
+from tracecorr_dashboards.figures.base import (
+    TIME,
+    Figure,
+    Trace,
+    axis,
+    bins,
+    figure,
+    line,
+    peaks,
+    text,
+    values,
+)
+from tracecorr_dashboards.figures.overview import rank_label
+from tracecorr_dashboards.figures.timeline import images, links, profile
+from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, GAP, PHASES, Sheet, Window
+from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, PEER, WAITING
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+
+HEADER, PANEL, TITLE = 78, 52, 26
+# A lane with more pieces is a blur.
+MAX_PIECES = 500
+PANELS = ("gpu_utilization", "gpu_sm_clock_mhz", "gpu_power_w", "cpu_s", "run_queue_s")
+
+
+class Timeline(Sheet):
+    def __init__(self, scene: Scene, view: View, window: Window) -> None:
+        super().__init__(scene, view, window)
+        self.profile = profile.Profile(scene, window.ranks, window.start, window.end, window.shifts)
+        pieces = {rank: scene.activity.rows(rank, *self._own(rank)) for rank in window.ranks}
+        # Too many to tell apart: each column then shows the shares of its time.
+        self.summed = max(map(len, pieces.values())) > MAX_PIECES
+        for rank in window.ranks:
+            self._lane(rank, pieces[rank])
+        if not self.summed:
+            links.communications(self)
+            links.critical_path(self)
+        if len(window.ranks) < len(scene.numbers):
+            images.strip(self)
+        self._steps()
+
+    def figure(self, zoom_out: str) -> Figure:
+        scene, window = self.scene, self.window
+        panels = self._panels()
+        total = self.height + len(panels) * (PANEL + TITLE)
+        axes = {}
+        for at, (title, traces) in enumerate(panels.items()):
+            low = (len(panels) - 1 - at) * (PANEL + TITLE)
+            name = {"x": 0, "xref": "paper", "xanchor": "left", "yref": "paper", "yanchor": "top"}
+            axes[f"yaxis{at + 2}"] = axis(
+                domain=[low / total, (low + PANEL) / total],
+                fixedrange=True,
+                nticks=3,
+                anchor="x",
+                range=counters.from_zero(traces),
+            )
+            self.notes.append(
+                {**name, "y": (low + PANEL + TITLE - 8) / total, "text": title, "showarrow": False}
+            )
+            self.traces += [trace | {"yaxis": f"y{at + 2}"} for trace in traces]
+        span = counters.times(scene, np.array([window.start, window.end]))
+        x = axis(
+            TIME, range=span, side="top", showgrid=True, exponentformat="none", automargin=False
+        )
+        y = axis(
+            range=[self.height, 0],
+            domain=[1 - self.height / total, 1],
+            tickvals=list(self.ticks),
+            ticktext=[f"{label} " for label in self.ticks.values()],
+            fixedrange=True,
+            showgrid=False,
+            automargin=False,
+        )
+        keys = [
+            {
+                "type": "scatter",
+                "x": [None],
+                "y": [None],
+                "mode": "markers",
+                "name": kind,
+                "marker": {"color": colour, "symbol": "square", "size": 12},
+                "showlegend": True,
+            }
+            for at, (kind, colour) in enumerate(KINDS.items())
+            if at in self.kinds
+        ]
+        drawn = figure(
+            [*keys, *self.canvas.traces(), *self.traces],
+            total + HEADER + 10,
+            x,
+            y,
+            hoverdistance=16,
+            dragmode=False,
+            margin={"l": 76, "r": 24, "t": HEADER, "b": 10, "autoexpand": False},
+            annotations=self.notes,
+            shapes=self.shapes,
+            meta={"link": self.view.link(step=""), "out": zoom_out},
+            **axes,
+        )
+        drawn["layout"]["legend"] |= {
+            "y": 1 + 50 / total,
+            "itemclick": False,
+            "itemdoubleclick": False,
+        }
+        return drawn
+
+    def _own(self, rank: int) -> tuple[int, int]:
+        """The window, on the shared clock, that falls on the screen for this rank."""
+        shift = int(self.window.shifts[rank])
+        return self.window.start - shift, self.window.end - shift
+
+    def _lane(self, rank: int, pieces: Ints) -> None:
+        top = self.top[rank] = int(self.height)
+        self.ticks[top + PHASES / 2] = rank_label(self.scene, rank)
+        if self.summed:
+            images.shares(self, rank, top)
+        else:
+            self._phases(rank, top, pieces)
+        if self.scene.standings:
+            self._silence(rank, top)
+        below = top + PHASES + (0 if self.summed else COMMUNICATION + 2)
+        for title, height in self.profile.draw(self.canvas, rank, below + 2):
+            self.ticks[below + 2 + profile.ROW / 2] = title
+            below += height
+        self.height = below + GAP
+
+    def _phases(self, rank: int, top: int, pieces: Ints) -> None:
+        scene, activity = self.scene, self.scene.activity
+        for kind in np.unique(activity.kind[pieces]).tolist():
+            rows = pieces[activity.kind[pieces] == kind]
+            start, end = (
+                scene.graph.axis.time(each[rows]) + self.window.shifts[rank]
+                for each in (activity.start, activity.end)
+            )
+
+            def describe(at: int, rows: Ints = rows) -> tuple[str, str]:
+                row = rows[at]
+                name, step = activity.label.values[activity.label.codes[row]], activity.step[row]
+                when = f", step {scene.steps.numbers[step]}" if step >= 0 else ""
+                taken = wording.duration((activity.end[row] - activity.start[row]) / 1e9)
+                return name, f"{scene.label(rank)}{when}<br><b>{text(name)}</b> {taken}"
+
+            self.kinds.add(kind)
+            self.canvas.draw(list(KINDS.values())[kind], top, PHASES, start, end, describe)
+
+    def _silence(self, rank: int, top: int) -> None:
+        number, table = self.scene.numbers[rank], self.scene.run.silences
+        rows = (columns.ints(table, "rank") == number) & (columns.ints(table, "start_ns") != NULL)
+        start, end = (
+            columns.ints(table, t)[rows] + self.window.shifts[rank] for t in ("start_ns", "end_ns")
+        )
+        standing = self.scene.standings[number]
+        said = f"stuck in {wording.operation(standing.op)}" if standing.op else "stuck"
+        if not standing.op and standing.frame:
+            said += f" at {standing.frame.function}"
+        colour = CULPRIT if standing.role == "culprit" else KINDS[WAITING] if standing.op else PEER
+        self.canvas.draw(colour, top, PHASES, start, end, lambda _: (said, text(said)))
+
+    def _steps(self) -> None:
+        scene, window = self.scene, self.window
+        rank = window.ranks[0]
+        rows = np.flatnonzero(scene.steps.rank == rank)
+        start = scene.steps.start[rows] + window.shifts[rank]
+        seen = (start < window.end) & (scene.steps.end[rows] + window.shifts[rank] > window.start)
+        rows, start = rows[seen], start[seen]
+        for at in bins(len(rows), 14).tolist():
+            if (
+                at == 0
+                and len(rows) > 1
+                and start[1] - window.start < 60 * self.canvas.pixel
+                and start[0] < window.start
+            ):
+                continue
+            (x,) = counters.times(scene, start[at : at + 1].clip(window.start))
+            label = f"step {scene.steps.numbers[scene.steps.step[rows[at]]]}"
+            self.notes.append(
+                {
+                    "x": x,
+                    "y": 0,
+                    "xanchor": "left",
+                    "yanchor": "top",
+                    "yshift": -2,
+                    "text": label,
+                    "showarrow": False,
+                }
+            )
+            if start[at] >= window.start:
+                self.shapes.append(
+                    {
+                        "type": "line",
+                        "x0": x,
+                        "x1": x,
+                        "y0": 0,
+                        "y1": self.height - GAP,
+                        "line": {"color": PEER, "width": 1},
+                        "layer": "below",
+                    }
+                )
+
+    def _panels(self) -> dict[str, list[Trace]]:
+        scene, window = self.scene, self.window
+        picked = [rank for rank in window.ranks if rank in scene.culprits or self.view.ranks]
+        panels = {}
+        for name in (name for name in PANELS if name in scene.series):
+            gauge = counters.GAUGES[name]
+            traces = counters.lines(scene, name, picked, window.start, window.end, window.shifts)
+            if any(value is not None for trace in traces for value in trace["y"]):
+                panels[f"{gauge.title} ({gauge.unit})"] = traces
+        loss = scene.step_mean("loss")
+        first, stop = np.searchsorted(scene.step_end, [window.start, window.end])
+        rows = np.arange(max(first - 1, 0), min(stop + 1, len(loss)))
+        if len(rows := rows[peaks(loss[rows])]):
+            x = counters.times(scene, scene.step_end[rows])
+            panels["loss"] = [line(x, values(loss[rows], 7), INK, "loss %{y:.4~g}")]
+        return panels

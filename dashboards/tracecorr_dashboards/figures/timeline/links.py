@@ -1,0 +1,114 @@
+"""What ties the ranks together: communications, late arrivals and the critical path."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracecorr.model import columns, wording
+from tracecorr.model.arrays import find, pick
+from tracecorr.model.columns import NULL, Ints
+from tracecorr_dashboards.figures import counters
+from tracecorr_dashboards.figures.base import (
+    line,
+    text,
+)
+from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, PHASES, Sheet
+from tracecorr_dashboards.palette import INK, KINDS, TRANSFER, UNMATCHED, WAITING
+
+# Beyond these, lines hide what they point at.
+MAX_LINKS, MAX_PATH = 60, 300
+
+
+def communications(sheet: Sheet) -> None:
+    scene, window, graph = sheet.scene, sheet.window, sheet.scene.graph
+    table = graph.table
+    rank = np.searchsorted(graph.ranks, columns.ints(table, "rank"))
+    start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+    stuck = end == NULL
+    end = np.where(stuck, scene.end if scene.run.status == "hung" else start, end)
+    shift = window.shifts[rank]
+    seen = (sheet.top[rank] >= 0) & (start + shift < window.end) & (end + shift > window.start)
+    rows = np.flatnonzero(seen)
+    node = find(graph.rows, rows)
+    rank, shift, start, end, stuck = (each[rows] for each in (rank, shift, start, end, stuck))
+    joined = np.where(node >= 0, pick(graph.wait_end, node), start)
+    late = pick(graph.rank, pick(graph.needs, node, -1), -1)
+    facts = columns.take(table.select(["op", "name", "group", "bytes"]), rows)
+
+    def describe(at: int) -> tuple[str, str]:
+        row = facts.slice(at, 1).to_pylist()[0]
+        size = "" if row["bytes"] is None else f" of {wording.size(row['bytes'])}"
+        said = f"<b>{text(row['name'] or wording.operation(row['op']))}</b>{size}"
+        said += f" in group {text(row['group'])}" * (row["group"] is not None)
+        if node[at] < 0:
+            return (
+                "",
+                f"{said}<br>{'never finished' if stuck[at] else 'not matched across ranks'}",
+            )
+        said += "<br>"
+        if joined[at] > start[at]:
+            waited = wording.duration((joined[at] - start[at]) / 1e9)
+            said += f"waited {waited} for {scene.label(late[at])}, then "
+        return "", f"{said}took {wording.duration((end[at] - joined[at]) / 1e9)}"
+
+    top, whole = (
+        sheet.top[rank] + PHASES + 2,
+        (node >= 0) & (not scene.report.job.missing_ranks),
+    )
+    for kind, begins, ends in (
+        (UNMATCHED, joined, np.where(whole, joined, end)),
+        (WAITING, start, joined),
+        (TRANSFER, joined, np.where(whole, end, joined)),
+    ):
+        if (ends > begins).any():
+            sheet.kinds.add(list(KINDS).index(kind))
+            span = begins + shift, ends + shift
+            sheet.canvas.draw(KINDS[kind], top, COMMUNICATION, *span, describe)
+    waits = np.flatnonzero((joined - start > 6 * sheet.canvas.pixel) & (late >= 0))
+    _links(sheet, node[waits[np.argsort((start - joined)[waits])[:MAX_LINKS]]])
+
+
+def _links(sheet: Sheet, waits: Ints) -> None:
+    """From each late arrival to the end of the waits for it."""
+    graph, shifts = sheet.scene.graph, sheet.window.shifts
+    waits = waits[sheet.top[graph.rank[graph.needs[waits]]] >= 0]
+    late = graph.needs[waits]
+    x = [
+        counters.times(sheet.scene, time + shifts[graph.rank[rows]])
+        for time, rows in ((graph.start[late], late), (graph.wait_end[waits], waits))
+    ]
+    y = [
+        (sheet.top[graph.rank[rows]] + PHASES + 2 + COMMUNICATION / 2).tolist()
+        for rows in (late, waits)
+    ]
+    if len(waits):
+        link = {"color": INK, "width": 1, "dash": "dot"}
+        shared = {"type": "scatter", "hoverinfo": "skip", "showlegend": False}
+        sheet.traces.append(
+            {**shared, "mode": "lines", "x": _broken(*x), "y": _broken(*y), "line": link}
+        )
+        marker = {"symbol": "diamond", "size": 8, "color": INK}
+        shown = {"name": "last to arrive", "showlegend": True, "marker": marker}
+        sheet.traces.append({**shared, "mode": "markers", "x": x[0], "y": y[0], **shown})
+
+
+def critical_path(sheet: Sheet) -> None:
+    scene, window = sheet.scene, sheet.window
+    if scene.blind_spot:
+        return
+    path = scene.critical_path
+    rank = np.searchsorted(scene.graph.ranks, columns.ints(path, "rank"))
+    start, end = (columns.ints(path, name) + window.shifts[rank] for name in ("start_ns", "end_ns"))
+    rows = np.flatnonzero((sheet.top[rank] >= 0) & (end > window.start) & (start < window.end))
+    if 0 < len(rows) <= MAX_PATH:
+        y = (sheet.top[rank[rows]] - 2).tolist()
+        x = _broken(counters.times(scene, start[rows]), counters.times(scene, end[rows]))
+        trace = line(x, _broken(y, y), INK, "", 3, name="critical path", showlegend=True)
+        sheet.traces.append(trace | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None})
+
+
+def _broken(first: list[Any], second: list[Any]) -> list[Any]:
+    """Coordinates of separate segments in one line."""
+    return [each for pair in zip(first, second, strict=True) for each in (*pair, None)]

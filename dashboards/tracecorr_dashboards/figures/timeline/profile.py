@@ -1,0 +1,89 @@
+"""The timeline's lanes of operators and kernels, read from disk for the window alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.analysis.operators import GPU_KINDS
+from tracecorr.model import columns, wording
+from tracecorr.model.arrays import split_by
+from tracecorr.model.columns import Ints
+from tracecorr.model.run import event_blocks
+from tracecorr_dashboards.figures.base import text
+from tracecorr_dashboards.figures.timeline.canvas import Canvas
+from tracecorr_dashboards.palette import KERNEL, OPERATOR
+from tracecorr_dashboards.scene import Scene
+
+ROW = 15
+# Rows that one view may read, and that it may hold.
+MAX_READ, MAX_SHOWN = 1_700_000, 250_000
+
+
+class Profile:
+    """`state` is "none" without a trace, "elsewhere" if none is in the window, "far" or "shown"."""
+
+    def __init__(self, scene: Scene, ranks: list[int], start: int, end: int, shifts: Ints) -> None:
+        self._shifts = shifts
+        self._depth = 4 if len(ranks) <= 2 else 2 if len(ranks) <= 4 else 1
+        self._events: dict[int, pa.Table] = {}
+        blocks = {rank: list(event_blocks(scene.run, scene.numbers[rank])) for rank in ranks}
+        self.first = min((block.start for each in blocks.values() for block in each), default=None)
+        wanted, read, shown = {}, 0, 0.0
+        for rank in ranks:
+            low, high = start - int(shifts[rank]), end - int(shifts[rank])
+            wanted[rank] = low, high, [b for b in blocks[rank] if b.start < high and b.end > low]
+            for block in wanted[rank][2]:
+                share = (min(block.end, high) - max(block.start, low)) / max(
+                    block.end - block.start, 1
+                )
+                read, shown = read + block.rows, shown + share * block.rows
+        if not read:
+            self.state = "none" if self.first is None else "elsewhere"
+            return
+        self.state = "far" if read > MAX_READ or shown > MAX_SHOWN else "shown"
+        for rank, (low, high, near) in wanted.items():
+            if near and self.state == "shown":
+                table = pa.concat_tables([block.read() for block in near])
+                begins, ends = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+                self._events[rank] = columns.take(table, (begins < high) & (ends > low))
+
+    def draw(self, canvas: Canvas, rank: int, top: int) -> Iterator[tuple[str, int]]:
+        """Gives the title and height of each lane that it draws."""
+        table = self._events.get(rank)
+        if table is None:
+            return
+        kind, name = columns.names(table, "kind"), columns.names(table, "name")
+        operator, track = columns.names(table, "operator"), columns.names(table, "track")
+        start, end = (
+            columns.ints(table, each) + self._shifts[rank] for each in ("start_ns", "end_ns")
+        )
+        for title, colour, kinds in (("CPU", OPERATOR, ("operator",)), ("GPU", KERNEL, GPU_KINDS)):
+            rows = np.flatnonzero(kind.among(*kinds))
+            if not len(rows):
+                continue
+            level = np.zeros(len(table), np.int64)
+            for own in split_by(rows, track.codes) if title == "CPU" else ():
+                own = own[np.lexsort((-end[own], start[own]))]
+                ended = np.searchsorted(np.sort(end[own]), start[own], "right")
+                level[own] = (np.arange(len(own)) - ended).clip(0)
+            rows = rows[level[rows] < self._depth]
+
+            def describe(
+                at: int, rows: Ints = rows, launched: bool = title == "GPU"
+            ) -> tuple[str, str]:
+                row = rows[at]
+                label = name.values[name.codes[row]].removeprefix("void ")
+                said = (
+                    f"<b>{text(label, 90)}</b><br>{wording.duration((end[row] - start[row]) / 1e9)}"
+                )
+                if launched and operator.codes[row] >= 0:
+                    said += f", launched by {text(operator.values[operator.codes[row]])}"
+                return label, said
+
+            canvas.draw(colour, top + ROW * level[rows], ROW - 1, start[rows], end[rows], describe)
+            height = ROW * (int(level[rows].max()) + 1)
+            yield title, height
+            top += height

@@ -1,0 +1,43 @@
+"""What the parts of a timeline draw on. Heights are pixels from its top."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracecorr.model.columns import Ints
+from tracecorr_dashboards.figures.base import (
+    Trace,
+)
+from tracecorr_dashboards.figures.timeline.canvas import Canvas
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+
+PHASES, COMMUNICATION, GAP = 26, 7, 15
+
+
+@dataclass(frozen=True)
+class Window:
+    """`ranks` are drawn in detail. `shifts` is what to add to each rank's times."""
+
+    start: int
+    end: int
+    ranks: list[int]
+    shifts: Ints
+
+
+class Sheet:
+    def __init__(self, scene: Scene, view: View, window: Window) -> None:
+        self.scene, self.view, self.window = scene, view, window
+        self.canvas = Canvas(scene, window.start, window.end)
+        self.traces: list[Trace] = []
+        # Those that were drawn, for the legend.
+        self.kinds: set[int] = set()
+        self.notes: list[dict[str, Any]] = []
+        self.shapes: list[dict[str, Any]] = []
+        self.ticks: dict[float, str] = {}
+        # Of each rank's lane, or -1.
+        self.top = np.full(len(scene.numbers), -1)
+        self.height = 26

@@ -1,0 +1,39 @@
+"""Each page turns a scene and a view into parts, for the app and the HTML report alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tracecorr_dashboards.pages import (
+    buckets,
+    communication,
+    hardware,
+    health,
+    overview,
+    regions,
+    stragglers,
+    timeline,
+    whatif,
+)
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+
+class Page(NamedTuple):
+    title: str
+    build: Callable[[Scene, View], list[Part]]
+
+
+PAGES = {
+    "overview": Page("Overview", overview.build),
+    "stragglers": Page("Stragglers", stragglers.build),
+    "timeline": Page("Timeline", timeline.build),
+    "communication": Page("Communication", communication.build),
+    "hardware": Page("Hardware", hardware.build),
+    "health": Page("Hangs & data", health.build),
+    "whatif": Page("What if", whatif.build),
+    "regions": Page("Regions", regions.build),
+    "buckets": Page("Padding", buckets.build),
+}

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from dash import html
+
+from tracecorr.analysis.samples import Batches
+from tracecorr.model import wording
+from tracecorr.reports import studies as said
+from tracecorr.studies import bucketing
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.figures import studies
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+COUNTS, DEFAULT = (2, 4, 8, 16, 32), 8
+
+
+def build(scene: Scene, view: View) -> list[Part]:
+    count = int(view.number("buckets") or DEFAULT)
+    prediction, batches = bucketing.predict(scene.job, count), Batches(scene.job)
+    found, step_s = prediction.buckets, prediction.step_time_s
+    lengths = None
+    if batches.waste is not None:
+        bounds = found.counts[-1].bounds if found else []
+        figure = studies.lengths(batches.lengths, batches.padded[batches.batch], bounds)
+        note = said.padding(
+            batches.waste, batches.imbalance
+        ) + " Dotted lines part the buckets." * bool(bounds)
+        lengths = widgets.card("Sequence lengths", note, widgets.graph("lengths", figure))
+    if found is None or step_s is None:
+        return [
+            widgets.empty("No gain from buckets can be predicted", prediction.reason or ""),
+            lengths,
+        ]
+    title = (
+        f"With {wording.count(count, 'bucket')}, a step takes "
+        f"{wording.duration(found.counts[-1].step_time_s)} instead of {wording.duration(step_s)}"
+    )
+    choice = widgets.choice(
+        "Buckets", {str(each): view.link(buckets=each) for each in COUNTS}, str(count)
+    )
+    chart = widgets.graph("buckets", studies.bucket_counts(found, step_s))
+    return [
+        widgets.card(
+            title,
+            "More buckets pad less, and mix the samples less: check that the model learns as well.",
+            widgets.controls(choice),
+            widgets.columns(chart, widgets.rows(said.bucketings(found))),
+            html.Pre(said.sampler(found)),
+        ),
+        lengths,
+    ]

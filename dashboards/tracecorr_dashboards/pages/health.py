@@ -1,0 +1,156 @@
+"""Hangs, crashes, clocks and every warning."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dash import html
+
+from tracecorr.analysis.places import Frame, Place, how_it_ended
+from tracecorr.model import wording
+from tracecorr.model.warnings import CATALOGUE
+from tracecorr.model.wording import printable
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.figures import estimates
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+MAX_ROWS, MAX_STACKS, MAX_FRAMES, MAX_DETAILS = 200, 30, 200, 50
+
+
+def build(scene: Scene, view: View) -> list[Part]:
+    stops = [
+        part for part in (_standings(scene), _exits(scene), _stacks(scene)) if part is not None
+    ]
+    if stops:
+        return [*stops, _warnings(scene), _clocks(scene)]
+    why = {
+        "completed": "The job ran to its end.",
+        "running": "The job advances. If it stops, this page will show who is stuck where.",
+    }.get(
+        scene.run.status,
+        "This input does not say how the job ended. A recording does.",
+    )
+    return [_warnings(scene), _clocks(scene), widgets.empty("No hang or crash", why)]
+
+
+def _alike(described: Iterable[tuple[int, tuple[str, ...]]]) -> list[list[str]]:
+    """One row for all ranks of which the same is said."""
+    ranks: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for rank, cells in described:
+        ranks[cells].append(rank)
+    return [[wording.numbered("rank", each), *cells] for cells, each in ranks.items()][:MAX_ROWS]
+
+
+def _standings(scene: Scene) -> Part:
+    standings = sorted(scene.standings, key=lambda each: each.role != "culprit")
+    rows = _alike(
+        (
+            each.rank,
+            (
+                each.role,
+                (each.state or "-").replace("_", " "),
+                f"{each.op} #{each.seq} of group {each.group}" if each.group else each.op or "-",
+                wording.numbered("rank", each.waits_for) if each.waits_for else "-",
+                "-" if each.step is None else str(each.step),
+                str(Place(each.step, each.phase, each.frame)) or "-",
+            ),
+        )
+        for each in standings
+    )
+    if not rows:
+        return None
+    headings = ["Ranks", "Part", "State", "Blocked in", "Waits for", "Step", "Where"]
+    summary = next(each.summary for each in scene.report.findings if each.kind == "hang")
+    return widgets.card("Who is stuck where", summary, widgets.table(headings, rows))
+
+
+def _exits(scene: Scene) -> Part:
+    exits = sorted(scene.run.exits.to_pylist(), key=lambda row: row["time_ns"] or scene.end)
+    if not exits:
+        return None
+    crash = (each.summary for each in scene.report.findings if each.kind == "crash")
+    rows = _alike((row["rank"], (how_it_ended(row),)) for row in exits)
+    table = widgets.table(["Ranks", "Each"], rows)
+    return widgets.card("How the ranks ended", next(crash, "In order of time."), table)
+
+
+def _stacks(scene: Scene) -> Part:
+    threads: dict[int, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for row in scene.run.stacks.to_pylist():
+        if row["depth"] < MAX_FRAMES:
+            frame = Frame(row["file"], row["line"], row["function"])
+            threads[row["rank"]][row["thread"]].append(printable(str(frame)))
+    if not threads:
+        return None
+    culprits = {scene.numbers[at] for at in scene.culprits}
+    texts = {
+        rank: "\n\n".join(
+            "\n  ".join([f"Thread {thread}" if thread else "Training thread", *frames])
+            for thread, frames in own.items()
+        )[: 100 * MAX_FRAMES]
+        for rank, own in sorted(threads.items(), key=lambda each: each[0] not in culprits)
+    }
+    rows = _alike(
+        (rank, ("the culprit" * (rank in culprits), text)) for rank, text in texts.items()
+    )
+    folds = [
+        html.Details(
+            [html.Summary(", ".join(filter(None, [who, part]))), html.Pre(text)], open=at == 0
+        )
+        for at, (who, part, text) in enumerate(rows[:MAX_STACKS])
+    ]
+    return widgets.card(
+        "Python stacks", "The innermost call first. Equal stacks are shown once.", *folds
+    )
+
+
+def _warnings(scene: Scene) -> Part:
+    rows = [
+        [
+            each.severity,
+            each.code,
+            CATALOGUE[each.code][1] + ".",
+            "; ".join(each.details[:MAX_DETAILS]) + "; ..." * (len(each.details) > MAX_DETAILS),
+            f"{each.count:,}",
+        ]
+        for each in scene.report.warnings
+    ]
+    if not rows:
+        return widgets.card(
+            "Data quality", "Nothing was dropped, repaired, guessed or left unmatched."
+        )
+    table = widgets.table(["Severity", "Code", "What", "Details", "Count"], rows, 1)
+    return widgets.card(
+        "Data quality", "All that was dropped, repaired, guessed or left unmatched.", table
+    )
+
+
+def _clocks(scene: Scene) -> Part:
+    clocks = scene.run.ranks["clock"].to_pylist()
+    if len(clocks) == 1 or (None not in clocks and len(set(clocks)) == 1):
+        return widgets.card("Clocks", "There is one clock, so nothing needs aligning.")
+
+    def timed(seconds: float | None) -> str:
+        return "unknown" if seconds is None else wording.duration(seconds)
+
+    rows = _alike(
+        (
+            rank.rank,
+            (
+                rank.host or "-",
+                rank.clock.method or "none",
+                timed(rank.clock.offset_s),
+                timed(rank.clock.uncertainty_s),
+                "-" if rank.clock.drift_ppm is None else f"{rank.clock.drift_ppm:.1f} ppm",
+            ),
+        )
+        for rank in scene.report.ranks
+    )
+    table = widgets.table(["Ranks", "Host", "Method", "Offset", "Within", "Drift"], rows, 3)
+    note = "Each wall clock against the lowest rank's. The true offset lies within the bound."
+    return widgets.card(
+        "Clocks", note, widgets.columns(widgets.graph("clocks", estimates.offsets(scene)), table)
+    )

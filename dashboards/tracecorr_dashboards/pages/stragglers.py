@@ -1,0 +1,132 @@
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.analysis.work import BLOCKED, GAPS, OTHER, phase_of
+from tracecorr.model import wording
+from tracecorr.model.columns import Floats, Ints
+from tracecorr.model.errors import InputError
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.figures import heat_maps
+from tracecorr_dashboards.pages import gaps
+from tracecorr_dashboards.palette import CULPRIT, KINDS, PEER, WAITING, kind_of
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View, parse_number
+from tracecorr_dashboards.widgets import Part
+
+MAX_PHASES, MAX_RANKS = 12, 16
+PHASE = "phase:"
+_NOTES = {
+    "blame": "The waiting of others that began at each rank.",
+    "wait": "How long others held each rank up. A straggler is the one that does not wait.",
+}
+
+
+def build(scene: Scene, view: View) -> list[Part]:
+    parts = [gaps.no_waits(scene)] if scene.blind_spot else []
+    parts.append(_heat_map(scene, view) if scene.steps.steady.any() else gaps.no_steps(scene))
+    return [*parts, widgets.columns(None if scene.blind_spot else _ranks(scene), _operators(scene))]
+
+
+def _heat_map(scene: Scene, view: View) -> Part:
+    time = scene.job.work.by_label(scene.job.work.in_steps(scene.steps.steady)).sum(axis=0)
+    labels = [scene.job.work.label.values[at] for at in np.argsort(-time) if time[at]]
+    phases = list(dict.fromkeys(phase_of(label) for label in labels))
+    metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Waiting"}
+    order = list(KINDS)
+    shown = sorted(
+        phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order.index(kind_of(name)))
+    )
+    metrics |= {PHASE + name: name for name in shown}
+    known = view.metric in metrics or view.metric.removeprefix(PHASE) in phases
+    metric = view.metric if known else next(iter(metrics), "blame")
+    grid, title, colour = _measured(scene, metric)
+    steps = _steps(scene, view)
+    grid = np.where(scene.steps.present, grid, np.nan)[:, steps]
+
+    choices = [
+        widgets.choice(
+            "Show", {t: view.link(metric=m) for m, t in metrics.items()}, metrics.get(metric)
+        )
+    ]
+    if len(set(scene.hosts)) > 1:
+        rows = {"Ranks": view.link(by=""), "Hosts": view.link(by="host")}
+        choices.append(widgets.choice("Rows", rows, "Hosts" if view.by == "host" else "Ranks"))
+    if view.steps:
+        choices.append(widgets.choice("", {"All steps": view.link(steps="")}))
+    note = _NOTES.get(metric, f"Each rank's time in {title}.")
+    if view.by == "host" or len(grid) > heat_maps.MAX_ROWS or len(steps) > heat_maps.MAX_COLUMNS:
+        note += " A cell shows the worst of what it covers."
+    return widgets.card(
+        f"{title[0].upper()}{title[1:]} by rank and step",
+        note,
+        widgets.controls(*choices),
+        widgets.graph("heat", heat_maps.by_step(scene, view, grid, steps, title, colour)),
+        action="Click a cell to open its step; drag to zoom.",
+    )
+
+
+def _measured(scene: Scene, metric: str) -> tuple[Floats, str, str]:
+    if metric == "blame":
+        return scene.blame, "blame", CULPRIT
+    if metric == "wait":
+        return scene.graph.by_step(scene.graph.exposed), WAITING, KINDS[WAITING]
+    name, work = metric.removeprefix(PHASE), scene.job.work
+    grid = work.grid(work.label.among(name, *(GAPS if name == OTHER else ())))
+    return grid, name or "unnamed", PEER if name in (BLOCKED, OTHER) else KINDS[kind_of(name)]
+
+
+def _steps(scene: Scene, view: View) -> Ints:
+    first, _, stop = view.steps.partition(":")
+    low, high = parse_number("steps", first), parse_number("steps", stop)
+    numbers = scene.steps.numbers
+    chosen = (
+        scene.steps.steady
+        & (numbers >= (low or 0))
+        & (numbers < (np.inf if high is None else high))
+    )
+    if not chosen.any():
+        raise InputError(f"no step after the warm-up lies in {view.steps}")
+    return np.flatnonzero(chosen)
+
+
+def _ranks(scene: Scene) -> Part:
+    ranks = [scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]]
+    rows = [
+        [f"rank {rank.rank}", rank.host or "-"]
+        + [
+            "-" if s is None else wording.duration(s)
+            for s in (rank.blame_s, rank.exposed_wait_s, rank.wait_s)
+        ]
+        for rank in ranks
+    ]
+    headings = ["Rank", "Host", "Blame", "Held up", "Early by"]
+    note = "Over all steps. Being early costs nothing while the rank has other work."
+    return widgets.card("The most blamed", note, widgets.table(headings, rows, 3))
+
+
+def _operators(scene: Scene) -> Part:
+    rank = scene.report.ranks[scene.suspects[0]]
+    if rank.slower_than_peers:
+        rows = [
+            [
+                wording.shortened(each.name, 120),
+                wording.duration(each.step_s),
+                wording.duration(each.peers_step_s),
+            ]
+            for each in rank.slower_than_peers
+        ]
+        table = widgets.table(["Operator or kernel", f"Rank {rank.rank}", "Peers"], rows, 2)
+        return widgets.card(f"Slower on rank {rank.rank}", "Own time in a step.", table)
+    if top := [*rank.top_kernels, *rank.top_operators]:
+        rows = [
+            [wording.shortened(each.name, 120), f"{each.count:,}", wording.duration(each.self_s)]
+            for each in top
+        ]
+        table = widgets.table(["Kernel or operator", "Calls", "Own time"], rows, 2)
+        return widgets.card(f"Most time on rank {rank.rank}", "Over the whole trace.", table)
+    return widgets.empty(
+        "No operators or kernels",
+        "Profile a few steps to see which of them take a rank longer than its peers.",
+        gaps.PROFILE,
+    )

@@ -1,0 +1,164 @@
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.model import columns, wording
+from tracecorr.model.arrays import find, split_by
+from tracecorr.model.columns import Ints
+from tracecorr.model.errors import InputError
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.figures.timeline import Timeline
+from tracecorr_dashboards.figures.timeline.sheet import Window
+from tracecorr_dashboards.pages import gaps
+from tracecorr_dashboards.scene import Scene
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+MAX_RANKS = 16
+SHORTEST_NS, LONGEST_S = 2000, 1e8
+LAST_STEPS = 4
+_PROFILE = {
+    "far": "Zoom in, or choose fewer ranks, for operators and kernels.",
+    "elsewhere": "Other steps have operators and kernels.",
+}
+
+
+def build(scene: Scene, view: View) -> list[Part]:
+    if scene.end <= scene.origin:
+        return [widgets.empty("Nothing to draw", "The input holds no timed events.", gaps.RECORD)]
+    step, start, end = _span(scene, view)
+    ranks = _ranks(scene, view, start, end)
+    raw = view.clock == "raw"
+    shifts = (
+        _wall_offsets(scene, (start + end) // 2) if raw else np.zeros(len(scene.numbers), np.int64)
+    )
+    timeline = Timeline(scene, view, Window(start, end, ranks, shifts))
+
+    def showing(low: float, high: float) -> str:
+        seconds = (f"{(time - scene.origin) / 1e9:.7f}" for time in (low, high))
+        return view.link(step="", start=next(seconds), end=next(seconds))
+
+    width = end - start
+    wider = showing(max(start - width, scene.origin), min(end + width, scene.end))
+    moves = {
+        "Earlier": showing(start - width / 2, end - width / 2),
+        "Later": showing(start + width / 2, end + width / 2),
+    }
+    if step is not None:
+        near = {"Previous step": step - 1, "Next step": step + 1}
+        numbers = scene.steps.numbers
+        moves = {
+            title: view.link(step=numbers[at])
+            for title, at in near.items()
+            if 0 <= at < len(numbers)
+        }
+    moves |= {"Zoom out": wider, "Whole run": showing(scene.origin, scene.end)}
+    if timeline.profile.state == "elsewhere" and timeline.profile.first is not None:
+        moves["Profiled steps"] = showing(timeline.profile.first, timeline.profile.first + width)
+    clocks = {"Aligned": view.link(clock=""), "Raw": view.link(clock="raw")}
+    controls = widgets.controls(
+        widgets.choice("", moves),
+        widgets.choice("Clocks", clocks, "Raw" if raw else "Aligned"),
+        widgets.field("Ranks", "ranks", view.ranks, "such as 0-3,7")
+        if len(scene.numbers) > 1
+        else None,
+    )
+
+    notes = [
+        "Each column shows the shares of its time."
+        if timeline.summed
+        else "The thin lane holds each collective, from the rank's arrival to its end."
+    ]
+    if raw:
+        spread = wording.duration(float(np.ptp(shifts)) / 1e9)
+        notes.append(f"Each rank is on its host's wall clock, and those lie up to {spread} apart.")
+    elif scene.run.ranks["clock_uncertainty_ns"].null_count:
+        notes.append(
+            "Some clocks could not be aligned, so these ranks may not be truly side by side."
+        )
+    action = ["Drag to zoom.", _PROFILE.get(timeline.profile.state, "")]
+    action.append(
+        "Click a rank in the strip to see it in detail." * (len(ranks) < len(scene.numbers))
+    )
+    title = f"{wording.duration(width / 1e9)} of the run"
+    card = widgets.card(
+        title if step is None else f"Step {scene.steps.numbers[step]}",
+        " ".join(notes),
+        controls,
+        widgets.graph("timeline", timeline.figure(wider)),
+        action=" ".join(filter(None, action)),
+    )
+    if scene.run.event_files:
+        return [card]
+    why = "They appear here as you zoom in, for the steps that were profiled."
+    return [card, widgets.empty("No operators or kernels", why, gaps.PROFILE)]
+
+
+def _span(scene: Scene, view: View) -> tuple[int | None, int, int]:
+    """The step that is open, if one is, and the window."""
+    asked, low, high = (view.number(name) for name in ("step", "start", "end"))
+    if asked is None and low is not None and high is not None:
+        if not -LONGEST_S < low < high < LONGEST_S:
+            raise InputError("start and end must be seconds of the run, in that order")
+        start = scene.origin + round(low * 1e9)
+        return None, start, max(scene.origin + round(high * 1e9), start + SHORTEST_NS)
+    if asked is not None:
+        step: int | None = int(find(scene.steps.numbers, np.array([int(asked)]))[0])
+        if step == -1:
+            raise InputError(f"the run has no step {view.step}")
+    elif scene.run.status in ("running", "hung", "failed") and len(scene.step_start):
+        start = int(scene.step_start[-LAST_STEPS:][0])
+        # A long silence would squeeze the last steps to nothing.
+        return (
+            None,
+            start,
+            max(min(scene.end, 2 * int(scene.step_end[-1]) - start), start + SHORTEST_NS),
+        )
+    else:
+        step = scene.telling_step(next(iter(scene.report.findings), None))
+    if step is None:
+        return None, scene.origin, max(scene.end, scene.origin + SHORTEST_NS)
+    start, end = int(scene.step_start[step]), int(scene.step_end[step])
+    margin = max((end - start) // 6, SHORTEST_NS)
+    return step, start - margin, end + margin
+
+
+def _ranks(scene: Scene, view: View, start: int, end: int) -> list[int]:
+    ranks, size = scene.chosen(view.ranks), len(scene.numbers)
+    if len(ranks) > MAX_RANKS:
+        raise InputError(f"at most {MAX_RANKS} ranks can be shown in detail")
+    if size <= MAX_RANKS:
+        return ranks or list(range(size))
+    if not ranks and (named := _named(scene)):
+        ranks = named
+    elif not ranks:
+        steps = (scene.step_end > start) & (scene.step_start < end)
+        ranks = [int(scene.blame[:, steps].sum(axis=1).argmax())]
+    if len(ranks) == 1 or not view.ranks:
+        # A rank to hold them against: a sound one, a replica and a neighbour, as far as can be.
+        role, unsound = scene.job.replicas.role, set(scene.culprits)
+        others = (rank for rank in range(size) if rank not in ranks)
+        first = ranks[0]
+        ranks = [
+            *ranks,
+            min(others, key=lambda r: (r in unsound, role[r] != role[first], abs(r - first))),
+        ]
+    return sorted(ranks)
+
+
+def _named(scene: Scene) -> list[int]:
+    worst = scene.report.findings[0].ranks if scene.report.findings else []
+    return scene.indices(worst)[:2]
+
+
+def _wall_offsets(scene: Scene, time: int) -> Ints:
+    """What each rank's own wall clock read at that moment, less the lowest rank's."""
+    run = scene.run
+    read = np.array([run.clock_maps[rank].to_raw(np.array([time]))[0] for rank in scene.numbers])
+    rank = find(scene.graph.ranks, columns.ints(run.clock_samples, "rank"))
+    own, wall = (columns.ints(run.clock_samples, name) for name in ("raw_time_ns", "wall_ns"))
+    for rows in split_by(np.arange(len(rank)), rank):
+        nearest = rows[np.abs(own[rows] - read[rank[rows[0]]]).argmin()]
+        read[rank[nearest]] += wall[nearest] - own[nearest]
+    offsets: Ints = read - read[0]
+    return offsets

@@ -1,0 +1,115 @@
+"""The parts that pages are made of. Strings in them are always text, never markup."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dash import dcc, html
+
+from tracecorr.model.wording import printable
+from tracecorr.reports.studies import Rows
+from tracecorr_dashboards.figures.base import Figure
+from tracecorr_dashboards.site import Site
+
+Part = Any
+# Parts of this class need the server, and the HTML report leaves them out.
+INTERACTIVE = "interactive"
+LONG_CELL = 32
+ICON = (
+    "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
+    "%3Cpath d='M1 2h8v3H1zM1 12h8v3H1z' fill='gray'/%3E"
+    "%3Cpath d='M1 7h14v3H1z' fill='%23D55E00'/%3E%3C/svg%3E"
+)
+GRAPH = {"displayModeBar": False, "responsive": True, "doubleClick": "autosize", "showTips": False}
+
+
+def header(site: Site, tabs: Sequence[Part], extra: Part = None, live: bool = False) -> Part:
+    status = site.status
+    badge = html.Span(
+        "live" if live and status == "running" else status, className=f"badge {status}"
+    )
+    title = [html.B("tracecorr"), html.Span(printable(site.name), className="name")]
+    top = html.Div([*title, None if status == "unknown" else badge], className="title")
+    return html.Header([top, html.Nav(list(tabs)), extra])
+
+
+def card(title: str, note: str, *body: Part, action: str = "") -> Part:
+    """`action` says what a click does."""
+    said: list[Part] = [printable(note), html.Span(f" {action}", className=INTERACTIVE)]
+    return html.Section(
+        [html.H2(printable(title)), html.P(said, className="note"), *body], className="card"
+    )
+
+
+def columns(*cards: Part) -> Part:
+    return html.Div([each for each in cards if each is not None], className="columns")
+
+
+def empty(what: str, why: str, command: str = "") -> Part:
+    """For a view without data: why, and how to collect it."""
+    parts = [html.H2(what), html.P(printable(why)), html.Code(command) if command else None]
+    return html.Section(parts, className="card empty")
+
+
+def tiles(figures: Mapping[str, str | None]) -> Part:
+    return html.Div(
+        [html.Div([html.B(value), html.Span(name)]) for name, value in figures.items() if value],
+        className="tiles",
+    )
+
+
+def graph(name: str, figure: Figure) -> Part:
+    config: Any = GRAPH
+    height = {"height": f"{figure['layout']['height']}px"}
+    drawn = dcc.Graph(id={"graph": name}, figure=figure, config=config, style=height)
+    return html.Div(drawn, id=f"graph-{name}")
+
+
+def controls(*parts: Part) -> Part:
+    return html.Div(list(parts), className=f"controls {INTERACTIVE}")
+
+
+def choice(title: str, links: Mapping[str, str], *chosen: str | None) -> Part:
+    options = [
+        dcc.Link(printable(text), href=link, className="on" * (text in chosen))
+        for text, link in links.items()
+    ]
+    return html.Div([html.Span(title) if title else None, html.Div(options)], className="choice")
+
+
+def field(title: str, name: str, value: str, example: str) -> Part:
+    """Enter sets the view's field of that name."""
+    entry = dcc.Input(id={"field": name}, value=value, placeholder=example, type="text")
+    return html.Label([html.Span(title), entry], className="field")
+
+
+def actions(links: Mapping[str, str]) -> Part:
+    return html.Div(
+        [dcc.Link(text, href=link) for text, link in links.items()], className="actions"
+    )
+
+
+def table(headings: Sequence[Part], rows: Sequence[Sequence[Part]], figures: int = 0) -> Part:
+    """The last `figures` columns hold numbers."""
+
+    def row(cell: Any, parts: Sequence[Part]) -> Part:
+        parts = [printable(part) if isinstance(part, str) else part for part in parts]
+        first = len(parts) - figures
+        long = [isinstance(part, str) and len(part) > LONG_CELL for part in parts]
+        classes = ["figure" if at >= first else "long" * long[at] for at in range(len(parts))]
+        return html.Tr(
+            [cell(part, className=each) for part, each in zip(parts, classes, strict=True)]
+        )
+
+    body = html.Tbody([row(html.Td, each) for each in rows])
+    return html.Div(html.Table([html.Thead(row(html.Th, headings)), body]), className="table")
+
+
+def rows(listed: Rows) -> Part:
+    return table(listed.headings, listed.rows, len(listed.headings) - listed.words)
+
+
+def chart(title: str, name: str, figure: Figure) -> Part:
+    """One of several small graphs in a card."""
+    return html.Div([html.H3(printable(title)), graph(name, figure)], className="chart")

@@ -1,0 +1,3 @@
+from tracecorr.cli import main
+
+main()

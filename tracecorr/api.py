@@ -1,0 +1,116 @@
+"""The analysis half of the public API."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracecorr import analysis, readers
+from tracecorr.align import align
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.critical_path import paths
+from tracecorr.analysis.tidy import summarize
+from tracecorr.analysis.whatif import predict
+from tracecorr.model import units
+from tracecorr.model.errors import InputError
+from tracecorr.model.progress import Progress
+from tracecorr.model.report import Prediction, Report
+from tracecorr.model.run import Run
+from tracecorr.model.studies import Comparison
+from tracecorr.readers.tails import Tails
+from tracecorr.studies import bucketing, placement
+from tracecorr.studies.compare import compare as compared
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = [
+    "InputError",
+    "Report",
+    "Run",
+    "analyze",
+    "compare",
+    "critical_path",
+    "load",
+    "summarize",
+    "whatif",
+]
+
+
+def load(
+    path: str | os.PathLike[str], *more: str | os.PathLike[str], attempt: int | None = None
+) -> Run:
+    """Reads one job from files and folders, matched across ranks and on one clock.
+
+    Where the input holds several attempts, `attempt` chooses one, counting from 0; the default is
+    the last that trained. Raises InputError if the input cannot be used.
+    """
+    return load_paths([Path(each).expanduser() for each in (path, *more)], attempt)
+
+
+def load_paths(
+    paths: Sequence[Path],
+    attempt: int | None = None,
+    progress: Progress | None = None,
+    tails: Tails | None = None,
+) -> Run:
+    return align(readers.read(paths, attempt, progress, tails))
+
+
+def analyze(run: Run) -> Report:
+    """Says who held the job up, why, and what it cost; or that it is healthy, or cannot be told."""
+    return analysis.report(Attribution(run))
+
+
+def whatif(
+    run: Run,
+    *,
+    fix_ranks: Collection[int] = (),
+    balance: bool = False,
+    bandwidth: str | float | None = None,
+    latency: str | float | None = None,
+    regions: str | Sequence[Sequence[int]] | None = None,
+    gpu_price: float | None = None,
+    egress_price: float | None = None,
+    buckets: int | None = None,
+) -> Prediction:
+    """Replays the job with one kind of change: to its ranks' work, its links, or its batches.
+
+    Links are given as on the command line, or in bytes a second, seconds, and lists of ranks.
+    """
+    plan = placement.Plan(
+        None if bandwidth is None else units.bandwidth(_typed(bandwidth, "B/s")),
+        None if latency is None else units.latency(_typed(latency, "s")),
+        units.regions(regions) if isinstance(regions, str) else regions,
+        *(None if each is None else units.price(each) for each in (gpu_price, egress_price)),
+    )
+    linked = plan != placement.Plan()
+    if bool(fix_ranks or balance) + linked + (buckets is not None) > 1:
+        raise InputError("change one thing at a time: the ranks' work, the links, or the buckets")
+    job = Attribution(run)
+    if buckets is not None:
+        return bucketing.predict(job, buckets)
+    return placement.predict(job, plan) if linked else predict(job, fix_ranks, balance)
+
+
+def _typed(value: str | float, unit: str) -> str:
+    return value if isinstance(value, str) else f"{value}{unit}"
+
+
+def compare(
+    *paths: str | os.PathLike[str],
+    gpu_price: float | Sequence[float] = (),
+    target: str | None = None,
+) -> Comparison:
+    """Each path is one job. Scaling is against the smallest, and changes are against the first."""
+    prices = [gpu_price] if isinstance(gpu_price, int | float) else gpu_price
+    names = [os.fspath(path) for path in paths]
+    return compared(list(map(load, paths)), names, list(map(units.price, prices)), target)[0]
+
+
+def critical_path(run: Run) -> pd.DataFrame:
+    """For each step, the work and transfers that set its length, in order, with their ranks."""
+    frame: pd.DataFrame = paths(Attribution(run)).to_pandas()
+    return frame

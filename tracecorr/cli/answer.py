@@ -1,0 +1,136 @@
+"""From paths to a report on the screen, for every verb that ends in one."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracecorr.model.errors import InputError
+from tracecorr_collectors.masking import MASK
+
+if TYPE_CHECKING:
+    from tracecorr.model.report import Report
+    from tracecorr.model.run import Run
+    from tracecorr.readers.tails import Tails
+    from tracecorr_dashboards.live import Live
+    from tracecorr_dashboards.site import Site
+
+PROFILED_STEPS = 3
+
+
+def load(paths: Sequence[Path], attempt: int | None = None, tails: Tails | None = None) -> Run:
+    # The process is about to end and makes few cycles, so collecting would only cost time; and
+    # nothing here needs BLAS, whose idle threads would spin beside our workers.
+    gc.disable()
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from tracecorr import api
+
+    with _progress_bar() as progress:
+        return api.load_paths(paths, attempt, progress, tails)
+
+
+def diagnose(paths: Sequence[Path], attempt: int | None = None) -> tuple[Run, Report]:
+    run = load(paths, attempt)
+    from tracecorr import api
+
+    return run, api.analyze(run)
+
+
+def show(
+    run: Run,
+    report: Report,
+    paths: Sequence[Path],
+    attempt: int | None = None,
+    stderr: bool = False,
+) -> None:
+    from rich.console import Console
+
+    from tracecorr.reports.terminal import print_report
+
+    chosen = [] if attempt is None else ["--attempt", str(attempt)]
+    command = _profile_command(run, report) or ["dash", *map(str, paths), *chosen]
+    print_report(
+        Console(stderr=stderr, highlight=False), report, shlex.join(["tracecorr", *command])
+    )
+
+
+def name(paths: Sequence[Path]) -> str:
+    """What to call the job in a page's title."""
+    first = os.path.basename(os.path.abspath(paths[0]))
+    return first + f" and {len(paths) - 1} more" * (len(paths) > 1)
+
+
+def site(paths: Sequence[Path], attempt: int | None = None) -> Live:
+    run = load(paths, attempt)
+    from tracecorr_dashboards.live import Live
+
+    return Live(run, name(paths), lambda: run)
+
+
+def write_html(site: Site, file: Path, inputs: Sequence[Path]) -> None:
+    from tracecorr.reports.files import writing
+    from tracecorr_dashboards import report
+
+    refuse_input(file, inputs)
+    with writing(file) as out:
+        out.write(report.page(site).encode())
+
+
+def refuse_input(out: Path, paths: Sequence[Path]) -> None:
+    from tracecorr import readers
+
+    inside = any(Path(os.path.realpath(out)).is_relative_to(os.path.realpath(p)) for p in paths)
+    if inside and os.path.isfile(out) and readers.recognise(out):
+        raise InputError(f"{out}: it is part of the input, so write to another name")
+
+
+def _profile_command(run: Run, report: Report) -> list[str] | None:
+    """When only the operators can say more, the next step is to profile the slow steps."""
+    job = run.manifest.get("command")
+    if not report.findings or run.event_files or not isinstance(job, list) or MASK in str(job):
+        return None
+    if "torch" not in run.manifest["software"]:
+        return None
+    worst = report.findings[0]
+    if worst.cause not in ("compute", "unknown") or not worst.steps:
+        return None
+    # A fault may come and go: only the ends of its range are sure to be slow.
+    first = worst.steps[0]
+    return ["run", "--profile-steps", f"{first}:{first + PROFILED_STEPS}", "--", *map(str, job)]
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        "Reading traces",
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = bar.add_task("")
+
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()  # not before: its thread must not exist when the workers are forked
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracecorr.cli import answer, dash, options, prices
+from tracecorr.model import units
+from tracecorr.model.errors import InputError
+
+if TYPE_CHECKING:
+    from tracecorr.model.studies import Comparison
+
+
+def compare(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN RUN...", help="Each is one job. The first is the baseline."),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="NAME=VALUE", help="To reach. Default: the lowest loss that all do."),
+    ] = None,
+    gpu_price: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PRICE", help="Of one GPU for an hour: once, or once for each run."),
+    ] = None,
+    file: prices.File = None,
+    fail_above: Annotated[
+        float | None,
+        typer.Option(
+            parser=options.percentage,
+            metavar="PERCENT",
+            help="Exit with 1 if a step is this much longer than the first run's, beyond noise.",
+        ),
+    ] = None,
+    html: options.Html = None,
+    serve: Annotated[bool, typer.Option("--dash", help="Also serve it as a dashboard.")] = False,
+    host: options.Host = options.LOOPBACK,
+    port: options.Port = None,
+) -> None:
+    """Compare jobs: how they scale, what changed, and what they cost."""
+    texts = gpu_price or prices.read(file).get("gpu_price", [])
+    hourly = [options.parsed(units.price, text, "--gpu-price") for text in texts]
+    if serve and (as_json or fail_above is not None):
+        raise typer.BadParameter("it does not go with --json or --fail-above", param_hint="--dash")
+    runs = [answer.load([path]) for path in paths]
+    from rich.console import Console
+
+    from tracecorr.reports.terminal_studies import print_comparison
+    from tracecorr.studies.compare import compare as compared
+
+    comparison, jobs = compared(runs, list(map(str, paths)), hourly, target)
+    if html is not None or serve:
+        from tracecorr_dashboards.comparison import Comparing
+
+        site = Comparing(comparison, jobs)
+        if html is not None:
+            answer.write_html(site, html, paths)
+    if as_json:
+        print(json.dumps(comparison.to_dict(), indent=2, allow_nan=False))
+    else:
+        print_comparison(Console(highlight=False), comparison)
+    if serve:
+        print()
+        dash.serve(site, host, port)
+    if fail_above is not None:
+        _judge(comparison, fail_above)
+
+
+def _judge(comparison: Comparison, percent: float) -> None:
+    first, *others = comparison.runs
+    for run in others:
+        if run.changes is None or run.changes.regression is None:
+            needs = f"the ranks and batch of {first.path}, and two steps or more"
+            raise InputError(f"{run.path}: --fail-above needs {needs}")
+        if run.changes.regression and run.step_time_s > first.step_time_s * (1 + percent / 100):
+            print(f"tracecorr: {run.path} is slower than {first.path}", file=sys.stderr)
+            raise typer.Exit(1)

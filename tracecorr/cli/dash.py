@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+import contextlib
+import gc
+from typing import TYPE_CHECKING
+
+from tracecorr.cli import answer, options
+
+if TYPE_CHECKING:
+    from tracecorr_dashboards.site import Site
+
+
+def dash(
+    paths: options.Paths,
+    host: options.Host = options.LOOPBACK,
+    port: options.Port = None,
+    attempt: options.Attempt = None,
+) -> None:
+    """Serve the dashboard of a job, be it finished or running."""
+    from tracecorr.readers.tails import Tails
+
+    tails = Tails()
+    run = answer.load(paths, attempt, tails)
+    from tracecorr import api
+    from tracecorr_dashboards.live import Live
+
+    serve(
+        Live(run, answer.name(paths), lambda: api.load_paths(paths, attempt, None, tails)),
+        host,
+        port,
+    )
+
+
+def serve(site: Site, host: str, port: int | None) -> None:
+    from tracecorr_dashboards.server import Server
+
+    server = Server(site, host, port)
+    gc.freeze()
+    gc.enable()  # this process lasts
+    print(f"Dashboard: {server.url}")
+    if server.is_local:
+        print(f"From another machine: ssh -L {server.port}:localhost:{server.port} THIS_HOST")
+        print(f"Behind a proxy, add ?token={server.token} to the address.")
+    print("Ctrl-C ends it.", flush=True)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.run()

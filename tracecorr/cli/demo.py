@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import importlib.util
+import sys
+import time
+from pathlib import Path
+
+from tracecorr.cli import answer
+from tracecorr.cli.run import RUNS, record
+from tracecorr_collectors import launch
+
+PACKAGE = Path(__file__).parent.parent
+SAMPLE = PACKAGE / "samples" / "ddp-slow-data"
+
+
+def demo() -> None:
+    """Train a small model on 4 ranks, one of them slow, and diagnose it."""
+    folder = Path(RUNS, f"demo-{time.strftime('%Y%m%d-%H%M%S')}")
+    if importlib.util.find_spec("torch") is None:
+        print("PyTorch is not installed, so this analyses a recorded sample of the demo job:")
+        print("4 ranks, with a slow data loader planted on rank 2.\n")
+        answer.show(*answer.diagnose([SAMPLE]), [SAMPLE])
+        _leave_report(SAMPLE, folder)
+        return
+    print("Training a small model on 4 CPU ranks, with a slow data loader planted on rank 2.")
+    sys.stdout.flush()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "4"]
+    rendezvous = ["--standalone", "--local-addr", "127.0.0.1"]
+    job = str(PACKAGE / "samples" / "demo_job.py")
+    status = record([*torchrun, *rendezvous, job], folder, report_to_stderr=False)
+    if not status:
+        _leave_report(folder, folder)
+    launch.exit_like(status)
+
+
+def _leave_report(run: Path, folder: Path) -> None:
+    answer.write_html(answer.site([run]), folder / "report.html", [run])
+    print(f"Or open {folder / 'report.html'} in a browser.", flush=True)

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracecorr.cli import answer, options
+
+
+class Format(enum.Enum):
+    perfetto = "perfetto"
+    parquet = "parquet"
+    csv = "csv"
+
+
+def export(
+    paths: options.Paths,
+    to: Annotated[Format, typer.Option(help="One merged trace, or a file for each table.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="OUT", help="The trace's file, or the tables' folder."
+        ),
+    ],
+    attempt: options.Attempt = None,
+) -> None:
+    """Write a job's aligned data for other tools."""
+    run = answer.load(paths, attempt)
+    from tracecorr.analysis.attribution import Attribution
+    from tracecorr.reports import exports, perfetto
+
+    if to is Format.perfetto:
+        answer.refuse_input(output, paths)
+        perfetto.write(Attribution(run), output)
+    else:
+        for file in exports.files(output, to.value).values():
+            answer.refuse_input(file, paths)
+        exports.write(Attribution(run), output, to.value)
+    print(f"Wrote {output}")

@@ -1,0 +1,91 @@
+"""Diagnoses a job that is still stuck. The wrapper runs it when an agent sounds the alarm."""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from tracecorr import api
+from tracecorr.analysis import crashes, hangs
+from tracecorr.cli.watch import HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
+from tracecorr.model import wording
+from tracecorr.model.errors import InputError
+from tracecorr.model.run import Run, missing_ranks
+from tracecorr.readers.recorded.share import Live, live
+from tracecorr.reports.terminal import WIDTH, in_full
+from tracecorr.reports.text import plain
+from tracecorr_collectors.alarms import Alarms
+from tracecorr_collectors.recorder import complain
+from tracecorr_collectors.settings import Settings
+
+# With these, ranks may advance without making records.
+_PARTLY_BLIND = ("probe_off", "mpi_unseen")
+
+
+def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
+    shared = Alarms(Settings(str(folder), launch)).shared()
+    jobs = [(job, api.load_paths(job.files)) for job in live(folder, launch, shared)]
+    if not jobs:
+        return NOT_HUNG
+    job, run = max(jobs, key=lambda each: (each[1].world_size, each[1].manifest["started_wall_ns"]))
+    # An idle helper is no hang while the command's other ranks train.
+    if not job.silent or any(other.status == "running" for _, other in jobs if other is not run):
+        return NOT_HUNG
+    if run.status != "hung":
+        if not quiet:
+            complain(
+                f"no progress on {wording.numbered('rank', job.silent)}. The job is suspended, or "
+                "other hosts' ranks are at work or cannot be heard from, so it is left alone"
+            )
+        return UNSURE
+    doubt = _doubt(job, run)
+    if _first_to_tell(folder, job, run) and not (quiet and doubt):
+        ending = "The job is left running; --kill-on-hang would end it." * (not kill)
+        _show(run, folder, f"The job is left running: {doubt}." if doubt else ending)
+    if doubt:
+        return UNSURE
+    return HUNG_ON_MANY_HOSTS if len(set(run.ranks["clock"].to_pylist())) > 1 else HUNG
+
+
+def _doubt(job: Live, run: Run) -> str | None:
+    if missing_ranks(run) and job.has_other_hosts:
+        return "the ranks that cannot be seen from here may be at work"
+    if any(warning.code in _PARTLY_BLIND for warning in run.warnings):
+        return "some of its calls are not recorded, so it may be at work"
+    if "exit" in run.exits["cause"].to_pylist() and not any(s.op for s in hangs.standings(run)):
+        return "some ranks have finished and none waits, so it may be saving its results"
+    return None
+
+
+def _first_to_tell(folder: Path, job: Live, run: Run) -> bool:
+    """Wrappers that share a folder, and whose agents cannot talk, all come to the same silence."""
+    silence = str((job.name, run.silences["raw_start_ns"].to_pylist()))
+    try:
+        (folder / f".told-{hashlib.sha256(silence.encode()).hexdigest()[:16]}").touch(
+            exist_ok=False
+        )
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
+
+
+def _show(run: Run, folder: Path, ending: str) -> None:
+    grid = in_full([*crashes.find(run), *hangs.find(run)])
+    console = Console(stderr=True, highlight=False)
+    with console:  # one write, so that the job's own output does not cut in
+        console.print("\n", plain("tracecorr: no rank advances.", "bold"), sep="")
+        console.print(grid, width=min(console.width, WIDTH))
+        again = shlex.join(["tracecorr", "analyze", str(folder)])
+        console.print(plain(f"{ending} For the full report: {again}".strip()), soft_wrap=True)
+
+
+if __name__ == "__main__":
+    _, path, name, *options = sys.argv
+    try:
+        sys.exit(diagnose(Path(path), name, "kill" in options, "quiet" in options))
+    except InputError as problem:
+        complain(f"no rank advances, and the logs cannot be read: {problem}")

@@ -1,0 +1,108 @@
+"""The report on one screen, however many ranks the job has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tracecorr.model import wording
+from tracecorr.model.report import Finding, Job, Report
+from tracecorr.reports import studies, tables
+from tracecorr.reports.text import plain
+
+MAX_WARNINGS = 3
+WIDTH = 100
+NOTABLE_SPEEDUP, NOTABLE_PADDING = 1.05, 0.1
+VERDICTS = {"healthy": ("HEALTHY", "bold green"), "cannot_tell": ("CANNOT TELL", "bold yellow")}
+
+
+def print_report(console: Console, report: Report, next_command: str | None = None) -> None:
+    for part in _parts(report):
+        console.print(part, width=min(console.width, WIDTH))
+    if next_command:
+        # Unwrapped, so that it can be pasted.
+        console.print(Text.assemble("\n", ("Next: ", "bold"), plain(next_command)), soft_wrap=True)
+
+
+def _parts(report: Report) -> Iterator[RenderableType]:
+    yield Text.assemble(("tracecorr", "bold"), ": ", _headline(report))
+    yield ""
+    yield _verdict(report)
+    if (waste := report.job.padding_waste or 0) >= NOTABLE_PADDING:
+        said = studies.padding(waste, report.job.length_imbalance)
+        yield Text(f"\n{said} `tracecorr whatif --buckets 8` says what bucketing would give.")
+    for table in tables.of(report):
+        yield ""
+        yield table
+    if report.warnings:
+        yield ""
+    for warning in report.warnings[:MAX_WARNINGS]:
+        label = ("Note: ", "dim") if warning.severity == "info" else ("Warning: ", "yellow")
+        yield Text.assemble(label, plain(warning.message))
+    if rest := report.warnings[MAX_WARNINGS:]:
+        yield Text(f"Also, in --json: {', '.join(warning.code for warning in rest)}", "dim")
+
+
+def _headline(report: Report) -> str:
+    job = report.job
+    steps = wording.count(job.steps, "step")
+    if job.step_time_s is not None:
+        steps += f" of {wording.duration(job.step_time_s)}"
+    if job.warmup_steps:
+        steps += f" ({job.warmup_steps} warm-up)"
+    facts = [wording.count(job.world_size, "rank"), steps]
+    if job.status != "unknown":
+        facts.append(job.status)
+    if job.step_energy_j is not None:
+        facts.append(f"{wording.figure(job.step_energy_j)} J a step")
+    if job.collector_overhead is not None:
+        facts.append(f"overhead {wording.percent(job.collector_overhead)}")
+    return ", ".join(facts)
+
+
+def in_full(findings: Iterable[Finding], job: Job | None = None) -> Table:
+    """With their evidence and advice; and their cost, given the job."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True, justify="right")
+    grid.add_column(overflow="fold")
+    for finding in findings:
+        kind = Text(finding.kind.replace("_", " ").upper(), "bold red")
+        grid.add_row(kind, plain(finding.summary, "bold"))
+        if job and (cost := _cost(finding, job)):
+            grid.add_row("cost", cost)
+        for at, line in enumerate(finding.evidence):
+            grid.add_row("" if at else "evidence", plain(line))
+        grid.add_row("try", plain(finding.advice))
+    return grid
+
+
+def _verdict(report: Report) -> Table:
+    grid = in_full(report.findings[:1], report.job)
+    if not report.findings:
+        grid.add_row(Text(*VERDICTS[report.verdict.kind]), plain(report.verdict.summary))
+        return _with_balance(grid, report.job)
+    for finding in report.findings[1:3]:
+        grid.add_row(Text("ALSO", "red"), plain(f"{finding.summary} {_cost(finding, report.job)}"))
+    job = report.job
+    priced = sum(finding.lost_s is not None for finding in report.findings)
+    if priced > 1 and job.lost_s and job.training_s:
+        speedup = job.training_s / (job.training_s - job.lost_s)
+        every = "both" if priced == 2 else f"all {priced}"
+        grid.add_row("in all", f"{speedup:.2f}x faster with {every} delays fixed.")
+    return grid
+
+
+def _with_balance(grid: Table, job: Job) -> Table:
+    if (job.balanced_speedup or 0) >= NOTABLE_SPEEDUP:
+        grid.add_row("balanced", f"{job.balanced_speedup:.2f}x faster if all work were even.")
+    return grid
+
+
+def _cost(finding: Finding, job: Job) -> str:
+    if finding.lost_s is None or not job.training_s:
+        return ""
+    lost, share = wording.duration(finding.lost_s), wording.percent(finding.lost_s / job.training_s)
+    return f"{lost}, {share} of the training time; {finding.speedup_if_fixed:.2f}x faster if fixed."
