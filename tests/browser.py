@@ -1,0 +1,95 @@
+"""A real dashboard process, and a real Chromium to look at it."""
+
+import contextlib
+import re
+import shutil
+import subprocess
+
+from playwright.sync_api import sync_playwright
+
+from helpers import TRACECORR, environment
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+LAPTOP = {"width": 1280, "height": 720}
+_DRAWN = """main => document.querySelector(main)
+    && !document.querySelector("[data-dash-is-loading=true]")
+    && [...document.querySelectorAll("[id^=graph-]")].every(g => g.querySelector(".xtick"))"""
+# From a point in a graph's own units to one on the screen.
+_PIXEL = """([name, x, y]) => {
+    const plot = document.querySelector(`#graph-${name} .js-plotly-plot`);
+    plot.scrollIntoView({block: "nearest"});
+    const box = plot.getBoundingClientRect(), {xaxis, yaxis} = plot._fullLayout;
+    return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
+}"""
+
+
+@contextlib.contextmanager
+def dashboard(*arguments):
+    """Gives its address, and its token."""
+    command = list(map(str, [*TRACECORR, "dash", *arguments, "--port", 0]))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment()) as server:
+        try:
+            said = "".join(iter(lambda: server.stdout.readline().partition("Ctrl-C")[0], ""))
+            yield re.search(r"http://\S+", said)[0], re.search(r"token=(\S+)", said)[1]
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+        yield browser
+        browser.close()
+
+
+class Tab:
+    """`problems` gathers console errors, and requests that leave this machine."""
+
+    def __init__(self, browser, **options):
+        self.page = page = browser.new_page(viewport=LAPTOP, **options)
+        self.problems = problems = []
+        local = re.compile(r"http://127\.0\.0\.1:|file:|data:|blob:")
+        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("request", lambda asked: local.match(asked.url) or problems.append(asked.url))
+
+    def open(self, address):
+        self.page.goto(address, wait_until="commit")
+        self.drawn()
+
+    def drawn(self, page=""):
+        self.page.wait_for_function(_DRAWN, arg=f"main.{page}" if page else "main")
+
+    def follow(self, link, page):
+        self.page.get_by_role("link", name=link, exact=True).first.click()
+        self.drawn(page)
+
+    def plotted(self, graph, expression):
+        return self.page.evaluate(f"{self._plot(graph)}.{expression}")
+
+    def click(self, graph, x, y):
+        point = self.page.evaluate(_PIXEL, [graph, x, y])
+        self.page.mouse.move(*point)
+        self.page.wait_for_function(f"{self._plot(graph)}._hoverdata")
+        self.page.mouse.click(*point)
+
+    def drag(self, graph, first, last, y):
+        """Leaves the button down, so that the caller can time what follows."""
+        self.page.mouse.move(*self.page.evaluate(_PIXEL, [graph, first, y]))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.page.evaluate(_PIXEL, [graph, last, y]), steps=3)
+
+    def redrawn_by(self, graph, action):
+        """Until the server's answer is on the screen."""
+        plot = self._plot(graph)
+        self.page.evaluate(f"window.before = JSON.stringify({plot}.layout.meta)")
+        action()
+        self.page.wait_for_function(
+            f"{plot}?._fullLayout?._plots && {plot}.querySelector('.xtick') "
+            f"&& JSON.stringify({plot}.layout.meta) !== window.before"
+        )
+
+    @staticmethod
+    def _plot(graph):
+        return f"document.querySelector('#graph-{graph} .js-plotly-plot')"

@@ -1,0 +1,22 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from helpers import SAMPLES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """A copy, free to damage, of a recorded DDP job whose rank 2 loads data slowly."""
+    return shutil.copytree(SAMPLES / "ddp-slow-data", tmp_path / "run")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRACECORR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

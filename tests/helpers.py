@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPTS = ROOT / "tests" / "scripts"
+SAMPLES = ROOT / "sample_traces"
+TRAIN = ROOT / "examples" / "train.py"
+TRACECORR = [sys.executable, "-m", "tracecorr"]
+
+
+def environment(**extra):
+    return {
+        **os.environ,
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "COLUMNS": "100",
+        **extra,
+    }
+
+
+def execute(*command, env=None, check=False, **options):
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env=environment(**(env or {})),
+        **options,
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def cli(*arguments, **options):
+    return execute(*TRACECORR, *arguments, **options)
+
+
+def record(folder, *command, flags=(), check=True, **options):
+    return cli("run", "-o", folder, *flags, "--", *command, check=check, **options)
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def torchrun(ranks, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    return [*launcher, "--local-addr", "127.0.0.1", "--nproc-per-node", ranks, *arguments]
+
+
+def report_json(*paths):
+    return json.loads(cli("analyze", *paths, "--json", check=True).stdout)
+
+
+def codes(run_or_report):
+    return {warning.code for warning in run_or_report.warnings}
+
+
+def named(report):
+    return [(finding.ranks, finding.phase) for finding in report.findings]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)

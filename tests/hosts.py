@@ -1,0 +1,188 @@
+"""Several hosts on this machine: network namespaces on a bridge, each with a clock of its own."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+from helpers import SCRIPTS, TRACECORR, environment, execute
+
+# Seconds ahead, and rate, of each host's clock.
+CLOCKS = [(0, 1), (3, 1.0001), (-7200, 0.99995), (0.05, 1.0005)]
+MASTER = "10.77.0.1"
+
+
+def unavailable(tools=("nft", "faketime")):
+    missing = [tool for tool in (*tools, "ip", "unshare") if not shutil.which(tool)]
+    if missing:
+        return f"needs {', '.join(missing)}"
+    return "needs network namespaces" if execute("unshare", "-n", "true").returncode else None
+
+
+class Hosts:
+    """None of them has a route beyond the bridge, which has a namespace of its own."""
+
+    def __init__(self, count, firewall=False):
+        self.count, self._firewall = count, firewall
+        self._names = [f"tracecorr{os.getpid()}-{n}" for n in (*range(count), "bridge")]
+
+    def __enter__(self):
+        *hosts, switch = self._names
+        commands = [f"netns add {name}" for name in self._names]
+        commands += [f"-n {switch} link add bridge0 up type bridge"]
+        for at, name in enumerate(hosts):
+            commands += [
+                f"-n {switch} link add port{at} up master bridge0 type veth peer eth0 netns {name}",
+                f"-n {name} address add 10.77.0.{at + 1}/24 dev eth0",
+                f"-n {name} link set eth0 up",
+                f"-n {name} link set lo up",
+            ]
+            if self._firewall:
+                commands += [
+                    f"netns exec {name} nft add table inet wall ; add chain inet wall in "
+                    "{ type filter hook input priority 0 ; } ; "
+                    "add rule inet wall in iif eth0 meta l4proto udp drop"
+                ]
+        try:
+            for command in commands:
+                execute("ip", *command.split(), check=True)
+        except AssertionError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        for name in self._names:
+            execute("ip", "netns", "delete", name)
+
+    def processes(self):
+        return [
+            pid
+            for name in self._names
+            for pid in execute("ip", "netns", "pids", name).stdout.split()
+        ]
+
+    def place(self, at):
+        """Where a forked rank goes to be on this host, with the machine's own clock."""
+        return {
+            "host": f"host{at}",
+            "namespace": f"/run/netns/{self._names[at]}",
+            "master": MASTER,
+            "env": {"GLOO_SOCKET_IFNAME": "eth0"},
+        }
+
+    def sent_bytes(self, at):
+        shown = execute("ip", "-n", self._names[at], "-j", "-s", "link", "show", "eth0", check=True)
+        return json.loads(shown.stdout)[0]["stats64"]["tx"]["bytes"]
+
+    @contextlib.contextmanager
+    def throttled(self, bits_per_s):
+        """Limits both directions of the links of the hosts that are this dict's keys."""
+        with contextlib.ExitStack() as limits:
+            for at, rate in bits_per_s.items():
+                # A small burst, or idle time would pay for a transfer; a long queue, for no drops.
+                bucket = ["tbf", "rate", f"{rate:.0f}bit", "burst", "8kb", "limit", "8mb"]
+                for name, device in (self._names[at], "eth0"), (self._names[-1], f"port{at}"):
+                    tc, root = ["tc", "-n", name, "qdisc"], ["dev", device, "root"]
+                    execute(*tc, "add", *root, *bucket, check=True)
+                    limits.callback(execute, *tc, "delete", *root, check=True)
+            yield
+
+    @contextlib.contextmanager
+    def delayed(self, at, ms):
+        """Passes this host's frames, both ways, through wirefilter."""
+        ip = ["ip", "-n", self._names[-1]]
+        commands = [f"tuntap add {tap} mode tap" for tap in ("near", "far")]
+        commands += ["link add bridge1 up type bridge", f"link set port{at} master bridge1"]
+        commands += ["link set near up master bridge1", "link set far up master bridge0"]
+        for command in commands:
+            execute(*ip, *command.split(), check=True)
+        wire = f"dpipe vde_plug tap://near = wirefilter -d {ms} = vde_plug tap://far"
+        wire = ["ip", "netns", "exec", self._names[-1], *wire.split()]
+        with subprocess.Popen(wire, stdin=subprocess.DEVNULL) as filtering:
+            try:
+                yield
+            finally:
+                os.killpg(filtering.pid, signal.SIGKILL)  # dpipe leads a group of its own
+        execute(*ip, "link", "set", f"port{at}", "master", "bridge0", check=True)
+        for device in ("bridge1", "near", "far"):
+            execute(*ip, "link", "delete", device, check=True)
+
+    def on(self, at, *command):
+        ahead, rate = CLOCKS[at]
+        named = ["unshare", "--uts", "sh", "-c", f'hostname host{at} && exec "$@"', "sh"]
+        clock = ["faketime", "-f", f"{ahead:+}s x{rate}"]
+        return list(map(str, ["ip", "netns", "exec", self._names[at], *named, *clock, *command]))
+
+    def job(self, at, ranks_a_host, *arguments):
+        script = [SCRIPTS / "true_clock.py", *arguments]
+        if ranks_a_host == 1:  # as srun would start it
+            place = [
+                f"RANK={at}",
+                f"WORLD_SIZE={self.count}",
+                f"MASTER_ADDR={MASTER}",
+                "MASTER_PORT=29500",
+            ]
+            return ["env", *place, sys.executable, *script]
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr", MASTER]
+        return [
+            *launcher,
+            "--nnodes",
+            self.count,
+            "--node-rank",
+            at,
+            "--nproc-per-node",
+            ranks_a_host,
+            *script,
+        ]
+
+    def train(self, folders, ranks_a_host, *arguments):
+        """A wrapper on each host. Gives each one's stderr, and the true offsets."""
+        wrappers = [
+            subprocess.Popen(
+                self.on(
+                    at,
+                    *TRACECORR,
+                    "run",
+                    "-o",
+                    folder,
+                    "--",
+                    *self.job(at, ranks_a_host, *arguments),
+                ),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=environment(GLOO_SOCKET_IFNAME="eth0"),
+            )
+            for at, folder in enumerate(folders)
+        ]
+        try:
+            outputs = [wrapper.communicate(timeout=300) for wrapper in wrappers]
+        finally:
+            for wrapper in wrappers:
+                wrapper.kill()
+        assert not any(wrapper.returncode for wrapper in wrappers), outputs
+        return [stderr for _, stderr in outputs], "".join(stdout for stdout, _ in outputs)
+
+
+def clock_errors(run, report, printed):
+    """For each rank, how far the reported offset is from the truth that the ranks printed."""
+    readings = dict(json.loads(line) for line in printed.splitlines() if line.startswith("["))
+
+    def between(x, x0, x1, y0, y1):
+        return y0 + round((x - x0) * (y1 - y0) / (x1 - x0))
+
+    steps = run.to_pandas("steps").query("rank == 0")
+    middle = (int(steps["raw_start_ns"].min()) + int(steps["raw_end_ns"].max())) // 2
+    (real0, fake0), (real1, fake1) = readings[0]
+    real = between(middle, fake0, fake1, real0, real1)
+    truth = [
+        between(real, a[0], b[0], a[1], b[1]) - middle for _, (a, b) in sorted(readings.items())
+    ]
+    return [
+        abs(rank.clock.offset_s - true / 1e9)
+        for rank, true in zip(report.ranks, truth, strict=True)
+    ]

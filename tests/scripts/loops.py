@@ -1,0 +1,176 @@
+"""Single-process training loops in many styles. Each runs in a fork, and so as its own attempt."""
+
+import copy
+import gc
+import multiprocessing
+import pickle
+import sys
+import tempfile
+import threading
+import time
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader, TensorDataset
+
+import tracecorr
+
+
+def batches(count, **options):
+    return DataLoader(TensorDataset(torch.ones(count * 4, 3)), 4, **options)
+
+
+def setup():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
+    return model, torch.optim.SGD(model.parameters(), lr=0.5)
+
+
+def loss_of(output, value):
+    return output.sum() * 0 + value
+
+
+def accumulation():
+    model, optimizer = setup()
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    for _ in range(2):
+        for at, (batch,) in enumerate(batches(6, num_workers=1)):
+            (loss_of(model(batch), 6) / 3).backward()
+            if at % 3 == 2:
+                optimizer.step()
+        schedule.step()
+
+
+def scaler():
+    model, optimizer = setup()
+    scaler = torch.amp.GradScaler("cpu")
+    for at, (batch,) in enumerate(batches(5)):
+        scaler.scale(loss_of(model(batch), 2)).backward()
+        if at == 2:
+            model[0].weight.grad.fill_(float("inf"))
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    assert scaler.get_scale() == 2.0**15
+
+
+def two_optimizers():
+    model, _ = setup()
+    optimizers = [torch.optim.Adam(layer.parameters()) for layer in model]
+    for _ in range(5):
+        model(torch.ones(4, 3)).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def gan():
+    players = setup(), setup()
+    for (batch,) in batches(5):
+        for model, optimizer in players:
+            model(batch).sum().backward()
+            optimizer.step()
+
+
+def new_optimizer_each_step():
+    model, _ = setup()
+    kept = []
+    for _ in range(5):
+        kept.append(torch.optim.SGD(model.parameters(), lr=0.1))
+        model(torch.ones(4, 3)).sum().backward()
+        kept[-1].step()
+
+
+def closure():
+    model, _ = setup()
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
+
+    def evaluate():
+        optimizer.zero_grad()
+        loss = model(torch.ones(4, 3)).square().sum()
+        loss.backward()
+        return loss
+
+    for _ in range(5):
+        optimizer.step(evaluate)
+
+
+def optimizer_in_backward():
+    model, _ = setup()
+    for parameter in model.parameters():
+        optimizer = torch.optim.SGD([parameter], lr=0.1)
+        parameter.register_post_accumulate_grad_hook(lambda _, o=optimizer: o.step())
+    for (batch,) in batches(5):
+        model(batch).sum().backward()
+
+
+def recomputation():
+    model, optimizer = setup()
+    for (batch,) in batches(5):
+        checkpoint(model, batch.requires_grad_(), use_reentrant=True).sum().backward()
+        optimizer.step()
+
+
+def teacher():
+    (model, optimizer), (frozen, _) = setup(), setup()
+    for (batch,) in batches(5):
+        with torch.no_grad():
+            target = frozen.eval()(batch)
+        (model(batch) - target).sum().backward()
+        optimizer.step()
+
+
+def in_a_thread():
+    thread = threading.Thread(target=gan)
+    thread.start()
+    thread.join()
+
+
+def compiled_function():
+    model, optimizer = setup()
+    # Like Inductor's, this backend's result is a plain function, with no module call to see.
+    loss = torch.compile(lambda batch: model(batch).sum(), backend=lambda graph, _: graph.forward)
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    for (batch,) in batches(5):
+        loss(batch).backward()
+        step()
+
+
+def housekeeping():
+    model, optimizer = setup()
+    for at, (batch,) in enumerate(batches(5)):
+        model(batch).sum().backward()
+        optimizer.step()
+        tracecorr.log(accuracy=at / 10, tensor=torch.tensor(at), text="skipped")
+        if at == 1:
+            with torch.no_grad():
+                for (held_out,) in batches(3):
+                    model(held_out)
+        if at == 2:
+            with tempfile.NamedTemporaryFile() as file:
+                torch.save(model, file.name)
+            copy.deepcopy(model)
+            assert b"tracecorr" not in pickle.dumps((model, optimizer, torch.save))
+        if at == 3:
+            gc.collect()
+
+
+def annotated():
+    model, optimizer = setup()
+    for at in range(10):
+        with tracecorr.phase("augment"):
+            time.sleep(0.002)
+        model(torch.ones(4, 3)).sum().backward()
+        optimizer.step()
+        if at % 2:
+            tracecorr.log(loss=at)
+            tracecorr.step()
+
+
+if __name__ == "__main__":
+    import torch._dynamo
+
+    for name in sys.argv[1:]:
+        process = multiprocessing.get_context("fork").Process(target=globals()[name])
+        process.start()
+        process.join()
+        assert process.exitcode == 0, name

@@ -1,0 +1,215 @@
+"""The dashboard and the HTML report, in a real browser."""
+
+import contextlib
+import http.client
+import http.server
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pandas as pd
+import pytest
+
+from browser import CHROMIUM, Tab, chromium, dashboard
+from helpers import SAMPLES, TRACECORR, cli, environment, eventually, python
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+NANOGPT = Path(os.environ.get("TRACECORR_CORPUS", "corpus"), "kineto", "nanogpt-8xh100")
+PAGES = "overview stragglers timeline communication hardware health whatif regions buckets".split()  # noqa: SIM905
+HOSTILE = "<a href='#x'>b</a><img src=x onerror=window.ran=1></script>%{x}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def one_tab(browser):
+    """Shared, as loading Plotly takes most of a test's time."""
+    return Tab(browser)
+
+
+@pytest.fixture
+def tab(one_tab):
+    one_tab.problems.clear()
+    yield one_tab
+    one_tab.page.goto("about:blank")
+    assert not one_tab.problems
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    with dashboard(SAMPLES / "ddp-slow-data") as (address, _):
+        yield address
+
+
+def view(tab):
+    return {name: value for name, (value,) in parse_qs(urlsplit(tab.page.url).query).items()}
+
+
+def shown(tab):
+    return tab.page.inner_text("main")
+
+
+def walk(tab, address, culprit, column, step):
+    """From the verdict to the heat map, to a step's timeline, and into it."""
+    tab.open(address)
+    assert tab.page.inner_text("h2").startswith(f"Rank {culprit} spends")
+    tab.follow("See the heat map", "stragglers")
+    blame = [sum(row) for row in tab.plotted("heat", "data[0].z")]
+    assert blame.index(max(blame)) == culprit
+    tab.click("heat", column, culprit)
+    tab.drawn("timeline")
+    assert (view(tab)["step"], tab.page.inner_text("h2")) == (str(step), f"Step {step}")
+    assert {"waiting", "transfer", "critical path", "last to arrive"} <= {*shown(tab).split("\n")}
+    low, high = tab.plotted("timeline", "layout.xaxis.range")
+    wanted = [low + share * (high - low) for share in (0.45, 0.5)]
+    tab.drag("timeline", *wanted, 30)
+    tab.redrawn_by("timeline", tab.page.mouse.up)
+    zoomed = tab.plotted("timeline", "layout.xaxis.range")
+    assert zoomed == pytest.approx(wanted, abs=(high - low) / 200)
+    assert [float(view(tab)[name]) for name in ("start", "end")] == pytest.approx(zoomed)
+    return zoomed
+
+
+def test_from_the_verdict_to_a_zoomed_step_and_back(tab, recorded):
+    zoomed = walk(tab, recorded, culprit=2, column=20, step=21)
+    tab.open(tab.page.url)
+    assert tab.plotted("timeline", "layout.xaxis.range") == zoomed
+    tab.redrawn_by("timeline", tab.page.go_back)
+    assert tab.page.inner_text("h2") == "Step 21"
+    low, high = tab.plotted("timeline", "layout.xaxis.range")
+    tab.redrawn_by("timeline", lambda: tab.page.mouse.dblclick(700, 280))
+    wider = tab.plotted("timeline", "layout.xaxis.range")
+    assert wider == pytest.approx([2 * low - high, 2 * high - low])
+
+
+@pytest.mark.skipif(not NANOGPT.exists(), reason="TRACECORR_CORPUS does not name the corpus")
+def test_the_same_walk_on_real_gpu_traces_reaches_the_kernels(tab):
+    with dashboard(NANOGPT) as (address, _):
+        walk(tab, address, culprit=1, column=2, step=12)
+        assert "launched by aten::" in str(tab.plotted("timeline", "data"))
+
+
+def test_zooming_the_heat_map_sorting_stalls_and_choosing_ranks_to_fix(tab, recorded):
+    tab.open(recorded + "?page=stragglers")
+    tab.drag("heat", 9, 19, 1)
+    tab.redrawn_by("heat", tab.page.mouse.up)
+    assert view(tab) == {"page": "stragglers", "steps": "10:21"}
+
+    tab.follow("Communication", "communication")
+    tab.follow("Step", "communication")
+    tab.page.get_by_role("link", name="Step ↓").wait_for()
+    assert tab.page.locator("td").nth(3).inner_text() == "59"
+    tab.follow("Open", "timeline")
+    assert "step 59" in shown(tab)
+
+    tab.follow("What if", "whatif")
+    assert re.search(r"rank 2 fixed.*1\.[34]\dx", shown(tab), re.DOTALL)
+    tab.page.fill("main input", "0")
+    tab.page.press("main input", "Enter")
+    tab.page.get_by_text("With rank 0 fixed").wait_for()
+    tab.drawn()
+    assert "1.00x" in shown(tab)
+
+
+def test_the_theme_follows_the_link(tab, recorded):
+    tab.open(recorded + "?page=health&theme=dark")
+    tab.follow("Overview", "overview")
+    colour = "getComputedStyle(document.querySelector('#root')).backgroundColor"
+    assert tab.page.evaluate(colour) == "rgb(20, 23, 28)"
+
+
+def test_a_running_job_is_followed_to_its_end(tab, tmp_path):
+    code = """
+import sys, time, tracecorr
+for line in sys.stdin:
+    for _ in range(10):
+        time.sleep(0.01); tracecorr.step()
+    print(flush=True)
+"""
+    command = list(map(str, [*TRACECORR, "run", "-o", tmp_path, "--", *python(code)]))
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes, bufsize=0, env=environment()) as job:
+
+        def train():
+            job.stdin.write(b"\n")
+            job.stdout.readline()
+
+        train()
+        with dashboard(tmp_path) as (address, _):
+            tab.open(address)
+            assert (tab.page.inner_text(".badge"), "10\nsteps" in shown(tab)) == ("live", True)
+            train()
+            eventually(lambda: "20\nsteps" in shown(tab))
+            job.stdin.close()
+            eventually(lambda: tab.page.inner_text(".badge") == "completed")
+            tab.page.goto("about:blank")
+
+
+@contextlib.contextmanager
+def proxy(address, strips):
+    class Forward(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path.startswith("/user/me/"):
+                return self.send_error(404)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            link = http.client.HTTPConnection(urlsplit(address).netloc)
+            path = self.path.removeprefix("/user/me" * strips)
+            link.request(self.command, path, body, dict(self.headers))
+            answer = link.getresponse()
+            self.send_response(answer.status)
+            for header in answer.getheaders():
+                self.send_header(*header)
+            self.end_headers()
+            return self.wfile.write(answer.read())
+
+        do_POST = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/user/me/"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("strips", [True, False])
+def test_under_a_proxys_prefix(tab, recorded, strips):
+    with proxy(recorded, strips) as address:
+        tab.open(address)
+        tab.follow("See the heat map", "stragglers")
+        assert tab.page.url == address + "?page=stragglers"
+
+
+def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
+    rows = [
+        (rank, HOSTILE, step + at, length, kind, step, HOSTILE, 1000, f"{rank}{HOSTILE}")
+        for rank in range(3)
+        for step in range(20)
+        for work in [0.9 if rank == 1 else 0.6]
+        for at, length, kind in ((0, work, "compute"), (work, 1 - work, "collective"))
+    ]
+    names = "rank name start_s duration_s kind step group bytes host"
+    table, report = tmp_path / "<b>.csv", tmp_path / "report.html"
+    pd.DataFrame(rows, columns=names.split()).to_csv(table)
+    acted = "window.ran ?? document.querySelector('img, svg a, [href=\"#x\"], .name b')"
+    with dashboard(table) as (address, _):
+        tab.open(address + "?page=stragglers&by=host")
+        assert "1<a href" in tab.page.inner_text("#graph-heat")
+        for page in PAGES:
+            assert tab.page.evaluate(acted) is None
+            tab.page.click(f"nav a[href$={page}]")
+            tab.drawn(page)
+    cli("analyze", table, "--html", report, check=True)
+    tab.open(report.as_uri())
+    assert tab.page.evaluate(acted) is None
+    assert HOSTILE in tab.page.inner_text("h2")
+    assert HOSTILE[:20] in tab.page.inner_text("#graph-timeline")
+    tab.page.click("text=See the heat map")
+    assert tab.page.url.endswith("#stragglers")

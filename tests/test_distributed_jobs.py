@@ -1,0 +1,144 @@
+"""Real jobs on gloo."""
+
+import json
+import sys
+
+import pytest
+
+import fault_recording
+import fault_scoring
+import tracecorr
+from fault_plan import Block, Fault
+from helpers import ROOT, SCRIPTS, TRAIN, codes, execute, named, record, torchrun
+from jobs import Jobs
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    with Jobs(recorded=True) as server:
+        yield server
+
+
+def stragglers(folder):
+    """On few cores, a job may also be bound by gloo's transfers."""
+    findings = tracecorr.analyze(tracecorr.load(folder)).findings
+    return [(each.ranks, each.phase) for each in findings if each.kind == "straggler"]
+
+
+def test_torchrun_end_to_end(tmp_path):
+    done = record(tmp_path, *torchrun(4, TRAIN, "--slow", "2:backward:20"))
+    assert "Rank 2 spends" in done.stderr
+    assert "in the backward pass" in done.stderr
+    assert "Next: tracecorr" in done.stderr
+    report = tracecorr.analyze(tracecorr.load(tmp_path))
+    own_timer = json.loads(done.stdout)["step_s"][report.job.warmup_steps - 1 :]
+    assert (report.job.steps, report.job.status) == (40, "completed")
+    assert report.job.step_time_s == pytest.approx(sum(own_timer) / len(own_timer), rel=0.02)
+    assert all(rank.collectives == rank.matched_collectives > 40 for rank in report.ranks)
+    assert sorted(log.name[:4] for log in tmp_path.glob("*.tclog")) == ["agen", *["rank"] * 4]
+
+
+@pytest.mark.parametrize("layout", ["ddp", "fsdp"])
+@pytest.mark.parametrize(
+    ("rank", "phase"), list(enumerate(["data", "forward", "backward", "optimizer"]))
+)
+def test_the_delayed_rank_is_the_only_one_named(jobs, tmp_path, layout, rank, phase):
+    delay = {"ddp": 20, "fsdp": 40}[layout]
+    jobs.run(4, ["--layout", layout, "--steps", 25, "--slow", f"{rank}:{phase}:{delay}"], tmp_path)
+    assert stragglers(tmp_path) == [([rank], phase)]
+
+
+@pytest.mark.parametrize(
+    ("bed", "fault"),
+    [("hosts", Fault("network", [2], 1.0)), ("gpus", Fault("gpu_throttling", [1], 0.8))],
+)
+def test_a_large_fault_against_its_healthy_twin(jobs, tmp_path, bed, fault):
+    if reason := fault_recording.unavailable(bed):
+        pytest.skip(reason)
+    folders = iter([tmp_path / "twin", tmp_path / "faulty"])
+    _, truth = fault_recording.record(jobs, Block("grid", bed, [[fault]]), folders, tmp_path)
+    score = fault_scoring.score(tmp_path, truth)
+    assert (score.right_rank, score.right_cause) == (True, True), fault_scoring.describe(score)
+
+
+def test_healthy_jobs_name_nobody_and_end_with_the_same_weights(jobs, tmp_path):
+    with Jobs(recorded=False) as plain:
+        for layout in ("ddp", "fsdp"):
+            arguments = ["--layout", layout, "--steps", 25, "--slow", "1:forward:500:0:1"]
+            weights = plain.run(4, arguments)["weights"]
+            assert jobs.run(4, arguments, tmp_path / layout)["weights"] == weights
+            assert not stragglers(tmp_path / layout)
+
+
+def test_ddp_is_awaited_at_the_end_of_backward(jobs, tmp_path):
+    jobs.run(2, ["--steps", 6, "--bucket-mb", 0.01], tmp_path)
+    run = tracecorr.load(tmp_path)
+    buckets = run.to_pandas("communications").query("rank == 0 and step == 4")
+    backward = run.to_pandas("phases").query("rank == 0 and step == 4 and name == 'backward'")
+    assert len(buckets) > 1
+    assert set(buckets["await_start_ns"]) == {buckets["start_ns"].max()}
+    assert set(buckets["await_end_ns"]) == set(backward["end_ns"])
+
+
+def test_a_job_of_many_collectives_is_told_their_cost(jobs, tmp_path):
+    jobs.run(1, ["--steps", 50, "--device-ms", 0, "--bucket-mb", 0.001], tmp_path)
+    report = tracecorr.analyze(tracecorr.load(tmp_path))
+    assert any("--no-collectives" in warning.message for warning in report.warnings)
+
+
+def test_without_collectives_nothing_is_claimed(tmp_path):
+    job = torchrun(2, "-m", "train", "--steps", 10, "--slow", "1:data:30")
+    record(tmp_path, *job, flags=["--no-collectives"], cwd=ROOT / "examples")
+    report = tracecorr.analyze(tracecorr.load(tmp_path))
+    assert (report.verdict.kind, report.job.steps) == ("cannot_tell", 10)
+    assert (report.ranks[0].collectives, report.ranks[0].wait_s) == (None, None)
+
+
+def test_every_kind_of_communication_is_seen_and_matched(tmp_path):
+    record(tmp_path / "run", sys.executable, SCRIPTS / "collectives.py", tmp_path / "store")
+    run = tracecorr.load(tmp_path / "run")
+    table = run.to_pandas("communications")
+    assert table["matched"].all()
+    assert table[["end_ns", "await_end_ns"]].notna().all().all()
+    assert sorted(run.groups["members"].to_pylist()) == [[0, 1, 2], [1, 2]]
+    last = table[table["rank"] == 2]
+    assert list(zip(last["op"], last["bytes"], strict=True)) == [
+        *[("all_reduce", 8), ("broadcast", 8), ("reduce", 8), ("all_gather", 24)],
+        *[("reduce_scatter", 24), ("all_to_all", 24), ("gather", 8), ("scatter", 8)],
+        *[("barrier", 0), ("broadcast", 8), ("recv", 8), ("recv", 8), ("all_reduce", 20)],
+        *[("all_reduce", 36), ("barrier", 0), ("all_reduce", 28), ("barrier", 0)],
+    ]
+    assert last["root"].dropna().tolist() == [2, 1, 0, 0, 2]
+    assert last[["peer", "tag"]].dropna().to_numpy().tolist() == [[1, 6], [1, 5]]
+    overlapped = last.iloc[-2]
+    assert overlapped["start_ns"] + 2e8 < overlapped["end_ns"] < overlapped["await_start_ns"]
+    assert not codes(run)
+
+
+def test_torch_compile_does_the_same_with_the_collector(tmp_path):
+    job = sys.executable, SCRIPTS / "compiled.py"
+    plain = json.loads(execute(*job, check=True).stdout)
+    recorded = record(tmp_path, *job)
+    assert json.loads(recorded.stdout) == plain
+    assert (plain["module"]["graphs"], plain["module"]["breaks"]) == (1, 0)
+    assert "probe is off" not in recorded.stderr
+    assert len(tracecorr.load(tmp_path).steps) == 4 * len(plain)
+
+
+def test_a_hook_that_chains_collectives(tmp_path):
+    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "chained"))
+    assert named(tracecorr.analyze(tracecorr.load(tmp_path))) == [([1], "forward")]
+
+
+def test_polling_is_not_health_and_an_unawaited_collective_does_not_abort_the_exit(tmp_path):
+    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "polling"))
+    report = tracecorr.analyze(tracecorr.load(tmp_path))
+    assert (report.job.status, report.verdict.kind) == ("completed", "cannot_tell")
+
+
+def test_an_elastic_restart_does_not_mix_attempts(tmp_path):
+    record(tmp_path, *torchrun(2, "--max-restarts", 1, SCRIPTS / "restart.py"))
+    first, last = (tracecorr.analyze(tracecorr.load(tmp_path, attempt=n)) for n in (0, None))
+    assert (first.job.status, first.job.steps) == ("failed", 3)
+    assert (last.job.status, last.job.steps) == ("completed", 6)
+    assert [rank.matched_collectives for rank in last.ranks] == [6, 6]

@@ -1,0 +1,93 @@
+"""Steps, phases and metrics of real loops in a plain single process."""
+
+import sys
+from collections import Counter
+
+import pytest
+
+import tracecorr
+from helpers import SCRIPTS, codes, record
+
+FIVE_STEPS = [
+    *("scaler", "two_optimizers", "gan", "new_optimizer_each_step", "closure"),
+    *("optimizer_in_backward", "recomputation", "teacher", "in_a_thread", "compiled_function"),
+    *("housekeeping", "annotated"),
+]
+LOOPS = ["accumulation", *FIVE_STEPS]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loops")
+    done = record(folder, sys.executable, SCRIPTS / "loops.py", *LOOPS)
+    assert "probe is off" not in done.stderr
+    return {name: tracecorr.load(folder, attempt=at) for at, name in enumerate(LOOPS)}
+
+
+def column(run, name):
+    return run.steps[name].to_pylist()
+
+
+def phase_counts(run):
+    return Counter(run.phases["name"].to_pylist())
+
+
+@pytest.mark.parametrize("name", FIVE_STEPS)
+def test_steps_are_counted_right(runs, name):
+    assert column(runs[name], "step") == [0, 1, 2, 3, 4]
+
+
+def test_accumulated_batches_make_one_step(runs):
+    run = runs["accumulation"]
+    assert column(run, "epoch") == [0, 0, 1, 1]
+    assert column(run, "loss") == [6] * 4
+    assert column(run, "lr") == [0.5, 0.5, 0.25, 0.25]
+    assert column(run, "samples") == [12] * 4
+    assert column(run, "batch_shape") == [[4, 3]] * 4
+
+
+def test_the_loss_is_unscaled(runs):
+    assert column(runs["scaler"], "loss") == [2] * 5
+
+
+@pytest.mark.parametrize("name", ["two_optimizers", "gan", "teacher", "housekeeping", "closure"])
+def test_each_sample_counts_once(runs, name):
+    assert column(runs[name], "samples") == [4] * 5
+
+
+@pytest.mark.parametrize("name", ["recomputation", "compiled_function"])
+def test_one_forward_and_one_backward_a_step(runs, name):
+    counts = phase_counts(runs[name])
+    assert (counts["forward"], counts["backward"], counts["eval"]) == (5, 5, 0)
+    assert ("forward_inferred" in codes(runs[name])) == (name == "compiled_function")
+
+
+def test_a_frozen_teacher_is_not_evaluation(runs):
+    assert phase_counts(runs["teacher"])["eval"] == 0
+
+
+def test_evaluation_checkpoints_and_gc_are_phases(runs):
+    phases = runs["housekeeping"].to_pandas("phases").groupby("name", observed=True)["step"]
+    steps = phases.apply(list)
+    assert (steps["eval"], steps["checkpoint"]) == ([2], [3])
+    assert 4 in steps["gc"]
+    assert column(runs["housekeeping"], "epoch") == [0] * 5
+
+
+def test_a_value_logged_after_the_optimizer_belongs_to_that_step(runs):
+    logged = runs["housekeeping"].to_pandas("counters").set_index("name")
+    assert logged.loc["tensor", "step"].tolist() == logged.loc["tensor", "value"].tolist()
+    assert logged.loc["accuracy", "value"].tolist() == [0, 0.1, 0.2, 0.3, 0.4]
+    assert "metric_skipped" in codes(runs["housekeeping"])
+
+
+def test_annotations_take_over(runs):
+    run = runs["annotated"]
+    assert column(run, "loss") == [1, 3, 5, 7, 9]
+    assert phase_counts(run)["augment"] == 10
+
+
+def test_one_process_gets_no_verdict_on_stragglers(runs):
+    report = tracecorr.analyze(runs["housekeeping"])
+    assert (report.verdict.kind, report.findings) == ("cannot_tell", [])
+    assert report.ranks[0].phases_s["init"] > 0
