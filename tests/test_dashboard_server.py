@@ -15,6 +15,7 @@ from browser import dashboard
 from helpers import SAMPLES, cli
 from simulation import Simulation, Work, ddp, grid, pipeline, slow
 from tracecorr import api
+from tracecorr.model.source import Source
 from tracecorr.readers.tails import UNSETTLED, Tails
 from tracecorr_dashboards import report
 from tracecorr_dashboards.live import Live
@@ -79,11 +80,11 @@ def test_following_reads_only_what_is_new(sample):
     tails = Tails()
     for log, content in logs.items():
         log.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
-    assert 0 < tracecorr.analyze(api.load_paths([sample], tails=tails)).job.steps < 60
+    assert 0 < tracecorr.analyze(api.load_source(Source([sample], tails=tails))).job.steps < 60
     for log, content in logs.items():
         old = max(len(content) // 2 - UNSETTLED - 256, 0)
         log.write_bytes(b"\xff" * old + content[old:])
-    followed = tracecorr.analyze(api.load_paths([sample], tails=tails))
+    followed = tracecorr.analyze(api.load_source(Source([sample], tails=tails)))
     assert followed == tracecorr.analyze(tracecorr.load(SAMPLE))
 
 

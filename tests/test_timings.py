@@ -105,4 +105,4 @@ def test_a_missing_column_is_named(tmp_path):
 
 
 def test_a_table_beside_a_run_is_not_dropped_in_silence(sample):
-    assert "timings_left_out" in codes(analyzed(sample, CLEAN))
+    assert "files_left_out" in codes(analyzed(sample, CLEAN))

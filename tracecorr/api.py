@@ -15,11 +15,10 @@ from tracecorr.analysis.tidy import summarize
 from tracecorr.analysis.whatif import predict
 from tracecorr.model import units
 from tracecorr.model.errors import InputError
-from tracecorr.model.progress import Progress
 from tracecorr.model.report import Prediction, Report
 from tracecorr.model.run import Run
+from tracecorr.model.source import Source
 from tracecorr.model.studies import Comparison
-from tracecorr.readers.tails import Tails
 from tracecorr.studies import bucketing, placement
 from tracecorr.studies.compare import compare as compared
 
@@ -40,23 +39,24 @@ __all__ = [
 
 
 def load(
-    path: str | os.PathLike[str], *more: str | os.PathLike[str], attempt: int | None = None
+    path: str | os.PathLike[str],
+    *more: str | os.PathLike[str],
+    attempt: int | None = None,
+    time_zone: str | None = None,
+    smi_columns: str | None = None,
+    gpu_ranks: str | None = None,
+    scheduler: str | None = None,
 ) -> Run:
     """Reads one job from files and folders, matched across ranks and on one clock.
 
-    Where the input holds several attempts, `attempt` chooses one, counting from 0; the default is
-    the last that trained. Raises InputError if the input cannot be used.
+    The keywords are the command line's flags. Raises InputError if the input cannot be used.
     """
-    return load_paths([Path(each).expanduser() for each in (path, *more)], attempt)
+    paths = [Path(each).expanduser() for each in (path, *more)]
+    return load_source(Source(paths, attempt, time_zone, smi_columns, gpu_ranks, scheduler))
 
 
-def load_paths(
-    paths: Sequence[Path],
-    attempt: int | None = None,
-    progress: Progress | None = None,
-    tails: Tails | None = None,
-) -> Run:
-    return align(readers.read(paths, attempt, progress, tails))
+def load_source(source: Source) -> Run:
+    return align(readers.read(source))
 
 
 def analyze(run: Run) -> Report:

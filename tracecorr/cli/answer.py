@@ -9,23 +9,25 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tracecorr.cli import options
 from tracecorr.model.errors import InputError
+from tracecorr.model.source import Source
 from tracecorr_collectors.masking import MASK
 
 if TYPE_CHECKING:
     from tracecorr.model.report import Report
     from tracecorr.model.run import Run
-    from tracecorr.readers.tails import Tails
     from tracecorr_dashboards.live import Live
     from tracecorr_dashboards.site import Site
 
 PROFILED_STEPS = 3
 
 
-def load(paths: Sequence[Path], attempt: int | None = None, tails: Tails | None = None) -> Run:
+def load(source: Source) -> Run:
     # The process is about to end and makes few cycles, so collecting would only cost time; and
     # nothing here needs BLAS, whose idle threads would spin beside our workers.
     gc.disable()
@@ -34,29 +36,22 @@ def load(paths: Sequence[Path], attempt: int | None = None, tails: Tails | None 
     from tracecorr import api
 
     with _progress_bar() as progress:
-        return api.load_paths(paths, attempt, progress, tails)
+        return api.load_source(replace(source, progress=progress))
 
 
-def diagnose(paths: Sequence[Path], attempt: int | None = None) -> tuple[Run, Report]:
-    run = load(paths, attempt)
+def diagnose(source: Source) -> tuple[Run, Report]:
+    run = load(source)
     from tracecorr import api
 
     return run, api.analyze(run)
 
 
-def show(
-    run: Run,
-    report: Report,
-    paths: Sequence[Path],
-    attempt: int | None = None,
-    stderr: bool = False,
-) -> None:
+def show(run: Run, report: Report, source: Source, stderr: bool = False) -> None:
     from rich.console import Console
 
     from tracecorr.reports.terminal import print_report
 
-    chosen = [] if attempt is None else ["--attempt", str(attempt)]
-    command = _profile_command(run, report) or ["dash", *map(str, paths), *chosen]
+    command = _profile_command(run, report) or ["dash", *options.typed(source)]
     print_report(
         Console(stderr=stderr, highlight=False), report, shlex.join(["tracecorr", *command])
     )
@@ -68,11 +63,11 @@ def name(paths: Sequence[Path]) -> str:
     return first + f" and {len(paths) - 1} more" * (len(paths) > 1)
 
 
-def site(paths: Sequence[Path], attempt: int | None = None) -> Live:
-    run = load(paths, attempt)
+def site(source: Source) -> Live:
+    run = load(source)
     from tracecorr_dashboards.live import Live
 
-    return Live(run, name(paths), lambda: run)
+    return Live(run, name(source.paths), lambda: run)
 
 
 def write_html(site: Site, file: Path, inputs: Sequence[Path]) -> None:

@@ -10,6 +10,7 @@ import typer
 from tracecorr.cli import answer, dash, options, prices
 from tracecorr.model import units
 from tracecorr.model.errors import InputError
+from tracecorr.model.source import Source
 
 if TYPE_CHECKING:
     from tracecorr.model.studies import Comparison
@@ -48,7 +49,7 @@ def compare(
     hourly = [options.parsed(units.price, text, "--gpu-price") for text in texts]
     if serve and (as_json or fail_above is not None):
         raise typer.BadParameter("it does not go with --json or --fail-above", param_hint="--dash")
-    runs = [answer.load([path]) for path in paths]
+    runs = [answer.load(Source([path])) for path in paths]
     from rich.console import Console
 
     from tracecorr.reports.terminal_studies import print_comparison

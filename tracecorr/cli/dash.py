@@ -2,33 +2,31 @@ from __future__ import annotations
 
 import contextlib
 import gc
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracecorr.cli import answer, options
+from tracecorr.model.source import Source
 
 if TYPE_CHECKING:
     from tracecorr_dashboards.site import Site
 
 
+@options.reading
 def dash(
-    paths: options.Paths,
+    source: Source,
     host: options.Host = options.LOOPBACK,
     port: options.Port = None,
-    attempt: options.Attempt = None,
 ) -> None:
     """Serve the dashboard of a job, be it finished or running."""
     from tracecorr.readers.tails import Tails
 
-    tails = Tails()
-    run = answer.load(paths, attempt, tails)
+    source = replace(source, tails=Tails())
+    run = answer.load(source)
     from tracecorr import api
     from tracecorr_dashboards.live import Live
 
-    serve(
-        Live(run, answer.name(paths), lambda: api.load_paths(paths, attempt, None, tails)),
-        host,
-        port,
-    )
+    serve(Live(run, answer.name(source.paths), lambda: api.load_source(source)), host, port)
 
 
 def serve(site: Site, host: str, port: int | None) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracecorr.cli import answer
 from tracecorr.cli.run import RUNS, record
+from tracecorr.model.source import Source
 from tracecorr_collectors import launch
 
 PACKAGE = Path(__file__).parent.parent
@@ -19,7 +20,7 @@ def demo() -> None:
     if importlib.util.find_spec("torch") is None:
         print("PyTorch is not installed, so this analyses a recorded sample of the demo job:")
         print("4 ranks, with a slow data loader planted on rank 2.\n")
-        answer.show(*answer.diagnose([SAMPLE]), [SAMPLE])
+        answer.show(*answer.diagnose(Source([SAMPLE])), Source([SAMPLE]))
         _leave_report(SAMPLE, folder)
         return
     print("Training a small model on 4 CPU ranks, with a slow data loader planted on rank 2.")
@@ -34,5 +35,5 @@ def demo() -> None:
 
 
 def _leave_report(run: Path, folder: Path) -> None:
-    answer.write_html(answer.site([run]), folder / "report.html", [run])
+    answer.write_html(answer.site(Source([run])), folder / "report.html", [run])
     print(f"Or open {folder / 'report.html'} in a browser.", flush=True)

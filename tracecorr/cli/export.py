@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tracecorr.cli import answer, options
+from tracecorr.model.source import Source
 
 
 class Format(enum.Enum):
@@ -15,8 +16,9 @@ class Format(enum.Enum):
     csv = "csv"
 
 
+@options.reading
 def export(
-    paths: options.Paths,
+    source: Source,
     to: Annotated[Format, typer.Option(help="One merged trace, or a file for each table.")],
     output: Annotated[
         Path,
@@ -24,18 +26,17 @@ def export(
             "-o", "--output", metavar="OUT", help="The trace's file, or the tables' folder."
         ),
     ],
-    attempt: options.Attempt = None,
 ) -> None:
     """Write a job's aligned data for other tools."""
-    run = answer.load(paths, attempt)
+    run = answer.load(source)
     from tracecorr.analysis.attribution import Attribution
     from tracecorr.reports import exports, perfetto
 
     if to is Format.perfetto:
-        answer.refuse_input(output, paths)
+        answer.refuse_input(output, source.paths)
         perfetto.write(Attribution(run), output)
     else:
         for file in exports.files(output, to.value).values():
-            answer.refuse_input(file, paths)
+            answer.refuse_input(file, source.paths)
         exports.write(Attribution(run), output, to.value)
     print(f"Wrote {output}")

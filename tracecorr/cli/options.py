@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from tracecorr.model import wording
 from tracecorr.model.errors import InputError
+from tracecorr.model.source import Source
 
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="The files and folders of one job.")
 ]
-Attempt = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="Which attempt, from 0. Default: the last that trained."),
-]
-
+# The fields of Source that a flag sets: their type, placeholder and help.
+READING = {
+    "attempt": (int, "N", "Which attempt, from 0. Default: the last that trained."),
+    "time_zone": (str, "ZONE", "Of an nvidia-smi log's times: UTC, +02:00 or Europe/Paris."),
+    "smi_columns": (str, "NAMES", "The --query-gpu list of an nvidia-smi log with no header."),
+    "gpu_ranks": (str, "RANKS", "The rank on each GPU of nvidia-smi logs, such as 4-7."),
+    "scheduler": (str, "ADDRESS", "Read the ranks' files on this Dask scheduler's workers."),
+}
 
 LOOPBACK = "127.0.0.1"
 Host = Annotated[
@@ -33,6 +39,33 @@ Html = Annotated[
 ]
 
 T = TypeVar("T")
+
+
+def reading(verb: Callable[..., None]) -> Callable[..., None]:
+    """Shows a verb's first parameter, a Source, as PATH... and the flags that say how to read."""
+
+    @functools.wraps(verb)
+    def command(paths: list[Path], **given: Any) -> None:
+        verb(Source(paths, **{name: given.pop(name) for name in READING}), **given)
+
+    parameter = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [
+        parameter("paths", annotation=Paths),
+        *list(inspect.signature(verb, eval_str=True).parameters.values())[1:],
+    ]
+    for name, (kind, metavar, said) in READING.items():
+        option = Annotated[kind | None, typer.Option(metavar=metavar, help=said)]  # type: ignore[valid-type]
+        parameters.append(parameter(name, default=None, annotation=option))
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def typed(source: Source) -> list[str]:
+    """The arguments that give this source again."""
+    values = {"--" + name.replace("_", "-"): getattr(source, name) for name in READING}
+    flags = [str(each) for pair in values.items() if pair[1] is not None for each in pair]
+    return [*map(str, source.paths), *flags]
 
 
 def parsed(parse: Callable[[str], T], text: str, option: str) -> T:

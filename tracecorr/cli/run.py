@@ -15,6 +15,7 @@ import typer
 from tracecorr.cli import answer
 from tracecorr.cli.watch import Watch
 from tracecorr.model.errors import InputError
+from tracecorr.model.source import Source
 from tracecorr_collectors import launch, records
 from tracecorr_collectors.recorder import complain
 from tracecorr_collectors.settings import HANG_TIMEOUT_S, STARTUP_TIMEOUT_S, Settings
@@ -169,7 +170,7 @@ def _report(folder: Path, launch_name: str, stderr: bool) -> None:
         complain(f"the logs in {folder} cannot be read")
     elif seen.sees_all_hosts:
         print(file=sys.stderr)
-        answer.show(*answer.diagnose(seen.files), [folder], stderr=stderr)
+        answer.show(*answer.diagnose(Source(seen.files)), Source([folder]), stderr=stderr)
     else:
         where = f"{wording.numbered('rank', seen.own_ranks)} recorded in {folder}"
         command = f"tracecorr analyze {shlex.quote(str(folder))} OTHER_HOSTS_FOLDERS..."

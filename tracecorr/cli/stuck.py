@@ -28,7 +28,7 @@ _PARTLY_BLIND = ("probe_off", "mpi_unseen")
 
 def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
     shared = Alarms(Settings(str(folder), launch)).shared()
-    jobs = [(job, api.load_paths(job.files)) for job in live(folder, launch, shared)]
+    jobs = [(job, api.load(*job.files)) for job in live(folder, launch, shared)]
     if not jobs:
         return NOT_HUNG
     job, run = max(jobs, key=lambda each: (each[1].world_size, each[1].manifest["started_wall_ns"]))

@@ -8,14 +8,16 @@ import typer
 from tracecorr.cli import answer, options, prices
 from tracecorr.model import units, wording
 from tracecorr.model.errors import InputError
+from tracecorr.model.source import Source
 
 
 def _text(metavar: str, said: str) -> Any:
     return typer.Option(metavar=metavar, help=said)
 
 
+@options.reading
 def whatif(
-    paths: options.Paths,
+    source: Source,
     fix_rank: Annotated[
         list[str] | None, _text("R", "Make ranks as quick as their peers: 2, 0-3 or 1,5.")
     ] = None,
@@ -32,7 +34,6 @@ def whatif(
     file: prices.File = None,
     buckets: Annotated[int | None, _text("N", "Batch by length, in up to N buckets.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the prediction as JSON.")] = False,
-    attempt: options.Attempt = None,
 ) -> None:
     """Replay a job with a change, and predict its step time."""
     ranks = {rank for text in fix_rank or [] for rank in options.ranks(text, "--fix-rank")}
@@ -54,7 +55,7 @@ def whatif(
         raise typer.BadParameter(
             "say what to change: --fix-rank, --balance, --bandwidth, --latency or --buckets"
         )
-    run = answer.load(paths, attempt)
+    run = answer.load(source)
     from rich.console import Console
 
     from tracecorr import api

@@ -37,13 +37,9 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "warning",
         "The traces do not name some process groups, so those were inferred from timing",
     ),
-    "traces_left_out": (
+    "files_left_out": (
         "warning",
-        "Profiler traces that the run did not capture were left out; analyse them on their own",
-    ),
-    "timings_left_out": (
-        "warning",
-        "Timings tables beside a run or traces were left out; analyse them on their own",
+        "Files that are another recording of the ranks were left out; analyse them on their own",
     ),
     "profile_missing": ("warning", "Profiler windows left no trace file"),
     "profiler_gave_way": ("warning", "The script runs its own profiler, so ours gave way"),

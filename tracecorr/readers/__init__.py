@@ -2,60 +2,76 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tracecorr.model import wording
 from tracecorr.model.errors import InputError
-from tracecorr.model.progress import Progress
 from tracecorr.model.run import Run, missing_ranks, warned
+from tracecorr.model.source import Source
 from tracecorr.model.warnings import warn
-from tracecorr.readers import recorded, timings
-from tracecorr.readers.tails import Tails
 
 MAX_FILES = 200_000
+
+
+class Format(NamedTuple):
+    """A module with `recognise(path)` and `read(files, source)`.
+
+    One that can join another format's job also has `add(run, files, source)`.
+    """
+
+    module: str
+    name: str
+
+    @property
+    def reader(self) -> Any:
+        # Late, since most inputs need few of the readers' libraries.
+        return importlib.import_module(f"{__name__}.{self.module}")
+
+
+# The first one present gives the job, and the others join it if they can.
 FORMATS = (
-    "a folder from `tracecorr run`, PyTorch profiler traces (.json, .json.gz), or a timings table "
-    "(CSV or Parquet with the columns rank, name, start_s and duration_s)"
+    Format("recorded", "a folder from `tracecorr run`"),
+    Format("kineto", "PyTorch profiler traces"),
+    Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
 )
+_RECORDED, _KINETO = FORMATS[:2]
 
 
-def read(
-    paths: Sequence[Path],
-    attempt: int | None = None,
-    progress: Progress | None = None,
-    tails: Tails | None = None,
-) -> Run:
-    files = _files(paths)
-    ours, traces = list(filter(recorded.recognise, files)), []
-    if others := sorted(set(files).difference(ours)):
-        from tracecorr.readers import kineto  # a recorded run needs none of its libraries
-
-        traces = list(filter(kineto.recognise, others))
-    tables = list(filter(timings.recognise, sorted(set(others).difference(traces))))
-    if ours:
-        run = recorded.read(ours, traces, attempt, progress, tails)
-    elif traces:
-        run = kineto.read(traces, attempt, progress)
-    elif tables:
-        run, tables = timings.read(tables, attempt), []
-    else:
-        cause = f"nothing here is in a format that tracecorr reads: {FORMATS}"
-        raise InputError(
-            f"{', '.join(map(str, paths))}: {cause if files else 'the folder is empty'}"
-        )
+def read(source: Source) -> Run:
+    files = _files(source.paths)
+    found = _by_format(files)
+    if not found:
+        names = "; ".join(each.name for each in FORMATS)
+        cause = f"nothing here is in a format that tracecorr reads: {names}"
+        where = ", ".join(map(str, source.paths))
+        raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
+    if _RECORDED in found:  # it may have captured those traces itself
+        found[_RECORDED] += found.pop(_KINETO, [])
+    first, *others = found
+    run: Run = first.reader.read(found[first], source)
+    for other in others:
+        if hasattr(other.reader, "add"):
+            run = other.reader.add(run, found[other], source)
+        else:
+            run = warned(run, [w for f in found[other] for w in warn("files_left_out", str(f))])
     missing = missing_ranks(run)
-    warnings = warn("missing_ranks", wording.numbered("rank", missing), len(missing))
-    for table in tables:
-        warnings += warn("timings_left_out", str(table))
-    return warned(run, warnings)
+    return warned(run, warn("missing_ranks", wording.numbered("rank", missing), len(missing)))
 
 
 def recognise(file: Path) -> bool:
-    from tracecorr.readers import kineto
+    return bool(_by_format([file]))
 
-    return any(reader.recognise(file) for reader in (recorded, kineto, timings))
+
+def _by_format(files: Sequence[Path]) -> dict[Format, list[Path]]:
+    found: dict[Format, list[Path]] = {each: [] for each in FORMATS}
+    for file in files:
+        if known := next((each for each in FORMATS if each.reader.recognise(file)), None):
+            found[known].append(file)
+    return {each: own for each, own in found.items() if own}
 
 
 def _files(paths: Sequence[Path]) -> list[Path]:

@@ -27,7 +27,7 @@ import platformdirs
 import psutil
 
 from tracecorr.model.errors import InputError
-from tracecorr.model.progress import Progress
+from tracecorr.model.source import Progress, Source
 from tracecorr_collectors import __version__
 from tracecorr_collectors.launch import tie_to_parent
 
@@ -46,7 +46,7 @@ def reduced(
     reduce: Reducer,
     version: str,
     load: Callable[[Path, Path], T],
-    progress: Progress | None = None,
+    source: Source,
 ) -> list[T | InputError]:
     """For each file, `load(file, folder)` of the folder that `reduce(file, folder)` filled."""
     root, limit = _root(), _limit_bytes()
@@ -63,7 +63,7 @@ def reduced(
             shutil.rmtree(entry, ignore_errors=True)
     missing = {file: entry for file, entry in entries.items() if file not in results}
     if missing:
-        for file, error in _fill_all(missing, reduce, progress):
+        for file, error in _fill_all(missing, reduce, source.progress):
             results[file] = error or load(file, entries[file])
         _evict(root, limit, keep=set(entries.values()))
     return [results[file] for file in files]

@@ -13,9 +13,9 @@ import pyarrow as pa
 from tracecorr.model import columns, schemas
 from tracecorr.model.columns import NULL
 from tracecorr.model.errors import InputError
-from tracecorr.model.progress import Progress
 from tracecorr.model.run import EventFile, Run, assemble
 from tracecorr.model.schemas import EXPORT_MARK
+from tracecorr.model.source import Source
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers import cache, choice
 from tracecorr.readers.groups import Groups
@@ -46,11 +46,9 @@ def recognise(path: Path) -> bool:
     return bool(_BARE_EVENTS.match(head))
 
 
-def read_windows(
-    files: Sequence[Path], progress: Progress | None
-) -> tuple[list[Window], list[RunWarning]]:
+def read_windows(files: Sequence[Path], source: Source) -> tuple[list[Window], list[RunWarning]]:
     found, warnings = [], []
-    for result in cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, progress):
+    for result in cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source):
         if isinstance(result, InputError):
             warnings += warn("unreadable_file", str(result))
         else:
@@ -58,8 +56,8 @@ def read_windows(
     return found, warnings
 
 
-def read(files: Sequence[Path], attempt: int | None, progress: Progress | None) -> Run:
-    found, warnings = read_windows(files, progress)
+def read(files: Sequence[Path], source: Source) -> Run:
+    found, warnings = read_windows(files, source)
     if not found:
         raise InputError(warnings[0].details[0])
     attempts, guesses = windows.attempts(found)
@@ -68,7 +66,7 @@ def read(files: Sequence[Path], attempt: int | None, progress: Progress | None) 
         for each in attempts
     ]
     fullest = max(range(len(attempts)), key=lambda at: (len(attempts[at]), at))
-    at, others = choice.choose(listed, attempt, fullest, files[0].parent)
+    at, others = choice.choose(listed, source.attempt, fullest, files[0].parent)
     chosen = dict(sorted(attempts[at].items()))
     first = next(iter(chosen.values()))[0].facts
     world_size = max(first.world_size or 0, max(chosen) + 1)

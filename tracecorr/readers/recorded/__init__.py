@@ -12,8 +12,8 @@ import pyarrow as pa
 from tracecorr.model import columns, schemas, wording
 from tracecorr.model.columns import Ints
 from tracecorr.model.errors import InputError
-from tracecorr.model.progress import Progress
 from tracecorr.model.run import Run, assemble
+from tracecorr.model.source import Source
 from tracecorr.model.warnings import CATALOGUE, RunWarning, warn
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.recorded import (
@@ -27,7 +27,6 @@ from tracecorr.readers.recorded import (
     pattern,
 )
 from tracecorr.readers.recorded.log import Log, NewerFormatError, is_log
-from tracecorr.readers.tails import Tails
 from tracecorr_collectors import records
 
 
@@ -35,20 +34,16 @@ def recognise(path: Path) -> bool:
     return is_log(path) or launches.is_manifest(path) or launches.is_exit_file(path)
 
 
-def read(
-    files: Sequence[Path],
-    traces: Sequence[Path],
-    attempt: int | None,
-    progress: Progress | None,
-    tails: Tails | None,
-) -> Run:
-    """Of the profiler `traces`, only those that the chosen attempt captured are read."""
+def read(given: Sequence[Path], source: Source) -> Run:
+    """Of the profiler traces among the files, only those that the attempt captured are read."""
+    files = list(filter(recognise, given))
+    traces = sorted(set(given).difference(files))
     logs: list[Log] = []
     warnings = []
     launched = launches.Launches(files)
     for file in filter(is_log, files):
         try:
-            logs.append(Log(file, tails))
+            logs.append(Log(file, source.tails))
         except NewerFormatError:
             raise
         except InputError as error:
@@ -59,7 +54,7 @@ def read(
         if warnings:
             raise InputError(warnings[0].details[0])
         raise InputError(f"{files[0].parent}: no rank ever reported, so the run holds no data")
-    chosen, others = attempts.choose(logs, attempt)
+    chosen, others = attempts.choose(logs, source.attempt)
     status = launched.status(chosen, logs)
     warnings += others + launched.warnings
     captured: dict[Log, list[Any]] = {}
@@ -70,7 +65,7 @@ def read(
     if traces:
         from tracecorr.readers.recorded import windows  # most runs need no trace reader
 
-        captured, problems = windows.captured(chosen, traces, progress)
+        captured, problems = windows.captured(chosen, traces, source)
         warnings += problems
     helpers, inferred = agents.of(chosen, helpers), pattern.step_bounds(chosen)
     warnings += warn("steps_inferred", count=bool(inferred))

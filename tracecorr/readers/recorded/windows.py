@@ -13,9 +13,9 @@ import pyarrow as pa
 from tracecorr.model import columns
 from tracecorr.model.arrays import find, pick
 from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.progress import Progress
 from tracecorr.model.run import EventFile
 from tracecorr.model.schemas import TIME_COLUMNS
+from tracecorr.model.source import Source
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers import kineto
 from tracecorr.readers.kineto.windows import Window
@@ -25,7 +25,7 @@ _CAPTURED = re.compile(r"\.steps-\d+-\d+\.json")
 
 
 def captured(
-    logs: Sequence[Log], traces: Sequence[Path], progress: Progress | None
+    logs: Sequence[Log], traces: Sequence[Path], source: Source
 ) -> tuple[dict[Log, list[Window]], list[RunWarning]]:
     # A trace is also found after someone has compressed it.
     by_name = {trace.name.partition(".json")[0]: trace for trace in traces}
@@ -35,8 +35,8 @@ def captured(
             if trace := by_name.get(name.partition(".json")[0]):
                 owners[trace] = log
     foreign = [t.name for t in traces if t not in owners and not _CAPTURED.search(t.name)]
-    warnings = [w for name in foreign for w in warn("traces_left_out", name)]
-    found, unreadable = kineto.read_windows(list(owners), progress) if owners else ([], [])
+    warnings = [w for name in foreign for w in warn("files_left_out", name)]
+    found, unreadable = kineto.read_windows(list(owners), source) if owners else ([], [])
     windows: dict[Log, list[Window]] = defaultdict(list)
     for window in found:
         windows[owners[window.path]].append(window)

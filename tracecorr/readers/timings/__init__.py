@@ -15,6 +15,7 @@ from tracecorr.model.columns import NULL, Ints, Names
 from tracecorr.model.errors import InputError
 from tracecorr.model.intervals import Intervals
 from tracecorr.model.run import Run, assemble, groups_table
+from tracecorr.model.source import Source
 from tracecorr.model.warnings import warn
 from tracecorr.readers.choice import Listed, choose
 from tracecorr.readers.periods import LEAST_STEPS, main_loop
@@ -38,12 +39,12 @@ _OPERATIONS = {
 }
 
 
-def read(paths: Sequence[Path], attempt: int | None = None) -> Run:
+def read(paths: Sequence[Path], given: Source) -> Run:
     parts = [rows(files.cells(path)) for path in paths]
     table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
-    choose([Listed(len(np.unique(rank)), 0)], attempt, 0, paths[0])
+    choose([Listed(len(np.unique(rank)), 0)], given.attempt, 0, paths[0])
     if len(paths) > 1:
         _refuse_overlap(paths, source, rank, start)
     order = np.lexsort((-end, start, rank))
