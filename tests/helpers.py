@@ -5,11 +5,19 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ROOT / "tests" / "scripts"
 SAMPLES = ROOT / "sample_traces"
 TRAIN = ROOT / "examples" / "train.py"
 TRACECORR = [sys.executable, "-m", "tracecorr"]
+
+
+def corpus(name):
+    if not os.environ.get("TRACECORR_CORPUS"):
+        pytest.skip("TRACECORR_CORPUS does not name the corpus")
+    return Path(os.environ["TRACECORR_CORPUS"], name)
 
 
 def environment(**extra):

@@ -59,10 +59,12 @@ def onto_shared_clock(run: Run) -> Run:
     run = replace(
         run, **tables, ranks=described, clock_maps=dict(zip(ranks.tolist(), maps, strict=True))
     )
+    # Dumps of a hang hold no timings that a clock could spoil.
+    timed = run.status != "hung" or len(run.phases) + len(run.steps) > 0
     for code, which in (
         ("clock_not_shared", doubted),
         ("clock_stepped", np.array([placed[at].stepped for at in clock])),
-        ("clock_unaligned", columns.ints(described, "clock_uncertainty_ns") == NULL),
+        ("clock_unaligned", timed & (columns.ints(described, "clock_uncertainty_ns") == NULL)),
     ):
         run = warned(run, warn(code, wording.numbered("rank", ranks[which]), which.sum()))
     return _without_violations(run, np.array([placed[at].bound_ns for at in clock]), clock)

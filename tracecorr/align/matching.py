@@ -39,7 +39,11 @@ def match(run: Run) -> Run:
 
     numbers, matched = np.full(len(table), NULL), np.zeros(len(table), bool)
     numbers[rows], matched[rows] = ids, complete & agreed & ~np.isin(ids, repeated)
-    left = len(table) - int(matched.sum()) - int((~agreed).sum())
+    # What a hang left unfinished is its evidence, and is not left out.
+    pending = (columns.ints(table, "end_ns") == NULL) & (run.status == "hung")
+    stuck = np.isin(numbers, numbers[pending]) & (numbers != NULL)
+    stuck[rows[~agreed]] = True
+    left = int((~matched & ~stuck).sum())
     warnings = warn("mismatched_collectives", f"{(~agreed).sum():,} were left out", (~agreed).sum())
     if len(recorded) > 1:  # a rank on its own is told of the missing ranks instead
         warnings += warn("unmatched_collectives", f"{left:,} of {len(table):,}", left)

@@ -20,6 +20,8 @@ MAX_FINDINGS = 3
 _STATES = {
     "stopped": "stopped by a signal or a debugger",
     "holding_gil": "in a call that holds the GIL",
+    "gpu_stalled": "held up by a GPU that stopped finishing work",
+    "not_issuing": "held up on the host, which stopped issuing work",
     "unresponsive": "unresponsive, even to a signal",
 }
 _PHASE_CAUSES = {"data": "data_loading", "checkpoint": "checkpoint"}
@@ -27,10 +29,12 @@ _ADVICE = {
     "data_loading": "Look for a dead or blocked loader worker, or storage that does not answer.",
     "checkpoint": "Check the storage. If saving is merely slow, raise --hang-timeout.",
     "stopped": "Resume the process with SIGCONT, or detach the debugger, and find what stopped it.",
+    "gpu_stalled": "Look for an Xid in the host's kernel log and a CUDA error in the rank's, and "
+    "test that GPU before it runs another job.",
     "rank_exited": "If it ran out of data first, give every rank as many batches. If it failed, "
     "fix that.",
     "never_entered": "Find what blocks it there, or the branch that only some ranks take. If it "
-    "is merely slow, raise --hang-timeout.",
+    "is merely slow, raise the timeout.",
     "mismatched_collectives": "Every member must call the same collectives in the same order, "
     "with equal shapes. Look for a branch or a shape that depends on the rank or its data.",
     "deadlock": "Make all ranks use their groups in one order, and pair each receive with a send "
@@ -159,10 +163,11 @@ def _explained(waits: Waits, knot: Knot) -> tuple[str, str]:
 def _absence(waits: Waits, culprits: list[int]) -> tuple[str, str]:
     first = culprits[0]
     alike = [rank for rank in culprits if _whereabouts(waits, rank) == _whereabouts(waits, first)]
+    # The one that holds up the most ranks; of equals, the oldest.
+    held = (each for own in waits.blocked.values() for each in own)
     missed = (
         f"never {'entered' if first in each.absent else 'finished'} {_as_seen_by(first, each)}"
-        for held in waits.blocked.values()
-        for each in held
+        for each in sorted(dict.fromkeys(held), key=lambda each: -len(each.inside))
         if first in waits.waits_for(each)
     )
     summary = f"{_ranks(alike).capitalize()} {next(missed, 'holds the job up')}"
@@ -171,7 +176,7 @@ def _absence(waits: Waits, culprits: list[int]) -> tuple[str, str]:
     if rest := sorted(set(culprits) - set(alike)):
         summary += f". The job also waits for {_ranks(rest)}"
     if first in waits.frozen:
-        cause = "rank_exited" if first in waits.ended else "stopped"
+        cause = "rank_exited" if first in waits.ended else waits.states[first]
     else:
         cause = _PHASE_CAUSES.get(waits.places[first].phase or "", "never_entered")
     return cause, summary + "."
@@ -194,6 +199,8 @@ def _whereabouts(waits: Waits, rank: int) -> str:
 def _lines(waits: Waits, ranks: list[int], in_full: bool) -> Iterator[str]:
     """One line for all ranks that are in the same position."""
     sides = _alike((rank, _position(waits, rank, in_full)) for rank in ranks)
+    if len(sides) > MAX_LINES:
+        sides.sort(key=lambda side: -len(side[1]))
     for text, alike in sides[:MAX_LINES]:
         yield f"{_ranks(alike).capitalize()}: {text}."
     if rest := [rank for _, alike in sides[MAX_LINES:] for rank in alike]:
@@ -211,12 +218,12 @@ def _position(waits: Waits, rank: int, in_full: bool) -> str:
     elif operation:
         awaited = waits.waits_for(operation)
         words.append(f"waiting in {operation}" + (f" for {_ranks(awaited)}" if awaited else ""))
-    if in_full:
+    if in_full and place.counted:
         words.append("before its first step" if place.step is None else f"in step {place.step}")
     words.append(str(place))
     if (in_full or not operation) and place.innermost != place.frame:
         words.append(f"inside {place.innermost}")
-    if in_full and not operation and (unfinished := waits.inside.get(rank)):
+    if not operation and (unfinished := waits.inside.get(rank)):
         words.append(f"with {unfinished[0]} not seen to finish")
     return ", ".join(filter(None, words)) or "in no recorded communication or phase"
 

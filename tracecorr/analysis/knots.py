@@ -15,6 +15,7 @@ from tracecorr.model.run import Run, missing_ranks
 
 RENDEZVOUS = "process_group_init"
 # A rank in these phases has left its last collective, whether or not a GPU's end was recorded.
+_FROZEN = ("stopped", "gpu_stalled")
 _ON_HOST = ("data", "checkpoint")
 
 Kind = Literal["absent", "mismatch", "deadlock", "unseen", "inside", "idle"]
@@ -37,7 +38,7 @@ class Waits:
         self.states = {rank: row["state"] for rank, row in self.silences.items()}
         self.ended = {rank for rank in self.exits if self.silences and rank not in self.silences}
         # They take no part even in what they have entered.
-        self.frozen = self.ended | {r for r, state in self.states.items() if state == "stopped"}
+        self.frozen = self.ended | {r for r, state in self.states.items() if state in _FROZEN}
         self.inside = pending(run)
         self._add_rendezvous(run)
         self.blocked = {
@@ -143,12 +144,13 @@ class Waits:
         return Knot("deadlock", odd if odd and count > len(odd) else cycle, cycle)
 
     def _unseen(self) -> list[Knot]:
-        """Ranks without data may merely wait, so one is blamed only if there is no other."""
+        """Ranks without data may merely wait, so one is blamed only where no other could be."""
         operations = [each for each in self._holding() if each.unseen]
         unseen = sorted({rank for each in operations for rank in each.unseen})
         if not unseen:
             return []
-        return [Knot("unseen", unseen if len(unseen) == 1 else [], unseen, operations[0])]
+        alone = {each.unseen[0] for each in operations if len(each.unseen) == 1}
+        return [Knot("unseen", unseen if alone == set(unseen) else [], unseen, operations[0])]
 
     def _jams(self) -> list[Knot]:
         """Operations that all members entered, none finished, and none has gone past."""

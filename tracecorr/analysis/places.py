@@ -39,6 +39,8 @@ class Place:
     phase: str | None = None
     frame: Frame | None = None
     innermost: Frame | None = None
+    # Whether its steps were recorded up to then.
+    counted: bool = True
 
     def __str__(self) -> str:
         words = [f"in {self.phase}"] if self.phase else []
@@ -80,16 +82,19 @@ def places(run: Run) -> dict[int, Place]:
     frames: dict[int, list[Frame]] = {}
     for row in columns.take(run.stacks, columns.ints(run.stacks, "thread") == 0).to_pylist():
         frames.setdefault(row["rank"], []).append(Frame(row["file"], row["line"], row["function"]))
+    # A silence with no end was not watched: it comes from a dump.
+    dumped = set(columns.ints(run.silences, "rank")[columns.ints(run.silences, "end_ns") == NULL])
     found = {}
     for rank, step in zip(ranks.tolist(), last.tolist(), strict=True):
         stack = frames.get(rank, [])
         own = (frame for frame in stack if not _LIBRARY.search(frame.file))
         innermost = next(iter(stack), None)
         found[rank] = Place(
-            None if step == NULL else step + 1,
+            None if step == NULL or rank in dumped else step + 1,
             phases.get(rank, {}).get("name"),
             next(own, innermost),
             innermost,
+            rank not in dumped,
         )
     return found
 

@@ -21,6 +21,15 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "Most of a rank's collectives ran on a device whose times were not recorded",
     ),
     "mpi_unseen": ("error", "The program uses MPI calls that are not recorded"),
+    "messages_unseen": (
+        "error",
+        "Gloo's dumps leave out sends and receives, so a rank that waits in one looks absent",
+    ),
+    "ready_times_missing": (
+        "error",
+        "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0",
+    ),
+    "progress_guessed": ("warning", "Dumps do not say how far some ranks got in some groups"),
     "silence_passed": ("warning", "No rank advanced for a while, and then the job went on"),
     "gpu_lost": ("warning", "GPUs fell off the bus during the run"),
     "gpu_mig": ("warning", "GPUs are split by MIG, which has no utilisation and shares power"),
@@ -35,7 +44,7 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "several_devices": ("warning", "A process uses several GPUs, and its GPU time is their union"),
     "groups_inferred": (
         "warning",
-        "The traces do not name some process groups, so those were inferred from timing",
+        "The files do not list some process groups' members, so those were inferred",
     ),
     "files_left_out": (
         "warning",
@@ -83,6 +92,10 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "untraced_syncs": (
         "info",
         "Gaps that end at one instant on several ranks were taken for unrecorded collectives",
+    ),
+    "hang_assumed": (
+        "info",
+        "A dump does not say how long its operations had waited, so the job is taken to be hung",
     ),
     "steps_inferred": ("info", "Steps were inferred from the repeating pattern of communication"),
     "metric_skipped": ("info", "Metrics were neither numbers nor plain one-element tensors"),

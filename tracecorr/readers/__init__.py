@@ -35,10 +35,12 @@ class Format(NamedTuple):
 # The first one present gives the job, and the others join it if they can.
 FORMATS = (
     Format("recorded", "a folder from `tracecorr run`"),
+    Format("horovod", "a Horovod timeline"),
     Format("kineto", "PyTorch profiler traces"),
     Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
+    Format("flight_recorder", "PyTorch flight-recorder dumps"),
 )
-_RECORDED, _KINETO = FORMATS[:2]
+_RECORDED, _KINETO = FORMATS[0], FORMATS[2]
 
 
 def read(source: Source) -> Run:

@@ -15,7 +15,7 @@ MAX_LISTED = 4
 
 
 class Listed(NamedTuple):
-    ranks: int
+    ranks: int | None
     wall_ns: int
 
 
@@ -30,7 +30,12 @@ def choose(
 
     def describe(at: int) -> str:
         when = datetime.fromtimestamp(attempts[at].wall_ns // 10**9 % 2**33, timezone.utc)
-        return f"{at} ({wording.count(attempts[at].ranks, 'rank')}, {when:%Y-%m-%d %H:%M:%S} UTC)"
+        ranks, wall_ns = attempts[at]
+        facts = [
+            ranks and wording.count(ranks, "rank"),
+            wall_ns and f"{when:%Y-%m-%d %H:%M:%S} UTC",
+        ]
+        return f"{at} ({', '.join(map(str, filter(None, facts))) or 'undated'})"
 
     others = [at for at in range(len(attempts)) if at != chosen]
     listed = ", ".join(map(describe, others[-MAX_LISTED:]))

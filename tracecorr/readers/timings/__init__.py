@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tracecorr.model.run import Run, assemble, groups_table
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import warn
 from tracecorr.readers.choice import Listed, choose
+from tracecorr.readers.operations import operation
 from tracecorr.readers.periods import LEAST_STEPS, main_loop
 from tracecorr.readers.timings import files
 from tracecorr.readers.timings.awaits import awaits
@@ -27,16 +27,6 @@ from tracecorr.readers.timings.rows import rows
 __all__ = ["read", "recognise"]
 
 EVERYONE = "(all)"
-# By a name's letters alone. A "grad_reduce" is more likely an all-reduce than a reduce.
-_OPERATIONS = {
-    "all_reduce": "allreduce",
-    "all_gather": "allgather",
-    "reduce_scatter": "reducescatter",
-    "all_to_all": "alltoall|all2all",
-    "broadcast": "broadcast|bcast",
-    "barrier": "barrier",
-    **{op: f"^(mpi|nccl|dist)?{op}v?$" for op in ("reduce", "gather", "scatter")},
-}
 
 
 def read(paths: Sequence[Path], given: Source) -> Run:
@@ -154,7 +144,7 @@ def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[st
     rank, peer = columns.ints(table, "rank"), columns.ints(table, "peer")
     name, kind, given = (columns.names(table, column) for column in ("name", "kind", "group"))
     paired = kind.among("send", "recv")
-    ops = columns.encoded([*map(_operation, name.values), "send", "recv"])
+    ops = columns.encoded([*map(operation, name.values), "send", "recv"])
     op = ops.codes[np.where(paired, len(name.values) + kind.among("recv"), name.codes)]
     everyone = len(given.values)
     used, group = np.unique(
@@ -181,8 +171,3 @@ def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[st
             await_end_ns=awaited.end,
         ),
     }
-
-
-def _operation(name: str) -> str:
-    letters = re.sub(r"[\W_]", "", name.lower())
-    return next((op for op, rule in _OPERATIONS.items() if re.search(rule, letters)), "unknown")

@@ -154,7 +154,7 @@ class Timeline(Sheet):
 
     def _silence(self, rank: int, top: int) -> None:
         number, table = self.scene.numbers[rank], self.scene.run.silences
-        rows = (columns.ints(table, "rank") == number) & (columns.ints(table, "start_ns") != NULL)
+        rows = (columns.ints(table, "rank") == number) & (columns.ints(table, "end_ns") != NULL)
         start, end = (
             columns.ints(table, t)[rows] + self.window.shifts[rank] for t in ("start_ns", "end_ns")
         )
