@@ -24,6 +24,8 @@ class Live(Site):
     def __init__(self, run: Run, name: str, reload: Callable[[], Run]) -> None:
         self.scene, self._reload = Scene(run), reload
         self.name, self.titles = name, {each: page.title for each, page in PAGES.items()}
+        if self.scene.without_job:  # the other pages would all be empty
+            self.titles = {"overview": self.titles["overview"]}
         self._due, self._reading = 0.0, threading.Lock()
 
     def build(self, page: str, view: View) -> list[Part]:

@@ -18,7 +18,8 @@ from tracecorr.model.arrays import find, group_max, group_min, group_sum
 from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.errors import InputError
 from tracecorr.model.report import Finding
-from tracecorr.model.run import Run, extent
+from tracecorr.model.run import Run, extent, without_job
+from tracecorr.reports import hardware
 from tracecorr_dashboards.activity import Activity
 
 
@@ -30,6 +31,10 @@ class Scene:
         self.graph, self.steps = self.job.graph, self.job.graph.steps
         self.report = analysis.report(self.job)
         self.origin, self.end = extent(run)
+        self.without_job = without_job(run)
+        if self.without_job and len(times := columns.ints(run.counters, "time_ns")):
+            self.origin, self.end = int(times.min()), int(times.max())
+        self._gpu_labels = hardware.labels(self.report) if self.without_job else {}
         self.numbers: list[int] = self.graph.ranks.tolist()
         self.hosts: list[str | None] = run.ranks["host"].to_pylist()
         named = dict.fromkeys(rank for each in self.report.findings for rank in each.ranks)
@@ -51,7 +56,7 @@ class Scene:
         return sorted(set(found))
 
     def label(self, rank: int) -> str:
-        return f"rank {self.numbers[rank]}"
+        return self._gpu_labels.get(self.numbers[rank]) or f"rank {self.numbers[rank]}"
 
     def seconds(self, time: Ints) -> Floats:
         return (time - self.origin) / 1e9

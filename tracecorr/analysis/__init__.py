@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from tracecorr.analysis import (
     bandwidth,
+    baselines,
     crashes,
+    gpus,
     hangs,
     inefficiencies,
+    logs_alone,
     rotation,
     stragglers,
     summary,
@@ -19,6 +22,7 @@ from tracecorr.analysis.stalls import Stalls
 from tracecorr.analysis.suspects import Suspect, priced
 from tracecorr.analysis.symptoms import Symptoms
 from tracecorr.model.report import Report
+from tracecorr.model.run import without_job
 from tracecorr.model.warnings import merge
 
 
@@ -28,12 +32,18 @@ def report(job: Attribution) -> Report:
     answer = verdict.verdict(job, findings)
     ranks = summary.ranks(job, findings)
     stops = [*crashes.find(job.run), *hangs.find(job.run)]
+    sampled, curves = gpus.sampled(job.run), baselines.curves(job.run)
+    tests = [curve.test for curve in curves]
+    if without_job(job.run):
+        answer = logs_alone.verdict(job.run, sampled, tests)
     return Report(
         verdict=verdict.verdict(job, stops) if stops else answer,
         job=summary.whole(job, ranks, None if answer.kind == "cannot_tell" else lost_ns),
         ranks=ranks,
         findings=[*stops, *findings],
-        communication=bandwidth.by_size(job.transfers),
+        communication=baselines.compared(job.run, curves, bandwidth.by_size(job.transfers)),
+        baselines=tests,
+        gpus=sampled,
         warnings=list(merge([*job.run.warnings, *summary.warnings(job)])),
     )
 

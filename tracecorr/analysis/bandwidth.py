@@ -21,6 +21,12 @@ def bus_factor(op: Names, members: Ints) -> Floats:
     return np.where(op.among("unknown", "barrier"), np.nan, factor)
 
 
+def bandwidths(op: Names, members: Ints, size: Ints, seconds: Floats) -> tuple[Floats, Floats]:
+    """Algorithm and bus bandwidth in bytes a second; NaN without a size."""
+    rate = np.where(size > 0, size / seconds, np.nan)
+    return rate, rate * bus_factor(op, members)
+
+
 def by_size(transfers: Transfers) -> list[Communication]:
     """A row for each group, operation and size, with the one that took most time first."""
     rows = np.flatnonzero(transfers.timed & transfers.counted)
@@ -32,8 +38,8 @@ def by_size(transfers: Transfers) -> list[Communication]:
     count, total = np.bincount(like), np.bincount(like, time)
     first = group_max(like, np.arange(len(like)), len(count))
     typical, sized = group_lower_median(like, time), group_lower_median(like, size)
-    rate = group_lower_median(like, np.where(size > 0, size / time, np.nan))
-    bus = rate * bus_factor(op, transfers.members[rows])[first]
+    rates = bandwidths(op, transfers.members[rows], size, time)
+    rate, bus = (group_lower_median(like, each) for each in rates)
     found = [
         Communication(
             group=group.values[group.codes[first[at]]],

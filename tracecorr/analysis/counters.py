@@ -24,13 +24,19 @@ class Series(NamedTuple):
     total: bool
     # It cannot tell apart what happens within this many nanoseconds.
     resolution: float
+    # How much of the time up to each sample was sampled: a null value marks a pause.
+    covered: Floats
+    peak: float
 
-    def between(self, start: Ints, end: Ints) -> tuple[Floats, Ints]:
+    def between(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
         """The integral over each span, and how much of the span was sampled."""
         elapsed = self.time - self.time[0]
         first, last = (np.clip(t, self.time[0], self.time[-1]) - self.time[0] for t in (start, end))
-        before, after = (np.interp(t, elapsed, self.integral) for t in (first, last))
-        return after - before, last - first
+        amount, seen = (
+            np.interp(last, elapsed, running) - np.interp(first, elapsed, running)
+            for running in (self.integral, self.covered)
+        )
+        return amount, seen
 
 
 class Summary(NamedTuple):
@@ -38,16 +44,19 @@ class Summary(NamedTuple):
     resolution_s: float
 
 
-def series(run: Run) -> Iterator[Series]:
+def series(run: Run, least: int = 2) -> Iterator[Series]:
+    """Those with at least so many samples."""
     table = run.counters
     rank, name = columns.ints(table, "rank"), columns.names(table, "name")
     time, value = columns.ints(table, "time_ns"), columns.floats(table, "value")
     sampled = name.among(*COUNTERS, CLOCK_EVENTS) & ~columns.bools(table, "logged")
-    rows = np.flatnonzero(sampled & np.isfinite(value))
+    rows = np.flatnonzero(sampled)
     for each in split_by(rows[np.argsort(time[rows], kind="stable")], group_ids(rank, name.codes)):
-        title, times, values = name.values[name.codes[each[0]]], time[each], value[each]
-        if len(each) < 2:
+        known = np.flatnonzero(np.isfinite(value[each]))
+        if len(known) < least:
             continue
+        each, unbroken = each[known], np.diff(known) == 1
+        title, times, values = name.values[name.codes[each[0]]], time[each], value[each]
         if title == CLOCK_EVENTS:
             title, values = (
                 THROTTLED,
@@ -57,10 +66,15 @@ def series(run: Run) -> Iterator[Series]:
         # A total that falls was reset, which is no negative use.
         steps = np.diff(values).clip(0) if counter.total else gaps * (values[1:] + values[:-1]) / 2
         window = int(counter.window_s * 1e9)
-        resolution = max(float(np.median(gaps)), window)
-        integral = np.append(0, np.cumsum(steps))
         yield Series(
-            int(rank[each[0]]), title, times - window // 2, integral, counter.total, resolution
+            rank=int(rank[each[0]]),
+            name=title,
+            time=times - window // 2,
+            integral=np.append(0, np.cumsum(steps * unbroken)),
+            total=counter.total,
+            resolution=max(float(np.median(gaps)) if len(gaps) else 0, window),
+            covered=np.append(0.0, np.cumsum(gaps * unbroken)),
+            peak=float(values.max()),
         )
 
 

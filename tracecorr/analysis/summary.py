@@ -55,9 +55,8 @@ def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
     energies = [rank.step_counters.get("gpu_energy_j") for rank in ranks]
     if None in energies or len(ranks) < run.world_size:
         return None
-    return sum(
-        filter(None, dict(zip(run.ranks["gpu"].to_pylist(), energies, strict=True)).values())
-    )
+    gpus = [row["gpu"] or row["rank"] for row in run.ranks.to_pylist()]
+    return sum(filter(None, dict(zip(gpus, energies, strict=True)).values()))
 
 
 def _step_counters(run: Run, graph: Graph) -> list[dict[str, float]]:

@@ -117,6 +117,29 @@ class Communication:
     median_transfer_s: float
     algbw_bytes_per_s: float | None
     busbw_bytes_per_s: float | None
+    baseline_busbw_bytes_per_s: float | None = None
+    baseline_mismatch: str | None = None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    source: str
+    op: str
+    members: int | None
+    hosts: int | None
+    peak_busbw_bytes_per_s: float
+    mean_busbw_bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class SampledGpu:
+    rank: int
+    index: int
+    source: str | None
+    sampled_s: float | None
+    counters: dict[str, float]
+    peaks: dict[str, float]
+    stands_out: list[str]
 
 
 @dataclass(frozen=True)
@@ -141,6 +164,8 @@ class Report:
     ranks: list[Rank]
     findings: list[Finding]
     communication: list[Communication]
+    baselines: list[Baseline]
+    gpus: list[SampledGpu]
     warnings: list[RunWarning]
 
     def to_dict(self) -> dict[str, Any]:

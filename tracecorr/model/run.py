@@ -50,6 +50,7 @@ class Run:
     silences: pa.Table
     exits: pa.Table
     stacks: pa.Table
+    baselines: pa.Table
     world_size: int
     status: Status = "unknown"
     manifest: Mapping[str, Any] = field(default_factory=dict)
@@ -165,6 +166,18 @@ def warned(run: Run, warnings: Iterable[RunWarning]) -> Run:
 
 def missing_ranks(run: Run) -> list[int]:
     return sorted(set(range(run.world_size)) - set(run.ranks["rank"].to_pylist()))
+
+
+def without_job(run: Run) -> bool:
+    """Whether the input is only counter logs and benchmarks, whose GPUs then stand as ranks."""
+    logged = len(run.baselines) or run.ranks["gpu_index"].null_count < len(run.ranks)
+    job = (run.steps, run.phases, run.communications, run.operators, run.silences, run.manifest)
+    return bool(logged) and not any(map(len, job))
+
+
+def gpu_names(run: Run) -> list[str | None]:
+    """Of those that the first rank could see, where its source lists them."""
+    return list((run.manifest.get("hardware") or {}).get("gpus") or ())
 
 
 def groups_table(groups: Mapping[str, Sequence[int]]) -> pa.Table:

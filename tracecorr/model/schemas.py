@@ -17,6 +17,7 @@ RANKS = pa.schema(
         "clock": pa.string(),
         "source": pa.string(),
         "gpu": pa.string(),
+        "gpu_index": pa.int32(),
         "clock_offset_ns": pa.int64(),
         "clock_drift_ppm": pa.float64(),
         "clock_uncertainty_ns": pa.int64(),
@@ -147,6 +148,20 @@ STACKS = pa.schema(
         "function": pa.string(),
     }
 )
+BASELINES = pa.schema(
+    {
+        "test": pa.int32(),
+        "source": pa.string(),
+        "gpu_name": pa.string(),
+        "op": pa.string(),
+        "members": pa.int32(),
+        "hosts": pa.int32(),
+        "bytes": pa.int64(),
+        "in_place": pa.bool_(),
+        "duration_ns": pa.int64(),
+        "busbw_bytes_per_s": pa.float64(),
+    }
+)
 # Dense, so it stays on disk and is read a rank at a time.
 EVENTS = pa.schema(
     {
@@ -183,6 +198,7 @@ SCHEMAS = {
     "silences": SILENCES,
     "exits": EXITS,
     "stacks": STACKS,
+    "baselines": BASELINES,
 }
 
 # The columns that hold a reading of the rank's clock.

@@ -10,10 +10,13 @@ from rich.table import Table
 from tracecorr.analysis import causes
 from tracecorr.model import wording
 from tracecorr.model.report import Rank, Report
+from tracecorr.reports import hardware
+from tracecorr.reports.studies import Rows
 from tracecorr.reports.text import plain
 
 MAX_RANKS = 8
 MAX_PHASES = 6
+MAX_LOGGED = 16
 MAX_OPERATORS = 3
 _PHASE_ORDER = {
     "data": 0,
@@ -27,6 +30,27 @@ _HEADINGS = {"communication": "comm", "checkpoint": "ckpt", "optimizer": "optim"
 
 
 def of(report: Report) -> Iterator[Table]:
+    alone = hardware.without_job(report)
+    if not alone:
+        yield from _of_job(report)
+    if report.gpus and (alone or any(gpu.stands_out for gpu in report.gpus)):
+        most = MAX_LOGGED if alone else MAX_RANKS
+        yield _listed(hardware.gpus(report, most), hardware.gpus_note(report, most))
+    if report.baselines and not report.communication:
+        yield _listed(hardware.baselines(report, MAX_LOGGED))
+
+
+def _listed(rows: Rows, note: str = "") -> Table:
+    table = bare()
+    for at, heading in enumerate(rows.headings):
+        table.add_column(heading, justify="left" if at < rows.words else "right", overflow="fold")
+    for row in rows.rows:
+        table.add_row(*map(plain, row))
+    table.caption, table.caption_justify = note, "left"
+    return table
+
+
+def _of_job(report: Report) -> Iterator[Table]:
     culprits = {rank for finding in report.findings for rank in finding.ranks}
     ranks = sorted(report.ranks, key=lambda r: (r.rank not in culprits, -(r.blame_s or 0)))
     suspect, ranks = ranks[0], sorted(ranks[:MAX_RANKS], key=lambda rank: rank.rank)
@@ -37,9 +61,12 @@ def of(report: Report) -> Iterator[Table]:
         yield _phases(report, ranks, culprits)
     if gpu and (few or not phases):
         yield _gpu(report, ranks, culprits)
-    if report.findings and report.findings[0].cause in causes.OF_TRANSFERS:
+    transfers = bool(report.findings) and report.findings[0].cause in causes.OF_TRANSFERS
+    if transfers or (report.baselines and report.communication):
         yield _bandwidth(report)
-    elif suspect.slower_than_peers:
+    if transfers:
+        return
+    if suspect.slower_than_peers:
         yield _differences(suspect)
     elif suspect.top_kernels or suspect.top_operators:
         yield _top(suspect, both=few)
@@ -126,7 +153,7 @@ def _named(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=1)
     for *figures, name in rows:
-        table.add_row(*figures, plain(name.removeprefix("void ")[:200]))
+        table.add_row(*map(plain, figures), plain(name.removeprefix("void ")[:200]))
     return table
 
 
@@ -136,11 +163,13 @@ def _bandwidth(report: Report) -> Table:
             wording.duration(each.median_transfer_s),
             "-" if each.bytes is None else wording.size(each.bytes),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",
+            *[hardware.against_baseline(each)] * bool(report.baselines),
             f"{wording.operation(each.op)} in group {each.group}",
         )
         for each in report.communication[:MAX_OPERATORS]
     ]
-    return _named("most transfer time", ["each", "size", "bus bandwidth"], rows)
+    headings = ["each", "size", "bus bandwidth", *["against nccl-tests"] * bool(report.baselines)]
+    return _named("most transfer time", headings, rows)
 
 
 def _differences(rank: Rank) -> Table:

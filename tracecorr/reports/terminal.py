@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tracecorr.model import wording
 from tracecorr.model.report import Finding, Job, Report
-from tracecorr.reports import studies, tables
+from tracecorr.reports import hardware, studies, tables
 from tracecorr.reports.text import plain
 
 MAX_WARNINGS = 3
@@ -47,6 +47,8 @@ def _parts(report: Report) -> Iterator[RenderableType]:
 
 
 def _headline(report: Report) -> str:
+    if hardware.without_job(report):
+        return hardware.headline(report)
     job = report.job
     steps = wording.count(job.steps, "step")
     if job.step_time_s is not None:

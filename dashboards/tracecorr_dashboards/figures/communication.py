@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 
 from tracecorr.analysis.bandwidth import bus_factor
+from tracecorr.analysis.baselines import curves
 from tracecorr.model import wording
 from tracecorr.model.arrays import group_sum
 from tracecorr.model.columns import Floats
 from tracecorr.model.report import Communication
+from tracecorr.reports.hardware import against_baseline
 from tracecorr_dashboards.figures.base import (
     Figure,
+    Trace,
     axis,
     figure,
     line,
@@ -19,7 +24,7 @@ from tracecorr_dashboards.figures.base import (
     text,
     values,
 )
-from tracecorr_dashboards.palette import INK, PEER
+from tracecorr_dashboards.palette import CULPRIT, INK, PEER
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 
@@ -59,17 +64,54 @@ def by_size(scene: Scene, group: str) -> Figure:
                 ],
             }
         )
+    fair = [each for each in rows if each.baseline_busbw_bytes_per_s]
+    if fair:
+        traces.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": "nccl-tests",
+                "showlegend": True,
+                "x": [each.bytes for each in fair],
+                "y": [each.baseline_busbw_bytes_per_s for each in fair],
+                "marker": {"symbol": "line-ew-open", "size": 18, "color": CULPRIT},
+                "hoverinfo": "text",
+                "hovertext": [against_baseline(each) for each in fair],
+            }
+        )
+    return _against_size(traces)
 
-    def decades(title: str, unit: str, numbers: list[float]) -> dict[str, object]:
-        low, high = np.floor(np.log10(min(numbers)) - 0.1), np.ceil(np.log10(max(numbers)) + 0.1)
-        ticks = [10.0**power for power in range(int(low), int(high) + 1)]
-        labels = [f"{float(n):g} {u}{unit}" for n, u in (wording.size(t).split() for t in ticks)]
-        span = [low - 0.05, high + 0.05]
-        return axis(title, type="log", range=span, tickvals=ticks, ticktext=labels, showgrid=True)
 
-    x = decades("size", "", [each.bytes or 1 for each in rows])
-    y = decades("bus bandwidth", "/s", [each.busbw_bytes_per_s or 1 for each in rows])
+def baselines(scene: Scene) -> Figure | None:
+    traces: list[Trace] = []
+    for at, curve in enumerate([each for each in curves(scene.run) if len(each.bytes)][:MAX_LINES]):
+        name = (
+            f"{wording.operation(curve.test.op)}, {text(os.path.basename(curve.test.source), 24)}"
+        )
+        rows = peaks(curve.busbw)
+        hover = "%{fullData.name}, %{x:.3~s}B: %{y:.3~r} GB/s"
+        trace = line(curve.bytes[rows].tolist(), values(curve.busbw[rows] / 1e9), INK, hover, 1)
+        marker = {"symbol": SYMBOLS[at % len(SYMBOLS)], "size": 6}
+        traces.append(trace | {"name": name, "showlegend": True, "marker": marker})
+    if not traces:
+        return None
+    x = _decades("size", "", [size for trace in traces for size in trace["x"]])
+    y = axis("bus bandwidth (GB/s)", rangemode="tozero")
     return figure(traces, HEIGHT, x, y, uirevision="kept")
+
+
+def _against_size(traces: list[Trace]) -> Figure:
+    x = _decades("size", "", [size or 1 for trace in traces for size in trace["x"]])
+    y = _decades("bus bandwidth", "/s", [rate for trace in traces for rate in trace["y"]])
+    return figure(traces, HEIGHT, x, y, uirevision="kept")
+
+
+def _decades(title: str, unit: str, numbers: list[float]) -> dict[str, object]:
+    low, high = np.floor(np.log10(min(numbers)) - 0.1), np.ceil(np.log10(max(numbers)) + 0.1)
+    ticks = [10.0**power for power in range(int(low), int(high) + 1)]
+    labels = [f"{float(n):g} {u}{unit}" for n, u in (wording.size(t).split() for t in ticks)]
+    span = [low - 0.05, high + 0.05]
+    return axis(title, type="log", range=span, tickvals=ticks, ticktext=labels, showgrid=True)
 
 
 def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:

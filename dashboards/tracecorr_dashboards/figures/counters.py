@@ -10,7 +10,17 @@ import numpy as np
 from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.intervals import Intervals
-from tracecorr_dashboards.figures.base import TIME, Figure, Trace, axis, figure, line, peaks, values
+from tracecorr_dashboards.figures.base import (
+    TIME,
+    Figure,
+    Trace,
+    axis,
+    figure,
+    line,
+    peaks,
+    text,
+    values,
+)
 from tracecorr_dashboards.palette import CULPRIT, INK, PEER, tint
 from tracecorr_dashboards.scene import Scene
 
@@ -79,7 +89,7 @@ def lines(
     for rank in sorted(shown, key=lambda rank: (rank in scene.culprits, rank in picked)):
         plain = rank not in picked and len(found) > 1
         colour = PEER if plain else CULPRIT if rank in scene.culprits else INK
-        hover = f"{scene.label(rank)}: %{{y:.4~r}} {unit}"
+        hover = f"{text(scene.label(rank))}: %{{y:.4~r}} {unit}"
         traces.append(line(x, values(found[rank]), colour, hover, 1.2 if colour == PEER else 2))
     return [trace | {"mode": "lines"} for trace in traces]
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tracecorr.model import wording
+from tracecorr.reports import hardware
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import communication, heat_maps
 from tracecorr_dashboards.pages import gaps, stalls
@@ -15,7 +16,7 @@ MAX_GROUPS, MAX_SIZES = 10, 12
 
 def build(scene: Scene, view: View) -> list[Part]:
     if scene.blind_spot:
-        return [gaps.no_waits(scene)]
+        return [gaps.no_waits(scene), *tests(scene)]
     waits = widgets.card(
         "Who waits for whom",
         "Direct waits. The late rank may itself have waited; blame follows that through.",
@@ -23,12 +24,34 @@ def build(scene: Scene, view: View) -> list[Part]:
     )
     if not scene.report.communication:
         why = "A transfer is timed only when all its members are recorded. Give every rank's files."
-        return [widgets.empty("No transfer times", why), waits, stalls.card(scene, view)]
+        return [
+            widgets.empty("No transfer times", why),
+            waits,
+            stalls.card(scene, view),
+            *tests(scene),
+        ]
+    if scene.report.baselines:  # the table is then too wide to share a row
+        return [
+            *_bandwidth(scene, view),
+            _sizes(scene),
+            *tests(scene),
+            stalls.card(scene, view),
+            waits,
+        ]
     return [
         *_bandwidth(scene, view),
         stalls.card(scene, view),
         widgets.columns(waits, _sizes(scene)),
     ]
+
+
+def tests(scene: Scene) -> list[Part]:
+    if not scene.report.baselines:
+        return []
+    table = widgets.rows(hardware.baselines(scene.report, MAX_SIZES))
+    figure = communication.baselines(scene)
+    graph = widgets.graph("baselines", figure) if figure else None
+    return [widgets.card("nccl-tests", "What the hardware reached on its own.", graph, table)]
 
 
 def _bandwidth(scene: Scene, view: View) -> list[Part]:
@@ -79,10 +102,11 @@ def _sizes(scene: Scene) -> Part:
             f"{each.count:,}",
             wording.duration(each.median_transfer_s),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",
+            *[hardware.against_baseline(each)] * bool(scene.report.baselines),
         ]
         for each in scene.report.communication[:MAX_SIZES]
     ]
     headings = ["Operation", "Group", "Size", "Count", "Each", "Bus bandwidth"]
-    return widgets.card(
-        "Transfers", "Medians, with the most time first.", widgets.table(headings, rows, 4)
-    )
+    headings += ["Against nccl-tests"] * bool(scene.report.baselines)
+    table = widgets.table(headings, rows, len(headings) - 2)
+    return widgets.card("Transfers", "Medians, with the most time first.", table)

@@ -7,6 +7,7 @@ from tracecorr.analysis.samples import by_step
 from tracecorr.model import columns, wording
 from tracecorr.model.arrays import find
 from tracecorr.model.counters import THROTTLED
+from tracecorr.reports import hardware as summaries
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.figures.base import TIME, Figure, text
@@ -15,7 +16,7 @@ from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
 
-MAX_METRICS = 6
+MAX_METRICS, MAX_GPUS = 6, 32
 
 
 def build(scene: Scene, view: View) -> list[Part]:
@@ -34,7 +35,28 @@ def build(scene: Scene, view: View) -> list[Part]:
         ),
     }
     shown = [widgets.tiles(tiles)] if sum(map(bool, tiles.values())) > 1 else []
-    return [*shown, *_hardware(scene, view), *_training(scene, samples)]
+    return [*shown, *logged(scene), *_hardware(scene, view), *_training(scene, samples)]
+
+
+def logged(scene: Scene) -> list[Part]:
+    report = scene.report
+    if not report.gpus:
+        return []
+    note = f"Over all the time sampled. {summaries.gpus_note(report, MAX_GPUS)}"
+    return [widgets.card("GPUs", note, widgets.rows(summaries.gpus(report, MAX_GPUS)))]
+
+
+def without_job(scene: Scene) -> list[Part]:
+    """A snapshot has no lines to draw."""
+    odd = scene.indices([gpu.rank for gpu in scene.report.gpus if gpu.stands_out])
+    note = (
+        "Each GPU is a line."
+        if len(scene.numbers) <= counters.MAX_LINES
+        else "Grey is the range of all."
+    )
+    if odd:
+        note += f" In bold: {', '.join(map(scene.label, odd[: counters.MAX_LINES]))}."
+    return [*logged(scene), *_counters(scene, odd, note, None)]
 
 
 def _joules(energy: float | None) -> str | None:
@@ -43,45 +65,45 @@ def _joules(energy: float | None) -> str | None:
 
 def _hardware(scene: Scene, view: View) -> list[Part]:
     picked = scene.chosen(view.ranks) or scene.culprits
+    many = len(scene.numbers) > counters.MAX_LINES
+    note = "Grey is the range of all ranks." if many else "Each rank is a line."
+    if picked:
+        bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
+        note += f" In bold: {wording.numbered('rank', bold)}."
+    field = widgets.field("Ranks", "ranks", view.ranks, "such as 0-3,7")
+    parts = _counters(scene, picked, note, field if len(scene.numbers) > 1 else None)
+    if not any(name.startswith("gpu_") for name in scene.series):
+        parts.append(
+            widgets.empty(
+                "No GPU counters" if parts else "No hardware counters",
+                "They are recorded on Linux hosts, and a GPU's need NVIDIA's driver. Traces and "
+                "timings tables hold none, but an nvidia-smi log can be given with them. To see "
+                "what a machine can collect:",
+                "tracecorr doctor",
+            )
+        )
+    return parts
+
+
+def _counters(scene: Scene, picked: list[int], note: str, field: Part) -> list[Part]:
     names = [name for name in counters.GAUGES if name in scene.series]
+    if not names:
+        return []
     flat = [
         name
         for name in names
         if not any(each.integral.any() for each in scene.series[name].values())
     ]
-    parts: list[Part] = []
-    if names:
-        many = len(scene.numbers) > counters.MAX_LINES
-        note = "Grey is the range of all ranks." if many else "Each rank is a line."
-        if picked:
-            bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
-            note += f" In bold: {wording.numbered('rank', bold)}."
-        if THROTTLED in names and THROTTLED not in flat:
-            note += f" Shading marks when {'it' if picked else 'any rank'} was throttled."
-        if flat:
-            note += f" Zero throughout: {', '.join(counters.GAUGES[name].title for name in flat)}."
-        charts = [
-            widgets.chart(
-                counters.GAUGES[name].title, name, counters.over_time(scene, name, picked)
-            )
-            for name in names
-            if name not in flat
-        ]
-        field = widgets.field("Ranks", "ranks", view.ranks, "such as 0-3,7")
-        field = field if len(scene.numbers) > 1 else None
-        parts.append(
-            widgets.card("Counters", note, widgets.controls(field), widgets.columns(*charts))
-        )
-    if not any(name.startswith("gpu_") for name in names):
-        parts.append(
-            widgets.empty(
-                "No GPU counters" if names else "No hardware counters",
-                "They are recorded on Linux hosts, and a GPU's need NVIDIA's driver. "
-                "Traces and timings tables hold none. To see what a machine can collect:",
-                "tracecorr doctor",
-            )
-        )
-    return parts
+    if THROTTLED in names and THROTTLED not in flat:
+        note += f" Shading marks when {'it' if picked else 'any rank'} was throttled."
+    if flat:
+        note += f" Zero throughout: {', '.join(counters.GAUGES[name].title for name in flat)}."
+    charts = [
+        widgets.chart(counters.GAUGES[name].title, name, counters.over_time(scene, name, picked))
+        for name in names
+        if name not in flat
+    ]
+    return [widgets.card("Counters", note, widgets.controls(field), widgets.columns(*charts))]
 
 
 def _training(scene: Scene, samples: columns.Floats) -> list[Part]:

@@ -8,7 +8,7 @@ from tracecorr.model.report import Finding
 from tracecorr.model.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import overview
-from tracecorr_dashboards.pages import gaps, timeline
+from tracecorr_dashboards.pages import communication, gaps, hardware, timeline
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View, listed
 from tracecorr_dashboards.widgets import Part
@@ -17,6 +17,16 @@ _OF_HARDWARE = ("gpu_throttling", "cpu_contention")
 
 
 def build(scene: Scene, view: View) -> list[Part]:
+    if scene.without_job:
+        notes = [
+            html.P(printable(each.message), className="doubt") for each in scene.report.warnings
+        ]
+        return [
+            _verdict(scene, view),
+            *notes,
+            *hardware.without_job(scene),
+            *communication.tests(scene),
+        ]
     report, job = scene.report, scene.report.job
     cards = [_finding(scene, view, each, at == 0) for at, each in enumerate(report.findings)]
     tiles = {
@@ -69,7 +79,9 @@ def _verdict(scene: Scene, view: View) -> Part:
         [
             html.P(verdict.kind.replace("_", " "), className="kind"),
             html.H2(printable(verdict.summary)),
-            widgets.actions({"See the timeline": view.to("timeline")}),
+            None
+            if scene.without_job
+            else widgets.actions({"See the timeline": view.to("timeline")}),
         ],
         className=f"card verdict first {verdict.kind}",
     )
