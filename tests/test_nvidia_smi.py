@@ -142,6 +142,7 @@ FORMS = {
     "epoch": dates("%s"),
     "time of day": dates("%H:%M:%S"),
     "no index": lambda text: re.sub(r"(?m)^([^,]+), \w+,", r"\1,", text),
+    "no index but a model": lambda text: re.sub(r"(?m)^([^,]+), \d,", r"\1, A100,", text),
     "dmon": dmon,
     "dmon with dates": lambda text: dmon(text, dated=True),
     "dmon's tail": lambda text: dmon(text).split("\n", 2)[2],
@@ -156,7 +157,7 @@ def test_every_way_of_saving_gives_the_same_figures(tmp_path, form):
     assert report.gpus[0].counters["gpu_throttled"] == 0
     assert report.gpus[1].sampled_s == pytest.approx(20)
     graver = {each.code for each in report.warnings if each.severity != "info"}
-    assert graver == ({"gpus_unnamed"} if form == "no index" else set())
+    assert graver == ({"gpus_unnamed"} if "no index" in form else set())
 
 
 def test_a_log_alone_says_which_gpu_stands_out_and_blames_nobody(tmp_path):
@@ -302,6 +303,8 @@ def test_a_straggler_on_a_throttled_gpu_gets_that_cause(job, tmp_path):
     assert "UTC+02:00" in message(report, "time_zone_inferred")
     assert "gpu.csv=2,3,0,1" in message(report, "gpu_ranks_inferred")
     assert report.job.step_energy_j == pytest.approx(4 * 300.25 * report.job.step_time_s, rel=0.01)
+    energies = [gpu.counters["gpu_energy_j"] for gpu in report.gpus]
+    assert energies == pytest.approx([300.25 * report.job.training_s] * 4, rel=0.01)
     assert "graph-gpu_sm_clock_mhz" in html_report.page(site)
     assert "rank 3 GPU 1" in shown(report)
 

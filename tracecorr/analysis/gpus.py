@@ -1,4 +1,4 @@
-"""Each GPU over all the time that it was sampled, and how it differs from the others."""
+"""Each GPU over the job, or else over its whole log, and how it differs from the others."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from tracecorr.analysis import counters
-from tracecorr.model.counters import COUNTERS, LEVEL, THROTTLED
+from tracecorr.model.counters import THROTTLED
 from tracecorr.model.report import SampledGpu
-from tracecorr.model.run import Run, without_job
+from tracecorr.model.run import Run, extent, without_job
 
 UTILIZATION, TEMPERATURE, CLOCK = "gpu_utilization", "gpu_temperature_c", "gpu_sm_clock_mhz"
 # Below this utilisation a GPU is not in use, and no measure for the others.
@@ -36,21 +36,22 @@ def sampled(run: Run) -> list[SampledGpu]:
     for each in counters.series(run, least=1):
         if each.name.startswith(("gpu_", "pcie_", "nvlink_", "ecc_")):
             found[each.rank].append(each)
-    gpus = [
-        SampledGpu(
-            rank=row["rank"],
-            index=row["gpu_index"],
-            source=row["source"] if alone else None,
-            sampled_s=max(float(each.covered[-1]) for each in own) / 1e9 if timed else None,
-            counters={each.name: _overall(each) for each in own},
-            peaks={
-                each.name: each.peak for each in own if not each.total and each.name != THROTTLED
-            },
-            stands_out=[],
+    gpus = []
+    span = None if alone else extent(run)
+    for row in (row for row in rows if found[row["rank"]]):
+        own = {each.name: _overall(each, span) for each in found[row["rank"]]}
+        levels = [each for each in found[row["rank"]] if not each.total and each.name != THROTTLED]
+        gpus.append(
+            SampledGpu(
+                rank=row["rank"],
+                index=row["gpu_index"],
+                source=row["source"] if alone else None,
+                sampled_s=max(seen for _, seen in own.values()) / 1e9 if timed else None,
+                counters={name: value for name, (value, _) in own.items() if np.isfinite(value)},
+                peaks={each.name: each.peak for each in levels},
+                stands_out=[],
+            )
         )
-        for row in rows
-        if (own := found[row["rank"]])
-    ]
     # Logs alone may be of different jobs.
     source = {row["rank"]: (row["source"], row["host"]) if alone else None for row in rows}
     together = defaultdict(list)
@@ -62,10 +63,13 @@ def sampled(run: Run) -> list[SampledGpu]:
     ]
 
 
-def _overall(series: counters.Series) -> float:
-    if COUNTERS.get(series.name, LEVEL).total:
-        return float(series.integral[-1])
-    return float(series.integral[-1] / series.covered[-1]) if series.covered[-1] else series.peak
+def _overall(series: counters.Series, span: tuple[int, int] | None) -> tuple[float, float]:
+    """A total's increase or a level's mean, and how much time was sampled."""
+    start, end = np.array(span or series.time[[0, -1]]).reshape(2, 1)
+    amount, seen = (float(each[0]) for each in series.between(start, end))
+    if not seen:  # with no job, a snapshot
+        return np.nan if span or series.total else series.peak, 0.0
+    return amount if series.total else amount / seen, seen
 
 
 def in_use(gpus: Sequence[SampledGpu], name: str) -> dict[int, float]:

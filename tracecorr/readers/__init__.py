@@ -39,6 +39,8 @@ FORMATS = (
     Format("kineto", "PyTorch profiler traces"),
     Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
     Format("flight_recorder", "PyTorch flight-recorder dumps"),
+    Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon"),
+    Format("nccl_tests", "the output of nccl-tests"),
 )
 _RECORDED, _KINETO = FORMATS[0], FORMATS[2]
 
@@ -53,6 +55,11 @@ def read(source: Source) -> Run:
         raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
     if _RECORDED in found:  # it may have captured those traces itself
         found[_RECORDED] += found.pop(_KINETO, [])
+    if not any(each.module == "nvidia_smi" for each in found):
+        for option in ("time_zone", "smi_columns", "gpu_ranks"):
+            if getattr(source, option) is not None:
+                flag = "--" + option.replace("_", "-")
+                raise InputError(f"{flag} is for nvidia-smi logs, and the input holds none")
     first, *others = found
     run: Run = first.reader.read(found[first], source)
     for other in others:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tracecorr.model.errors import InputError
 
 HEAD_BYTES = 1 << 18
-MAX_BYTES = 1 << 29
+MAX_BYTES = 1 << 28
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 

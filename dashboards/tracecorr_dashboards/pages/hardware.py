@@ -42,7 +42,8 @@ def logged(scene: Scene) -> list[Part]:
     report = scene.report
     if not report.gpus:
         return []
-    note = f"Over all the time sampled. {summaries.gpus_note(report, MAX_GPUS)}"
+    span = "all the time sampled" if scene.without_job else "the whole job"
+    note = f"Over {span}. {summaries.gpus_note(report, MAX_GPUS)}"
     return [widgets.card("GPUs", note, widgets.rows(summaries.gpus(report, MAX_GPUS)))]
 
 

@@ -30,7 +30,9 @@ from tracecorr.readers.nccl_tests.output import (
 
 def recognise(path: Path) -> bool:
     head = log_text.head(path)
-    return bool(START.search(head) or HEADER.search(head))
+    found = START.search(head) or HEADER.search(head)
+    # In quotes, it is some program's source.
+    return bool(found and not {'"', "'"} & set(head[: found.start()].rpartition("\n")[2]))
 
 
 def read(files: Sequence[Path], source: Source) -> Run:

@@ -71,7 +71,9 @@ def resembles(text: str) -> bool:
     for at, line in enumerate(lines):
         if found := header(line):
             below = [each for each in lines[at + 1 : at + 5] if not each.startswith("#")]
-            if any(_has_figures(cells(each, found.separator)) for each in below):
+            rows = [cells(each, found.separator) for each in below]
+            # On the first line, a header that miscounts its columns is told so.
+            if any(_has_figures(row) and (len(row) == found.width or not at) for row in rows):
                 return True
             if not below and not at and not found.home_made:
                 return True

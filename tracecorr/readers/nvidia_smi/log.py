@@ -97,6 +97,8 @@ def _section(
         cause += f"; {NAME_THEM}" * shape.home_made
         raise InputError(f"{path}: {cause if len(body) else 'it is cut off in its first sample'}")
     found = shape.columns or values.evident_columns(table)
+    if (identity.indices(table, found) == NULL).mean() > 0.5:  # a "gpu" column may hold its model
+        found = {name: column for name, column in found.items() if name != fields.INDEX}
     counters, damaged = values.counters(table, found)
     if not counters:
         raise InputError(f"{path}: it has no header, so its columns are not known; {NAME_THEM}")
