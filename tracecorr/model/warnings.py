@@ -61,6 +61,19 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "truncated_file": ("warning", "Files are cut off; all before the cut was kept"),
     "damaged_records": ("warning", "Damaged records were skipped"),
     "impossible_times": ("warning", "Events with impossible times were dropped"),
+    "requests_unfinished": (
+        "warning",
+        "Non-blocking operations have no recorded completion, and were left out",
+    ),
+    "measurement_paused": (
+        "warning",
+        "Measurement was switched off for a time, and the steps around it were left out",
+    ),
+    "bytes_guessed": (
+        "warning",
+        "Collectives were taken not to use MPI_IN_PLACE; if they did, they are n/(n-1) as large",
+    ),
+    "locations_left_out": ("warning", "Parts of the trace were left out"),
     "rank_guessed": (
         "warning",
         "Traces name no rank, so they were numbered in order of their names",
@@ -110,6 +123,11 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "logging_paused": ("info", "Logging paused, and the pauses count for nothing"),
     "counters_twice": ("info", "Counters were sampled twice, and the first source was kept"),
     "repaired_events": ("info", "Invalid JSON was repaired"),
+    "unbalanced_regions": (
+        "info",
+        "Regions that were never left end with their caller; those never entered were dropped",
+    ),
+    "counters_thinned": ("info", "Dense counters were thinned"),
     "too_many_names": ("info", 'A trace has too many distinct names; the rest are "(other)"'),
     "steps_renumbered": ("info", "Ranks count steps differently, and were renumbered to agree"),
     "agent_off": ("info", "A host's agent did not start, so it has no counters or clock probes"),

@@ -37,6 +37,7 @@ FORMATS = (
     Format("recorded", "a folder from `tracecorr run`"),
     Format("horovod", "a Horovod timeline"),
     Format("kineto", "PyTorch profiler traces"),
+    Format("otf2", "an OTF2 archive from Score-P or EZTrace"),
     Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
     Format("flight_recorder", "PyTorch flight-recorder dumps"),
     Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon"),

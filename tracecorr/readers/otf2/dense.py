@@ -1,0 +1,130 @@
+"""Writes every region visit to Parquet for drill-down, and sums the time by step."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.arrays import pick
+from tracecorr.model.columns import NULL, Bools, Ints, Names
+from tracecorr.model.intervals import Intervals
+from tracecorr.readers.otf2.definitions import Region
+from tracecorr.readers.otf2.timeline import Timeline
+
+KINDS = ["operator", "runtime", "annotation", "kernel", "comm_kernel", "memcpy"]
+ROW_GROUP = 1 << 16
+_TIMES = schemas.TIME_COLUMNS["events"]
+_DATA_TRANSFER, _ARTIFICIAL, _MEASUREMENT = 30, 31, 6
+_BARRIERS = (15, 16, 22, 33)
+# CUDA, OpenACC, OpenCL and HIP.
+_RUNTIMES = (5, 18, 19, 23)
+_COMM_KERNEL = re.compile(r"(?i)\b([nr]ccl|msccl)\w*kernel")
+
+
+def kinds(line: Timeline) -> Names:
+    """Time inside MPI is mostly waiting, so like an annotation's it enters no operator's sum."""
+
+    def codes(on_stream: bool) -> Ints:
+        own = [KINDS.index(_kind(region, on_stream)) for region in line.regions]
+        return np.array(own, np.int64)[line.region]
+
+    found = np.where(line.on_stream, codes(True), codes(False))
+    return Names(np.where(line.is_mpi, KINDS.index("annotation"), found), KINDS)
+
+
+def _kind(region: Region, on_stream: bool) -> str:
+    if region.role == _ARTIFICIAL or region.paradigm == _MEASUREMENT or region.role in _BARRIERS:
+        return "annotation"
+    if not on_stream:
+        return "runtime" if region.paradigm in _RUNTIMES else "operator"
+    if region.role == _DATA_TRANSFER:
+        return "memcpy"
+    return "comm_kernel" if _COMM_KERNEL.search(region.name) else "kernel"
+
+
+def write(path: Path, line: Timeline, kind: Names, numbers: Ints, steps: Intervals) -> None:
+    uses = Counter(each.name for each in line.locations)
+    tracks = columns.encoded(
+        [e.name if uses[e.name] == 1 else f"{e.name} #{e.ref}".strip() for e in line.locations]
+    )
+    order = np.argsort(line.start, kind="stable")
+    with pq.ParquetWriter(
+        path,
+        schemas.EVENTS,
+        compression="zstd",
+        use_dictionary=[name for name in schemas.EVENTS.names if name not in _TIMES],
+        column_encoding=dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
+        write_statistics=["start_ns", "end_ns"],
+    ) as writer:
+        for rows in (order[at : at + ROW_GROUP] for at in range(0, len(order), ROW_GROUP)):
+            caller = pick(line.name.codes, line.parent[rows], -1)
+            table = columns.table(
+                schemas.EVENTS,
+                len(rows),
+                step=pick(numbers, steps.holding(line.start[rows])),
+                kind=kind.take(rows),
+                name=line.name.take(rows),
+                operator=Names(caller, line.name.values),
+                track=tracks.take(line.track[rows]),
+                start_ns=line.start[rows],
+                end_ns=line.end[rows],
+            )
+            writer.write_table(table)
+
+
+def operators(line: Timeline, kind: Names, numbers: Ints, steps: Intervals) -> pa.Table:
+    summed, names = ~kind.among("annotation"), max(len(line.name.values), 1)
+    step = steps.holding(line.start)
+    time = line.self_ns(np.ones(len(step), bool))
+    key = ((step + 1) * names + line.name.codes) * len(KINDS) + kind.codes
+    keys, which = np.unique(key[summed], return_inverse=True)
+    rest, kinds = np.divmod(keys, len(KINDS))
+    step, name = np.divmod(rest, names)
+    return columns.table(
+        schemas.OPERATORS,
+        len(keys),
+        step=pick(numbers, step - 1),
+        kind=Names(kinds, KINDS),
+        name=Names(name, line.name.values),
+        count=np.bincount(which),
+        self_ns=np.bincount(which, time[summed]),
+    )
+
+
+def gpu(line: Timeline, kind: Names, numbers: Ints, steps: Intervals) -> pa.Table:
+    """Of all the process's streams together: in each step, and then outside the steps."""
+    busy = kind.among("kernel", "comm_kernel", "memcpy")
+    if not busy.any():
+        return columns.table(schemas.GPU, 0)
+
+    def split(spans: Intervals) -> Ints:
+        inside = spans.within(*steps)
+        return np.append(inside, spans.total() - inside.sum())
+
+    def time(rows: Bools) -> Ints:
+        return split(Intervals.union(line.start[rows], line.end[rows]))
+
+    first, last = line.start[busy].min(keepdims=True), line.end[busy].max(keepdims=True)
+    total, either = split(Intervals(first, last)), time(kind.among("kernel", "comm_kernel"))
+    compute, active = time(kind.among("kernel")), time(busy)
+    return columns.table(
+        schemas.GPU,
+        len(numbers) + 1,
+        step=np.append(numbers, NULL),
+        total_ns=total,
+        compute_ns=compute,
+        comm_ns=time(kind.among("comm_kernel")),
+        exposed_comm_ns=either - compute,
+        memcpy_ns=time(kind.among("memcpy")),
+        exposed_memcpy_ns=active - either,
+        idle_ns=total - active,
+        # No launch is known, so as in a profiler trace neither cause can claim any idle time.
+        idle_host_ns=0,
+        idle_stream_ns=0,
+    )
