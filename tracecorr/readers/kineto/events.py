@@ -5,67 +5,37 @@ from __future__ import annotations
 import itertools
 import json
 import math
-import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tracecorr.model.columns import NULL, Ints
-from tracecorr.readers.kineto import vocabulary
 from tracecorr.readers.kineto.scanner import Args, Event
-from tracecorr.readers.kineto.vocabulary import Kind, Role
+from tracecorr.readers.profiles import vocabulary
+from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
+from tracecorr.readers.profiles.vocabulary import Kind, Role
 
-EVENT = np.dtype(
-    [
-        *[("start", "i8"), ("end", "i8"), ("correlation", "i8"), ("seq", "i8")],
-        *[("name", "i4"), ("track", "i4"), ("details", "i4")],
-        *[("kind", "u1"), ("role", "u1"), ("differentiated", "?")],
-    ],
-    align=True,
-)
-Events = npt.NDArray[np.void]
-
-# Names are kept in memory. Real traces have a few thousand.
-MAX_NAMES = 200_000
-MAX_NAME_BYTES = 48 << 20
-OVERFLOW_NAME = "(other)"
-MAX_NS = 1 << 62
-
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+CATEGORIES = {
+    **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
+    "user_annotation": Kind.ANNOTATION,
+    "python_function": Kind.PYTHON,
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime", "xpu_runtime"), Kind.RUNTIME),
+    "kernel": Kind.KERNEL,
+    **dict.fromkeys(("gpu_memcpy", "memcpy"), Kind.MEMCPY),
+    **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
+}
 _NO_ARGS = Args()
 
 
-class Details(NamedTuple):
-    """What an event says about a communication."""
-
-    op: str | None = None
-    group: str | None = None
-    members: str | None = None
-    bytes: int | None = None
-    peer: int | None = None
-    tag: int | None = None
-
-
-class Packer:
-    def __init__(self) -> None:
-        self.names = [OVERFLOW_NAME]
-        self.tracks: dict[tuple[Any, Any], int] = defaultdict(itertools.count().__next__)
-        self.details: dict[Details, int] = defaultdict(itertools.count().__next__)
-        self.details[Details()]
-        self.overflowed = 0
-        self._known: dict[str, tuple[int, int, bool]] = {}
-        self._name_bytes = 0
-
+class Packer(Catalogue):
     def pack(self, parsed: Sequence[Event]) -> Events:
         spans = [event for event in parsed if event.ph == "X"]
-        categories, which = _distinct(map(attrgetter("cat"), spans))
-        kinds = [vocabulary.CATEGORIES.get(str(name).lower(), Kind.IGNORED) for name in categories]
+        categories, which = distinct(map(attrgetter("cat"), spans))
+        kinds = [CATEGORIES.get(str(name).lower(), Kind.IGNORED) for name in categories]
         kind = np.array(kinds, np.uint8)[which]
         spans = list(itertools.compress(spans, (kind != Kind.IGNORED).tolist()))
         events = np.zeros(len(spans), EVENT)
@@ -73,8 +43,8 @@ class Packer:
             return events
         kind = kind[kind != Kind.IGNORED]
 
-        names, which = _distinct(map(attrgetter("name"), spans))
-        name, role, communicates = np.array([self._name(name or "") for name in names])[which].T
+        names, which = distinct(map(attrgetter("name"), spans))
+        name, role, communicates = np.array([self.name(name or "") for name in names])[which].T
         self.overflowed += int((name == 0).sum())
         kind[(kind == Kind.KERNEL) & (communicates > 0)] = Kind.COMM_KERNEL
         role[kind > Kind.ANNOTATION] = Role.NONE
@@ -95,31 +65,14 @@ class Packer:
         events["correlation"] = _integers([each.correlation or 0 for each in args])
         events["differentiated"] = [each.autograd is not None for each in args]
         events["seq"] = NULL
+        steps = np.flatnonzero(role == Role.STEP)
+        events["seq"][steps] = [int(self.names[at].rpartition("#")[2]) for at in name[steps]]
         described = (kind == Kind.COMM_KERNEL) | ((role >= Role.ISSUE) & (role <= Role.BACKEND))
         for row in np.flatnonzero(described).tolist():
             events["details"][row] = self.details[_details(spans[row].name or "", args[row])]
             seq = _integer(args[row].seq)
             events["seq"][row] = NULL if seq is None else seq
         return events
-
-    def _name(self, name: str) -> tuple[int, int, bool]:
-        if " at 0x" in name:  # Python calls name their object, which would make each one unique
-            name = _ADDRESS.sub("", name)
-        if name not in self._known:
-            role, communicates = vocabulary.role(name), vocabulary.is_comm_kernel(name)
-            full = len(self.names) >= MAX_NAMES or self._name_bytes > MAX_NAME_BYTES
-            if full and role not in (Role.STEP, Role.MARK):
-                return 0, role, communicates
-            self._known[name] = len(self.names), role, communicates
-            self._name_bytes += len(name)
-            self.names.append(name)
-        return self._known[name]
-
-
-def _distinct(values: Iterable[Hashable]) -> tuple[list[Any], Ints]:
-    codes: dict[Hashable, int] = defaultdict(itertools.count().__next__)
-    which = np.fromiter(map(codes.__getitem__, values), np.int64)
-    return list(codes), which
 
 
 def _nanoseconds(microseconds: list[Any]) -> Ints:

@@ -4,30 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
-from tracecorr.model.warnings import RunWarning
-
-MAX_RANK = 1 << 22
-
-
-class Facts(msgspec.Struct):
-    rank: int | None = None
-    world_size: int | None = None
-    host: str | None = None
-    # The members of each process group that this rank knows; None if they are not listed.
-    groups: dict[str, list[int] | None] = {}
-    manifest: dict[str, Any] = {}
-    pid: str | None = None
-    first_ns: int = 0
-    last_ns: int = 0
-    numbered: bool = False
-    warnings: list[RunWarning] = []
+from tracecorr.readers.profiles.facts import Facts, valid_rank, valid_ranks
 
 
 def facts(header: dict[str, Any]) -> Facts:
     info = _typed(header.get("distributedInfo"), dict) or {}
-    world_size = _rank(info.get("world_size"))
+    world_size = valid_rank(info.get("world_size"))
     groups = {}
     for config in _typed(info.get("pg_config"), list) or []:
         if isinstance(config, dict):
@@ -39,7 +21,7 @@ def facts(header: dict[str, Any]) -> Facts:
     devices = _typed(header.get("deviceProperties"), list) or []
     software = {"backend": info.get("backend"), "nccl": info.get("nccl_version")}
     return Facts(
-        rank=_rank(info.get("rank")),
+        rank=valid_rank(info.get("rank")),
         world_size=world_size,
         host=_text(header.get("host_name")),
         groups=groups,
@@ -57,24 +39,9 @@ def base_ns(header: dict[str, Any], first_ns: int) -> int:
     return int(base) if isinstance(base, int | float) and 0 < base < 4e18 and first_ns < 1e18 else 0
 
 
-def valid_ranks(value: Any) -> list[int] | None:
-    ranks = [_rank(rank) for rank in _typed(value, list) or []]
-    return (
-        sorted({rank for rank in ranks if rank is not None})
-        if ranks and None not in ranks
-        else None
-    )
-
-
 def _typed(value: Any, kind: type) -> Any:
     return value if isinstance(value, kind) else None
 
 
 def _text(value: Any) -> str | None:
     return value.encode(errors="replace").decode() if isinstance(value, str) and value else None
-
-
-def _rank(value: Any) -> int | None:
-    value = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 9 else value
-    value = int(value) if isinstance(value, float) and value.is_integer() else value
-    return value if type(value) is int and 0 <= value <= MAX_RANK else None

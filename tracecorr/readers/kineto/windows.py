@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-import pyarrow as pa
 
 from tracecorr.model import columns
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.kineto import header, reduce
-
-_RANK_IN_PATH = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_= .]?(\d{1,6})(?!\d)")
+from tracecorr.readers.kineto import reduce
+from tracecorr.readers.profiles.facts import Facts, numbers_in_path, rank_in_path
+from tracecorr.readers.profiles.sweep import tables_beside
 
 
 class Window:
     def __init__(self, path: Path, folder: Path) -> None:
         self.path, self.events = path, folder / reduce.EVENTS
-        self.facts = msgspec.json.decode((folder / reduce.FACTS).read_bytes(), type=header.Facts)
-        self.tables: dict[str, pa.Table] = {
-            name: pa.ipc.open_file(pa.py_buffer((folder / f"{name}.arrow").read_bytes())).read_all()
-            for name in reduce.TABLES
-        }
+        self.facts = msgspec.json.decode((folder / reduce.FACTS).read_bytes(), type=Facts)
+        self.tables = tables_beside(self.events)
         self.steps = set(columns.ints(self.tables["steps"], "step").tolist())
 
     def overlaps(self, other: Window) -> bool:
@@ -82,12 +77,7 @@ def _processes(windows: Sequence[Window]) -> list[list[Window]]:
 
 
 def _named_rank(window: Window) -> int | None:
-    if window.facts.rank is not None:
-        return window.facts.rank
-    found = _RANK_IN_PATH.search(window.path.name) or _RANK_IN_PATH.fullmatch(
-        window.path.parent.name
-    )
-    return int(found.group(1)) if found else None
+    return rank_in_path(window.path) if window.facts.rank is None else window.facts.rank
 
 
 def _by_rank(windows: Sequence[Window]) -> tuple[dict[int, list[Window]], list[RunWarning]]:
@@ -113,9 +103,6 @@ def _by_rank(windows: Sequence[Window]) -> tuple[dict[int, list[Window]], list[R
     if not any(first.overlaps(other) for first, other in itertools.pairwise(firsts)):
         return {0: sorted(everything, key=lambda window: window.facts.first_ns)}, []
     # Processes that ran side by side are ranks. Numbers in their names give at least the order.
-    processes = sorted(
-        nameless.values(),
-        key=lambda each: [int(n[:18]) for n in re.findall(r"\d+", str(each[0].path))],
-    )
+    processes = sorted(nameless.values(), key=lambda each: numbers_in_path(each[0].path))
     names = [f"{process[0].path.name} is rank {rank}" for rank, process in enumerate(processes)]
     return dict(enumerate(processes)), [w for name in names for w in warn("rank_guessed", name)]

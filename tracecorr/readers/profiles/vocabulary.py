@@ -1,4 +1,4 @@
-"""What the profiler's categories and names mean, in every dialect since 2021."""
+"""What the names of torch's operators and of kernels mean, in every dialect since 2021."""
 
 from __future__ import annotations
 
@@ -33,16 +33,6 @@ class Role(IntEnum):
     WAIT = 10
     MARK = 11
 
-
-CATEGORIES = {
-    **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
-    "user_annotation": Kind.ANNOTATION,
-    "python_function": Kind.PYTHON,
-    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime", "xpu_runtime"), Kind.RUNTIME),
-    "kernel": Kind.KERNEL,
-    **dict.fromkeys(("gpu_memcpy", "memcpy"), Kind.MEMCPY),
-    **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
-}
 
 _ROLES = re.compile(
     r"(?P<STEP>ProfilerStep ?#\d{1,15}$)"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ import numpy as np
 from tracecorr.model.arrays import pick, run_starts
 from tracecorr.model.columns import Ints
 from tracecorr.model.intervals import Intervals
-from tracecorr.readers.kineto.events import Events
-from tracecorr.readers.kineto.spill import Spill
-from tracecorr.readers.kineto.vocabulary import Kind, Role
+from tracecorr.readers.profiles.events import Events
+from tracecorr.readers.profiles.spill import Spill
+from tracecorr.readers.profiles.vocabulary import Kind, Role
 
 # By role, counted from DATA.
 PHASES = ("data", "forward", "backward", "optimizer")
@@ -27,7 +26,7 @@ class Marks(NamedTuple):
 
 
 class Host:
-    def __init__(self, spill: Spill, names: Sequence[str]) -> None:
+    def __init__(self, spill: Spill) -> None:
         sparse, runs = [], []
         self.kept, self.first = 0, 0
         for _, _, events, fresh in spill:
@@ -54,9 +53,7 @@ class Host:
             working = self.phases.start[self.phase != PHASES.index("data")]
             idle = len(working) and working[-1] < steps["start"][-1]
             steps = steps[:-1] if idle or lengths[-1] < STUB_SHARE * lengths[:-1].min() else steps
-        numbers = np.array(
-            [int(names[name].rpartition("#")[2]) for name in steps["name"]], np.int64
-        )
+        numbers = steps["seq"]
         self.numbered = len(steps) > 0
         if self.numbered:
             first = np.sort(np.unique(numbers, return_index=True)[1])

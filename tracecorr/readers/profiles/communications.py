@@ -12,10 +12,10 @@ import numpy as np
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.intervals import Intervals
-from tracecorr.readers.kineto.events import Details, Events
-from tracecorr.readers.kineto.host import Host
-from tracecorr.readers.kineto.spill import Slice
-from tracecorr.readers.kineto.vocabulary import Kind, Role
+from tracecorr.readers.profiles.events import Details, Events
+from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.spill import Slice
+from tracecorr.readers.profiles.vocabulary import Kind, Role
 
 # Shorter pauses between operators are Python at work.
 LEAST_PAUSE_NS = 100_000

@@ -9,10 +9,10 @@ import numpy as np
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.intervals import Intervals
-from tracecorr.readers.kineto.events import Events
-from tracecorr.readers.kineto.host import Host
-from tracecorr.readers.kineto.spill import Slice, Spill
-from tracecorr.readers.kineto.vocabulary import Kind
+from tracecorr.readers.profiles.events import Events
+from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.spill import Slice, Spill
+from tracecorr.readers.profiles.vocabulary import Kind
 
 ACTIVITY = np.dtype([("start", "i8"), ("end", "i8"), ("launch", "i8"), ("kind", "i8")])
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracecorr.model.columns import NULL, Bools
-from tracecorr.readers.kineto.events import MAX_NS, Events
+from tracecorr.readers.profiles.events import MAX_NS, Events
 
 SLICE = 200_000
 # A time is impossible if it lies further from the bulk of the events than both of these.
@@ -34,7 +34,7 @@ class Slice(NamedTuple):
 class Spill:
     def __init__(self, folder: Path, dtype: np.dtype[np.void], size: int = SLICE) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed in close()
-        self._dtype, self._size, self._stride = dtype, size, max(1, size // 1000)
+        self._dtype, self.size, self._stride = dtype, size, max(1, size // 1000)
         self._blocks: list[tuple[int, int, int, int]] = []
         self._samples = [np.empty(0, np.int64)]
         self._possible = -MAX_NS, MAX_NS
@@ -67,7 +67,7 @@ class Spill:
 
     def __iter__(self) -> Iterator[Slice]:
         low, high = self._possible
-        inner = np.sort(np.concatenate(self._samples))[:: self._size // self._stride][1:]
+        inner = np.sort(np.concatenate(self._samples))[:: self.size // self._stride][1:]
         bounds = [low, *np.unique(inner[(inner > low) & (inner < high)]).tolist(), high]
         carried = np.empty(0, self._dtype)
         for begin, end in itertools.pairwise(bounds):

@@ -9,9 +9,9 @@ import numpy as np
 from tracecorr.model.arrays import find, pick
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.intervals import Axis
-from tracecorr.readers.kineto.events import Events
-from tracecorr.readers.kineto.spill import Slice
-from tracecorr.readers.kineto.vocabulary import Kind
+from tracecorr.readers.profiles.events import Events
+from tracecorr.readers.profiles.spill import Slice
+from tracecorr.readers.profiles.vocabulary import Kind
 
 CALL = np.dtype([("correlation", "i8"), ("start", "i8"), ("track", "i8"), ("operator", "i8")])
 # Far more calls than a host can make while one kernel waits in the GPU's queue.

@@ -11,21 +11,21 @@ import pyarrow.parquet as pq
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints, Names
-from tracecorr.readers.kineto.events import Packer
-from tracecorr.readers.kineto.host import PHASES, Host
-from tracecorr.readers.kineto.launches import Links
-from tracecorr.readers.kineto.spill import Slice
-from tracecorr.readers.kineto.vocabulary import Kind
+from tracecorr.readers.profiles.events import Catalogue
+from tracecorr.readers.profiles.host import PHASES, Host
+from tracecorr.readers.profiles.launches import Links
+from tracecorr.readers.profiles.spill import Slice
+from tracecorr.readers.profiles.vocabulary import Kind
 
 KINDS = [kind.name.lower() for kind in Kind if kind is not Kind.IGNORED]
 _TIMES = schemas.TIME_COLUMNS["events"]
 
 
 class DenseWriter:
-    def __init__(self, path: Path, packer: Packer, host: Host, base: int) -> None:
-        self._names, self._host, self._base = packer.names, host, base
+    def __init__(self, path: Path, catalogue: Catalogue, host: Host, base: int) -> None:
+        self._names, self._host, self._base = catalogue.names, host, base
         self._tracks = columns.encoded(
-            [f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in packer.tracks]
+            [f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in catalogue.tracks]
         )
         self._keys, self._counts, self._times = np.empty((3, 0), np.int64)
         self._writer = pq.ParquetWriter(

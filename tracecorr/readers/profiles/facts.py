@@ -1,0 +1,53 @@
+"""What is known of one profiled process, beside its tables."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracecorr.model.warnings import RunWarning
+
+_RANK_IN_PATH = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_= .]?(\d{1,6})(?!\d)")
+MAX_RANK = 1 << 22
+
+
+class Facts(msgspec.Struct):
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    # The members of each process group that this rank knows; None if they are not listed.
+    groups: dict[str, list[int] | None] = {}
+    manifest: dict[str, Any] = {}
+    pid: str | None = None
+    first_ns: int = 0
+    last_ns: int = 0
+    numbered: bool = False
+    warnings: list[RunWarning] = []
+
+
+def valid_ranks(value: Any) -> list[int] | None:
+    ranks = [valid_rank(rank) for rank in value] if isinstance(value, list) else []
+    return (
+        sorted({rank for rank in ranks if rank is not None})
+        if ranks and None not in ranks
+        else None
+    )
+
+
+def valid_rank(value: Any) -> int | None:
+    value = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 9 else value
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return value if type(value) is int and 0 <= value <= MAX_RANK else None
+
+
+def rank_in_path(path: Path) -> int | None:
+    found = _RANK_IN_PATH.search(path.name) or _RANK_IN_PATH.fullmatch(path.parent.name)
+    return int(found.group(1)) if found else None
+
+
+def numbers_in_path(path: Path) -> list[int]:
+    """To sort by, where nothing else gives the order of ranks."""
+    return [int(number[:18]) for number in re.findall(r"\d+", str(path))]

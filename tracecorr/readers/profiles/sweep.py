@@ -1,0 +1,178 @@
+"""One pass over a process's events: Parquet for them, and the tables that meet across ranks."""
+
+from __future__ import annotations
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.arrays import pick
+from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.model.warnings import warn
+from tracecorr.readers.profiles import communications
+from tracecorr.readers.profiles.dense import DenseWriter
+from tracecorr.readers.profiles.device import Device
+from tracecorr.readers.profiles.events import Catalogue
+from tracecorr.readers.profiles.facts import MAX_RANK, Facts, valid_ranks
+from tracecorr.readers.profiles.host import PHASES, Host
+from tracecorr.readers.profiles.launches import Linker
+from tracecorr.readers.profiles.spill import Spill
+from tracecorr.readers.profiles.vocabulary import Kind
+
+TABLES = ("steps", "phases", "communications", "gpu", "operators")
+# A kernel that waited for a collective may be stamped as starting this long before its end.
+HANDOVER_NS = 20_000
+
+
+def sweep(
+    spill: Spill,
+    catalogue: Catalogue,
+    host: Host,
+    facts: Facts,
+    events: Path,
+    base: int,
+    calls: pa.Table | None = None,
+) -> None:
+    """Writes `events` and the tables beside it, with `base` added to times, and completes `facts`.
+
+    `calls` are communications that the reader found on the host, such as MPI's.
+    """
+    device = Device(host, events.parent, spill.size)
+    calls = columns.table(schemas.COMMUNICATIONS, 0) if calls is None else calls
+    with closing(device.spill):
+        dense = DenseWriter(events, catalogue, host, base)
+        tables = _tables(spill, catalogue, host, device, facts, dense, calls)
+    facts.first_ns, facts.last_ns = host.first + base, facts.last_ns + base
+    facts.numbered = host.numbered
+    for name, table in tables.items():
+        table = columns.shifted(table, schemas.TIME_COLUMNS.get(name, ()), base)
+        with pa.ipc.new_file(str(_beside(events, name)), table.schema) as file:
+            file.write_table(table)
+
+
+def tables_beside(events: Path) -> dict[str, pa.Table]:
+    return {
+        name: pa.ipc.open_file(pa.py_buffer(_beside(events, name).read_bytes())).read_all()
+        for name in TABLES
+    }
+
+
+def _beside(events: Path, table: str) -> Path:
+    return events.with_suffix(f".{table}.arrow")
+
+
+def _tables(
+    spill: Spill,
+    catalogue: Catalogue,
+    host: Host,
+    device: Device,
+    facts: Facts,
+    dense: DenseWriter,
+    calls: pa.Table,
+) -> dict[str, pa.Table]:
+    details, tracks = list(catalogue.details), list(catalogue.tracks)
+    linker, gloo = Linker(), communications.OnHost(host, details, catalogue.names)
+    comm, pids, devices = [], set[str](), set[object]()
+    facts.last_ns = host.first
+    with closing(dense):
+        for piece in spill:
+            events, links = piece.events, linker.link(piece)
+            kind = events["kind"]
+            gpu = piece.fresh & (kind >= Kind.KERNEL)
+            device.add(events.compress(gpu), links.launch[gpu])
+            rows = gpu & (kind == Kind.COMM_KERNEL)
+            comm.append((events.compress(rows), links.launch[rows], links.launch_track[rows]))
+            gloo.add(piece)
+            dense.add(piece, links)
+            pids.update(str(tracks[at][0]) for at in np.unique(events["track"][kind < Kind.KERNEL]))
+            devices.update(tracks[at][0] for at in np.unique(events["track"][kind == Kind.KERNEL]))
+            facts.last_ns = int(events["end"].max(initial=facts.last_ns))
+    facts.pid = min(pids, default=None)
+    facts.warnings += warn("several_devices", count=len(devices) > 1)
+
+    steps, phases = device.reached(host.steps), device.reached(host.phases)
+    kernels, launch, track = map(np.concatenate, zip(*comm, strict=True))
+    ends = np.append(kernels["end"] - HANDOVER_NS, columns.ints(calls, "await_end_ns"))
+    times, last_compute = device.measure(steps, ends)
+    last_compute, behind_calls = np.split(last_compute, [len(kernels)])
+    found = communications.on_device(kernels, launch, track, host, details, catalogue.names)
+    # What follows a kernel can have been waiting for it only since compute last ran.
+    found["await_start_ns"] = np.clip(last_compute, kernels["start"], kernels["end"])
+    found["await_end_ns"] = kernels["end"]
+    streams = [re.search(r"\d{1,18}", str(thread)) for _, thread in tracks]
+    found["stream"] = np.array([int(s.group()) if s else 0 for s in streams], np.int64)[
+        kernels["track"]
+    ]
+    # Where there is a GPU, its timeline is the rank's, and gloo's waits are not on it.
+    if not len(kernels) and not len(calls):
+        found = gloo.columns()
+    size = len(host.step) + 1 if times else 0
+    return {
+        "steps": columns.table(
+            schemas.STEPS, len(host.step), step=host.step, start_ns=steps.start, end_ns=steps.end
+        ),
+        "phases": columns.table(
+            schemas.PHASES,
+            len(host.phase),
+            step=pick(host.step, host.steps.holding(host.phases.start)),
+            name=Names(host.phase, PHASES),
+            start_ns=phases.start,
+            end_ns=phases.end,
+            finished=True,
+        ),
+        "communications": _in_order(
+            _described(found, host, facts), _placed(calls, host, behind_calls)
+        ),
+        "gpu": columns.table(schemas.GPU, size, step=np.append(host.step, NULL)[:size], **times),
+        "operators": dense.totals(),
+    }
+
+
+def _described(found: communications.Columns, host: Host, facts: Facts) -> pa.Table:
+    details, rows = found.pop("details")
+    launch, mark = found.pop("launch"), found.pop("mark", NULL)
+    for each in details:
+        if each.group is not None and facts.groups.get(each.group) is None:
+            facts.groups[each.group] = valid_ranks(communications.members(each.members))
+
+    def numbers(field: str, limit: int) -> Ints:
+        values = (getattr(each, field) for each in details)
+        column: Ints = np.array(
+            [NULL if v is None or v > limit else v for v in values], np.int64
+        ).take(rows)
+        return column
+
+    table = columns.table(
+        schemas.COMMUNICATIONS,
+        len(rows),
+        step=pick(host.step, host.steps.holding(launch)),
+        op=columns.encoded([each.op or "unknown" for each in details]).take(rows),
+        group=columns.encoded([each.group for each in details]).take(rows),
+        peer=numbers("peer", MAX_RANK),
+        tag=numbers("tag", 1 << 62),
+        root=numbers("root", MAX_RANK),
+        bytes=numbers("bytes", 1 << 62),
+        end_is_bound=False,
+        **found,
+    )
+    return table.append_column("mark", columns.to_arrow(mark, pa.int64(), len(rows)))
+
+
+def _placed(calls: pa.Table, host: Host, last_compute: Ints) -> pa.Table:
+    """A host that waits while its GPU still computes loses nothing."""
+    waited = (columns.ints(calls, name) for name in ("await_start_ns", "await_end_ns"))
+    calls = columns.replace(
+        calls,
+        step=pick(host.step, host.steps.holding(columns.ints(calls, "start_ns"))),
+        await_start_ns=np.clip(last_compute, *waited),
+    )
+    return calls.append_column("mark", pa.nulls(len(calls), pa.int64()))
+
+
+def _in_order(*parts: pa.Table) -> pa.Table:
+    table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
+    return columns.take(table, np.argsort(columns.ints(table, "start_ns"), kind="stable"))
