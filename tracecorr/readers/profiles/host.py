@@ -26,7 +26,9 @@ class Marks(NamedTuple):
 
 
 class Host:
-    def __init__(self, spill: Spill) -> None:
+    """With `abutting`, a marked step also takes the time since the one before it."""
+
+    def __init__(self, spill: Spill, abutting: bool = False) -> None:
         sparse, runs = [], []
         self.kept, self.first = 0, 0
         for _, _, events, fresh in spill:
@@ -61,6 +63,8 @@ class Host:
                 numbers[first],
                 _disjoint(steps["start"][first], steps["end"][first]),
             )
+            follows = np.flatnonzero((np.diff(self.step) == 1) & abutting)
+            self.steps.start[follows + 1] = self.steps.end[follows]
         else:
             ends = self.phases.end[self.phase == PHASES.index("optimizer")]
             # Optimizers that take turns on one batch, as in a GAN, make one step between them.

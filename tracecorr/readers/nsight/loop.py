@@ -1,0 +1,50 @@
+"""Infers the steps of an MPI program that marks none, from the repeating pattern of its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.model import columns, schemas
+from tracecorr.model.arrays import group_ids
+from tracecorr.model.columns import NULL, Ints
+from tracecorr.model.intervals import Intervals
+from tracecorr.readers.periods import LEAST_STEPS, main_loop
+
+Tables = dict[str, pa.Table]
+
+
+def with_steps(ranks: Sequence[Tables]) -> list[Tables] | None:
+    """None unless all ranks agree on how many there are."""
+    for fields in (("peer", "bytes"), ("peer",)):
+        found = [_bounds(tables["communications"], fields) for tables in ranks]
+        counts = [len(bounds) - 1 for bounds in found]
+        if min(counts) >= max(LEAST_STEPS, max(counts) - 1):
+            return [_stepped(tables, bounds) for tables, bounds in zip(ranks, found, strict=True)]
+    return None
+
+
+def _bounds(table: pa.Table, fields: Sequence[str]) -> Ints:
+    table = columns.take(table, columns.ints(table, "stream") == NULL)
+    keys = (columns.ints(table, name) for name in fields)
+    first, stop, period = main_loop(group_ids(columns.names(table, "op").codes, *keys))
+    if not period:
+        return np.empty(0, np.int64)
+    start = columns.ints(table, "start_ns")
+    done = np.maximum.accumulate(np.maximum(columns.ints(table, "end_ns"), start + 1))
+    return np.append(start[0], done)[first : stop + 1 : period]
+
+
+def _stepped(tables: Tables, bounds: Ints) -> Tables:
+    steps = Intervals(bounds[:-1], bounds[1:])
+    found = dict(tables)
+    for name in ("communications", "phases"):
+        step = steps.holding(columns.ints(tables[name], "start_ns"))
+        found[name] = columns.replace(tables[name], step=np.where(step < 0, NULL, step))
+    size = len(steps.start)
+    found["steps"] = columns.table(
+        schemas.STEPS, size, step=np.arange(size), start_ns=steps.start, end_ns=steps.end
+    )
+    return found
