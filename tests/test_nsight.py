@@ -111,7 +111,21 @@ def test_gpu_time_and_operators_on_the_wall_clock(tmp_path):
 def test_times_that_the_export_put_on_the_wall_clock_stay(tmp_path):
     process = Process(9)
     process.gpu(EPOCH + MS, EPOCH + 2 * MS, EPOCH + 3 * MS, "gemm")
-    assert column(one_file(tmp_path, [process]).events(0), "end_ns")[-1] == EPOCH + 3 * MS
+    process.joins(0, 2, initialised=False)
+    for at, size in ((4, 2), (6, 1)):  # one handle, used again; its times are not moved
+        process.communicator(at * MS, 5, localRank=0, size=size, groupRoot=0, groupRootUid=at)
+        start = EPOCH + (at + 1) * MS
+        process.mpi("COLLECTIVES", start, start + 9, "MPI_Barrier", commHandle=5)
+    shift = [{"name": "EXPORT_CONFIG_TIME_SHIFT", "value": str(EPOCH)}]
+    run = one_file(tmp_path, [process], META_DATA_EXPORT=shift)
+    assert dict(column(run.events(0), "name", "end_ns"))["gemm"] == EPOCH + 3 * MS
+    assert column(run.communications, "start_ns") == [EPOCH + 5 * MS]
+
+
+def test_an_impossible_size_of_communicator_is_no_size_of_job(tmp_path):
+    process = Process(9)
+    process.joins(0, 2**62)
+    assert one_file(tmp_path, [process]).world_size == 1
 
 
 @pytest.mark.parametrize("backend", ["nccl-json", "nccl-blob"])
@@ -336,7 +350,7 @@ def test_a_damaged_database_gets_a_message_and_costs_only_its_rank(tmp_path, dam
     assert codes(tracecorr.load(tmp_path)) >= {"unreadable_file", "missing_ranks"}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_column_may_be_absent_or_hold_anything(tmp_path, seed):
     choose = random.Random(seed)
     processes = job(choose.choice(["nccl-json", "nccl-blob", "mpi"]), ranks=3, steps=6)

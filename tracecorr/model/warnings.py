@@ -30,6 +30,15 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0",
     ),
     "progress_guessed": ("warning", "Dumps do not say how far some ranks got in some groups"),
+    "graphs_opaque": (
+        "error",
+        "CUDA graphs were traced whole, so any communication inside them counts as compute; "
+        "capture with --cuda-graph-trace=node",
+    ),
+    "processes_left_out": (
+        "warning",
+        "Processes that used a GPU but never communicated were not taken for ranks",
+    ),
     "silence_passed": ("warning", "No rank advanced for a while, and then the job went on"),
     "gpu_lost": ("warning", "GPUs fell off the bus during the run"),
     "gpu_mig": ("warning", "GPUs are split by MIG, which has no utilisation and shares power"),
@@ -76,7 +85,7 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "locations_left_out": ("warning", "Parts of the trace were left out"),
     "rank_guessed": (
         "warning",
-        "Traces name no rank, so they were numbered in order of their names",
+        "Traces name no rank, so they were numbered in order of their names and GPUs",
     ),
     "several_devices": ("warning", "A process uses several GPUs, and its GPU time is their union"),
     "groups_inferred": (

@@ -38,6 +38,7 @@ FORMATS = (
     Format("horovod", "a Horovod timeline"),
     Format("kineto", "PyTorch profiler traces"),
     Format("otf2", "an OTF2 archive from Score-P or EZTrace"),
+    Format("nsight", "Nsight Systems SQLite exports"),
     Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
     Format("flight_recorder", "PyTorch flight-recorder dumps"),
     Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon"),

@@ -13,6 +13,8 @@ from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints, Names
 from tracecorr.readers.nsight.database import Database
 from tracecorr.readers.nsight.nccl import Place
+from tracecorr.readers.nsight.session import Session
+from tracecorr.readers.profiles.facts import MAX_RANK
 
 WORLD = "MPI_COMM_WORLD"
 _WORLD_UID = 1
@@ -26,10 +28,13 @@ class _Made(NamedTuple):
     size: int
 
 
-def listed(database: Database) -> list[Any]:
+def listed(database: Database, session: Session) -> list[Any]:
     table = "MPI_COMMUNICATORS"
     wanted = [database.integer(table, name) for name in (*_COLUMNS, "groupRoot", "groupRootUid")]
-    return sorted(database.select(table, wanted))
+    rows = sorted(database.select(table, wanted))
+    # --ts-normalize moves every time onto the wall clock but these.
+    moved = session.shift_ns > 1e18
+    return [(r, t + session.base_ns(t) * moved, *rest) for r, t, *rest in rows]
 
 
 class Communicators:
@@ -48,7 +53,7 @@ class Communicators:
                 name = f"{origin.name} copy {copies[origin.name]}"
                 place, size = self.places[origin.name]
                 copies[origin.name] += 1
-            if name and 0 <= place < size:
+            if name and 0 <= place < size <= MAX_RANK:
                 self.places[name] = place, size
             current[handle] = _Made(time, handle, name, size)
             self._made.append(current[handle])

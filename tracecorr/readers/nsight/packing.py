@@ -16,7 +16,7 @@ from tracecorr.readers.nsight.calls import Calls
 from tracecorr.readers.nsight.database import BATCH, ID_BITS, ID_MASK, Database, text
 from tracecorr.readers.nsight.workers import GRAPHS, KERNELS, NVTX, RUNTIME, Worker
 from tracecorr.readers.profiles import vocabulary
-from tracecorr.readers.profiles.events import EVENT, Catalogue, Details, Events, distinct
+from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind, Role
 
@@ -134,7 +134,7 @@ def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, m
         kind, role, differentiated = np.array([each[1:] for each in meanings])[codes].T
         of_nccl = name.among(*(each for each in name.values if re.match("nccl[A-Z]", each)))
         of_mpi = name.among(*mpi.names) & mpi.from_ranges  # those are packed already
-        end = np.where(end > latest_ns, NULL, end)
+        end = np.where((end > latest_ns) | (start < -MAX_NS), NULL, end)
 
         for packed, rows in _dealt(everyone, np.where(of_mpi, NULL, thread >> ID_BITS)):
             events = packed.events(
@@ -151,7 +151,7 @@ def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, m
                     details = packed.nccl.launched(int(thread[row]), called, payload)
                     events["role"][at] = Role.DETAILS if details else Role.NONE
                 events["details"][at] = packed.catalogue.details[details or Details()]
-            step = (events["role"] == Role.STEP) & (events["end"] >= events["start"])
+            step = (events["role"] == Role.STEP) & (events["end"] > events["start"])
             packed.steps.append(events[step])
             packed.spill.add(events[~step])
     for packed in everyone:

@@ -48,7 +48,7 @@ def reduce(path: Path, folder: Path) -> None:
         packing.add_runtime(database, everyone)
         packing.add_ranges(database, everyone, _latest_ns(database, capture), mpi_calls)
 
-        made, profiles = communicators.listed(database), list[Profile]()
+        made, profiles = communicators.listed(database, capture), list[Profile]()
         devices = len({worker.device for worker in found})
         for packed in everyone:
             pid, device = packed.worker[:2]

@@ -68,7 +68,7 @@ def find(database: Database, mpi_pids: Collection[int]) -> tuple[list[Worker], l
 
 def owner(database: Database, table: str) -> str:
     """SQL for a GPU event's process. Trimmed exports of one process may not name it."""
-    if database.has(table, "globalPid"):
+    if table not in database.tables or database.has(table, "globalPid"):
         return f"{database.integer(table, 'globalPid')} >> {ID_BITS}"
     pids = _pids(database, RUNTIME) or _pids(database, NVTX)
     return str(pids.pop() if len(pids) == 1 else NULL >> ID_BITS)
