@@ -19,7 +19,7 @@ class Activity:
     def __init__(self, job: Attribution) -> None:
         graph, work = job.graph, job.work
         self._axis, self._ranks = graph.axis, len(graph.ranks)
-        waits = graph.union(graph.rank, graph.exposed_start, graph.exposed_end)
+        waits = graph.union(graph.rank, *graph.exposed_span())
         matched = graph.union(graph.rank, graph.await_start, graph.resume)
         edges = np.sort(np.concatenate([work.start, work.end, *waits, *matched]), kind="stable")
         piece = Intervals(work.start, work.end).holding(edges[:-1])

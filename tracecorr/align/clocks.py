@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from tracecorr.align import fitting
 from tracecorr.align.evidence import SLACK_NS, Link, Operations, Order, probe_links
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, split_by
+from tracecorr.model import columns, threads, wording
+from tracecorr.model.arrays import among, distinct, find, order_by, split_by
 from tracecorr.model.clock import ClockMap
-from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.model.columns import NULL, Floats, Ints, Names
 from tracecorr.model.run import Run, warned, with_shared_times
 from tracecorr.model.schemas import SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import warn
@@ -48,11 +48,9 @@ def onto_shared_clock(run: Run) -> Run:
         placed = min(placed, tree.place(stepped[0]), key=lambda each: sum(p.stepped for p in each))
 
     maps = [placed[at].map for at in clock]
-    tables = {
-        name: _moved(getattr(run, name), name, ranks, maps)
-        for name in SCHEMAS
-        if name in TIME_COLUMNS
-    }
+    names = [name for name in SCHEMAS if name in TIME_COLUMNS]
+    moved = threads.mapped(lambda name: _moved(getattr(run, name), name, ranks, maps), names)
+    tables = dict(zip(names, moved, strict=True))
     described = columns.replace(
         tree.describe(placed), clock=Names(np.where(doubted, -1, claimed.codes), claimed.values)
     )
@@ -67,7 +65,8 @@ def onto_shared_clock(run: Run) -> Run:
         ("clock_unaligned", timed & (columns.ints(described, "clock_uncertainty_ns") == NULL)),
     ):
         run = warned(run, warn(code, wording.numbered("rank", ranks[which]), which.sum()))
-    return _without_violations(run, np.array([placed[at].bound_ns for at in clock]), clock)
+    bound = np.array([placed[at].bound_ns for at in clock])
+    return _without_violations(run, operations, bound, clock)
 
 
 def _numbered(keys: Ints) -> Ints:
@@ -202,30 +201,33 @@ def _extended(parent: Placed, link: Link, middle: int) -> Placed:
 
 
 def _moved(table: pa.Table, name: str, ranks: Ints, maps: list[ClockMap]) -> pa.Table:
-    rank = find(ranks, columns.ints(table, "rank"))
-    parts = split_by(np.arange(len(table)), rank)
+    rank = columns.ints(table, "rank")
+    order = slice(None) if (rank[1:] >= rank[:-1]).all() else order_by(rank)
+    edges = np.searchsorted(rank[order], np.append(ranks, ranks[-1] + 1)).tolist()
+    # Neighbours that share a clock move together.
+    opens = [at for at in range(len(maps)) if not at or maps[at] is not maps[at - 1]]
 
     def to_shared(raw: Ints) -> Ints:
-        shared = np.empty(len(raw), np.int64)
-        for rows in parts:
-            shared[rows] = maps[rank[rows[0]]].to_shared(raw[rows])
+        shared, raw = np.empty(len(raw), np.int64), raw[order]
+        for first, stop in zip(opens, [*opens[1:], len(maps)], strict=True):
+            rows = slice(edges[first], edges[stop])
+            shared[rows if isinstance(order, slice) else order[rows]] = maps[first].to_shared(raw[rows])
         return shared
 
     return with_shared_times(table, name, to_shared)
 
 
-def _without_violations(run: Run, bound: np.ndarray, clock: Ints) -> Run:
+def _without_violations(run: Run, operations: Operations, bound: Floats, clock: Ints) -> Run:
     """Leaves out the operations that end before they can have begun, beyond the clocks' bounds."""
-    operations = Operations(run)
-    first, second = operations.causes()
+    table, (first, second) = run.communications, operations.causes
+    start, end = (columns.ints(table, name)[operations.rows] for name in ("start_ns", "end_ns"))
+    early = start[first] - end[second]
+    first, second, early = (each[early > SLACK_NS] for each in (first, second, early))
     one, other = operations.rank[first], operations.rank[second]
     allowed = SLACK_NS + np.where(clock[one] == clock[other], 0, bound[one] + bound[other])
-    broken = np.unique(
-        operations.match[first[operations.start[first] - operations.end[second] > allowed]]
-    )
+    broken = distinct(operations.match[first[early > allowed]])
     if not len(broken):
         return run
-    table = run.communications
-    matched = columns.bools(table, "matched") & ~np.isin(columns.ints(table, "match"), broken)
+    matched = columns.bools(table, "matched") & ~among(columns.ints(table, "match"), broken)
     run = replace(run, communications=columns.replace(table, matched=matched))
     return warned(run, warn("causality_violations", f"{len(broken):,}", len(broken)))

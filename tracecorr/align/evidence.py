@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_max, group_min, pick, split_by
+from tracecorr.model.arrays import find, group_max, group_min, pick, selection, split_by
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
 from tracecorr.model.run import Run, one_sided
 
@@ -45,7 +46,7 @@ class Operations:
 
     def __init__(self, run: Run) -> None:
         table, ranks = run.communications, columns.ints(run.ranks, "rank")
-        self.rows = np.flatnonzero(
+        self.rows = selection(
             columns.bools(table, "matched") & (columns.ints(table, "end_ns") != NULL)
         )
         rank, root, self.match, self.start, self.end = (
@@ -53,7 +54,7 @@ class Operations:
             for name in ("rank", "root", "match", "start_ns", "end_ns")
         )
         self.rank, self._size = find(ranks, rank), int(self.match.max(initial=-1)) + 1
-        op, own = columns.names(table, "op").take(self.rows), np.arange(len(self.rows))
+        op, own = columns.names(table, "op").take(self.rows), np.arange(len(rank))
         self.together = ~one_sided(table)[self.rows]
         self._exact = ~columns.bools(table, "end_is_bound")[self.rows]
         # Each row is compared with one other of its operation: the root, the sender or the first.
@@ -62,6 +63,7 @@ class Operations:
         self._hub = np.where(self.together, group_min(self.match, own, self._size)[self.match], hub)
         self._towards_hub = op.among("reduce", "gather")
 
+    @cached_property
     def causes(self) -> tuple[Ints, Ints]:
         """Pairs of rows: the first must have started before the second ended."""
         rows = np.flatnonzero((self._hub >= 0) & (self._hub != np.arange(len(self._hub))))
@@ -72,10 +74,12 @@ class Operations:
 
     def contradicted(self, clock: Ints) -> Bools:
         """Clocks that cannot be one clock, as claimed: their ranks' effects precede the causes."""
-        first, second = self.causes()
-        same = clock[self.rank[first]] == clock[self.rank[second]]
+        (first, second), own = self.causes, clock[self.rank]
+        same = own[first] == own[second]
         first, second = first[same], second[same]
         broken = self.start[first] > self.end[second] + SLACK_NS
+        if not broken.any():
+            return np.zeros(len(clock), bool)
         ranks = np.append(self.rank[first], self.rank[second])
         count = np.bincount(ranks, np.tile(broken, 2), len(clock))
         doubted = count >= np.maximum(3, 0.02 * np.bincount(ranks, minlength=len(clock)))
@@ -88,15 +92,14 @@ class Operations:
         size, own = int(clock.max()) + 1, clock[self.rank]
         # The last to arrive waited for nobody, so its duration is the transfer, whatever the clocks
         # say. Members end within half a transfer of each other; arrivals play no part.
-        transfer = group_min(self.match, self.end - self.start, self._size)[self.match]
+        transfer = group_min(self.match, self.end - self.start, self._size)
         hub = np.where(self.together, self._hub, np.arange(len(own)))
         rows = np.flatnonzero((own != own[hub]) & self._exact & self._exact[hub])
-        low, high = (
-            np.where(own < own[hub], *[np.arange(len(own)), hub]),
-            np.where(own < own[hub], hub, np.arange(len(own))),
-        )
+        hub, transfer = hub[rows], transfer[self.match[rows]]
+        lower = own[rows] < own[hub]
+        low, high = np.where(lower, rows, hub), np.where(lower, hub, rows)
         parts: dict[tuple[int, int], list[Link]] = {}
-        for each in split_by(rows, own[low] * size + own[high]):
+        for each in split_by(np.arange(len(rows)), own[low] * size + own[high]):
             pair = int(own[low[each[0]]]), int(own[high[each[0]]])
             parts[pair] = [
                 Link(
@@ -108,14 +111,15 @@ class Operations:
                 )
             ]
 
-        first, second = self.causes()
+        first, second = self.causes
         loose = ~(self.together[first] & self._exact[first] & self._exact[second])
+        first, second = first[loose], second[loose]
         orders = {
             (int(own[first[each[0]]]), int(own[second[each[0]]])): Order(
                 self.start[first[each]], self.end[second[each]]
             )
             for each in split_by(
-                np.flatnonzero(loose & (own[first] != own[second])), own[first] * size + own[second]
+                np.flatnonzero(own[first] != own[second]), own[first] * size + own[second]
             )
         }
         for (one, other), there in orders.items():

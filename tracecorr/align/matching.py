@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tracecorr.model import columns
-from tracecorr.model.arrays import group_ids, group_max, group_min, ordinals, pick
+from tracecorr.model.arrays import among, group_ids, group_max, group_min, pick, run_starts, selection
 from tracecorr.model.columns import NULL
 from tracecorr.model.run import Run, group_members, warned
 from tracecorr.model.warnings import warn
@@ -19,7 +19,7 @@ def match(run: Run) -> Run:
     rank, seq, peer, tag = (columns.ints(table, name) for name in ("rank", "seq", "peer", "tag"))
     op, group = columns.names(table, "op"), columns.names(table, "group")
     paired, sends = op.among("send", "recv"), op.among("send")
-    rows = np.flatnonzero((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))
+    rows = selection((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))
 
     sender = np.where(paired, np.where(sends, rank, peer), -1)
     receiver = np.where(paired, np.where(sends, peer, rank), -1)
@@ -29,7 +29,9 @@ def match(run: Run) -> Run:
     told = ~op.among("unknown", "send_recv")[rows]
     agreed = (group_min(ids[told], kind[told], size) >= group_max(ids[told], kind[told], size))[ids]
     # Coalesced kernels share a number, and two of one rank must not pass for two ranks.
-    repeated = ids[ordinals(group_ids(ids, rank[rows])) > 0]
+    ranks = int(rank.max(initial=0)) + 1
+    uses = np.sort(ids * ranks + rank[rows])
+    repeated = uses[~run_starts(uses)] // ranks
 
     recorded, members = set(run.ranks["rank"].to_pylist()), group_members(run)
     present = np.array([len(recorded.intersection(members[name])) for name in group.values], int)
@@ -38,11 +40,11 @@ def match(run: Run) -> Run:
     complete = (np.bincount(ids)[ids] == expected) & ((expected > 1) | alone[group.codes[rows]])
 
     numbers, matched = np.full(len(table), NULL), np.zeros(len(table), bool)
-    numbers[rows], matched[rows] = ids, complete & agreed & ~np.isin(ids, repeated)
+    numbers[rows], matched[rows] = ids, complete & agreed & ~among(ids, repeated)
     # What a hang left unfinished is its evidence, and is not left out.
     pending = (columns.ints(table, "end_ns") == NULL) & (run.status == "hung")
-    stuck = np.isin(numbers, numbers[pending]) & (numbers != NULL)
-    stuck[rows[~agreed]] = True
+    stuck = among(numbers, numbers[pending]) & (numbers != NULL)
+    stuck[rows] |= ~agreed
     left = int((~matched & ~stuck).sum())
     warnings = warn("mismatched_collectives", f"{(~agreed).sum():,} were left out", (~agreed).sum())
     if len(recorded) > 1:  # a rank on its own is told of the missing ranks instead

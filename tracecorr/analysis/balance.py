@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.graph import Graph
-from tracecorr.analysis.replay import Change
+from tracecorr.analysis.replay import Amounts, Change
 from tracecorr.analysis.transfers import Transfers
 from tracecorr.analysis.work import BLOCKED, Work
-from tracecorr.model.arrays import group_ids, group_lower_median
+from tracecorr.model import threads
+from tracecorr.model.arrays import group_ids, group_lower_median, search, split_by
 from tracecorr.model.columns import Bools, Floats, Ints
+
+PIECES_AT_ONCE = 1 << 19
 
 
 def balanced(graph: Graph, work: Work, transfers: Transfers) -> Change:
@@ -21,26 +24,37 @@ def balanced(graph: Graph, work: Work, transfers: Transfers) -> Change:
     return Change(evened(graph, work, ~work.label.among(BLOCKED), everyone), typical)
 
 
-def evened(graph: Graph, work: Work, pieces: Bools, among: Ints) -> Floats:
+def evened(graph: Graph, work: Work, pieces: Bools, among: Ints) -> Amounts:
     """What to add so that each phase takes its mean over the ranks that share a number in `among`.
 
     So does each stretch of it between two communications, as far as the phases are built alike.
     """
-    rows = np.flatnonzero(pieces & work.in_steps(graph.steps.steady))
+    chosen = pieces & work.in_steps(graph.steps.steady)
+    added = np.zeros(len(work.duration), np.float32)
+
+    def even_out(labels: Ints) -> None:
+        rows = np.flatnonzero(chosen & (work.label.codes >= labels[0]) & (work.label.codes <= labels[-1]))
+        added[rows] = _evened(work, rows, among)
+
+    # A label at a time, or a few that are rare, to bound the memory.
+    counts = np.bincount(work.label.codes[chosen])
+    labels = np.flatnonzero(counts)
+    threads.mapped(even_out, split_by(labels, np.cumsum(counts) // PIECES_AT_ONCE))
+    return added
+
+
+def _evened(work: Work, rows: Ints, among: Ints) -> Floats:
     name = group_ids(among[work.rank[rows]], work.label.codes[rows])
-    span = group_ids(work.span[rows])
     duration = work.duration[rows].astype(float)
 
-    def mean(unit: Ints, alike: Ints) -> tuple[Floats, Floats]:
-        """For each piece, the time of its unit and the mean of the units like it."""
-        taken = np.bincount(unit, duration).astype(float)
-        kind = np.zeros(len(taken), np.int64)
-        kind[unit] = alike
-        return taken[unit], (np.bincount(kind, taken) / np.bincount(kind))[alike]
+    def mean(first: Ints, alike: Ints) -> tuple[Ints, Floats]:
+        """For each piece, its span or part, and the mean time of those like it."""
+        opens = first == rows
+        unit = np.arange(len(rows)) if opens.all() else search(rows[opens], first)
+        return unit, (np.bincount(alike, duration) / np.bincount(alike[opens]))[alike]
 
-    taken, usual = mean(group_ids(span, work.stretch[rows]), group_ids(name, work.stretch[rows]))
-    even = duration * usual / taken
-    even *= mean(span, name)[1] / np.bincount(span, even)[span]
-    added = np.zeros(len(work.duration))
-    added[rows] = even - duration
-    return added
+    part, usual = mean(work.part[rows], group_ids(name, work.stretch[rows]))
+    even = duration * usual / np.bincount(part, duration)[part]
+    span, usual = mean(work.span[rows], name)
+    even *= usual / np.bincount(span, even)[span]
+    return even - duration

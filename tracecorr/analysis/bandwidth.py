@@ -31,7 +31,7 @@ def by_size(transfers: Transfers) -> list[Communication]:
     """A row for each group, operation and size, with the one that took most time first."""
     rows = np.flatnonzero(transfers.timed & transfers.counted)
     op, group = transfers.op.take(rows), transfers.group.take(rows)
-    size, time = transfers.bytes[rows], transfers.shared()[rows].clip(1) / 1e9
+    size, time = transfers.bytes[rows], transfers.shared[rows].clip(1) / 1e9
     lane = group_ids(group.codes, op.codes)
     distinct = np.bincount(lane[np.unique(group_ids(lane, size), return_index=True)[1]])
     like = group_ids(lane, np.where(distinct[lane] > MAX_SIZES, np.frexp(size.clip(0))[1], size))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.graph import Graph
-from tracecorr.model import columns
-from tracecorr.model.columns import Floats
+from tracecorr.model import columns, threads
+from tracecorr.model.arrays import order_by, search
+from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.run import Run
 
 MAX_HANDOVERS = 64
@@ -19,20 +20,21 @@ def blame(run: Run, graph: Graph, avoidable: Floats) -> Floats:
     did. That share of its lateness is not its own, and goes on to whoever it waited for.
     """
     waits = np.flatnonzero(avoidable >= 1)
-    ended = graph.axis.place(graph.rank[waits], graph.exposed_end[waits])
-    order = np.argsort(ended, kind="stable")
+    ended = graph.axis.place(graph.rank[waits], graph.exposed_span()[1][waits])
+    order = order_by(ended)
     waits, ended = waits[order], ended[order]
     exposed, late = avoidable[waits], graph.needs[waits]
     lag = graph.start[late] - graph.start[waits] - (graph.exposed - avoidable)[waits]
 
     since = graph.previous_on_channel(waits)
     totals = np.append(0, np.cumsum(exposed))
-    windows = []
-    for rows in (late, waits):
-        rank = graph.rank[rows]
-        bounds = np.minimum(since, graph.start[rows]), graph.start[rows]
-        windows.append([np.searchsorted(ended, graph.axis.place(rank, t), "right") for t in bounds])
-    (first, last), (own_first, own_last) = windows
+
+    def window(rows: Ints) -> list[Ints]:
+        rank, start = graph.rank[rows], graph.start[rows]
+        bounds = np.minimum(since, start), start
+        return [search(ended, graph.axis.place(rank, time), "right") for time in bounds]
+
+    (first, last), (own_first, own_last) = threads.mapped(window, (late, waits))
     upstream = totals[last] - totals[first]
     passed = np.clip((upstream - (totals[own_last] - totals[own_first])) / lag, 0, 1)
 
@@ -48,7 +50,7 @@ def blame(run: Run, graph: Graph, avoidable: Floats) -> Floats:
     return np.bincount(late, kept, len(graph.rank)).astype(float)
 
 
-def _clock_doubt(run: Run, one: columns.Ints, other: columns.Ints) -> Floats:
+def _clock_doubt(run: Run, one: Ints, other: Ints) -> Floats:
     clock = columns.names(run.ranks, "clock").codes
     doubt = np.nan_to_num(columns.floats(run.ranks, "clock_uncertainty_ns"), nan=1e19)
     same = (clock[one] == clock[other]) & (clock[one] >= 0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -30,17 +32,13 @@ def paths(job: Attribution) -> pa.Table:
     graph, work = job.graph, job.work
     if not graph.steps.steady.any():
         return columns.table(PATH, 0)
-    replay = job.replay
-    step, edge, start, end = _walk(job)
-    match = replay.match_of(edge)
-    own, moved = np.flatnonzero(replay.heads[edge] < len(replay.rank)), np.flatnonzero(match >= 0)
-    rank = pick(replay.rank, replay.heads[edge], -1)
-    rank[moved] = np.where(rank < 0, pick(graph.rank[job.transfers.row], match), rank)[moved]
-    own = np.setdiff1d(own, moved)
+    step, rank, match, start, end = _walk(job)
+    own, moved = np.flatnonzero((match < 0) & (rank >= 0)), np.flatnonzero(match >= 0)
 
-    # An edge along a rank may pass through several phases.
+    # A stretch along a rank may pass through several phases.
     low, high = (graph.axis.place(rank[own], time[own]) for time in (start, end))
-    first = np.searchsorted(work.end, low, "right")
+    work_end = work.end
+    first = np.searchsorted(work_end, low, "right")
     count = (np.searchsorted(work.start, high) - first).clip(0)
     of = np.repeat(np.arange(len(own)), count)
     piece = first[of] + np.arange(len(of)) - (np.cumsum(count) - count)[of]
@@ -53,7 +51,7 @@ def paths(job: Attribution) -> pa.Table:
     ]
     rows = np.append(own[of], moved)
     begins = np.append(np.maximum(work.start[piece], low[of]) + shift, start[moved])
-    ends = np.append(np.minimum(work.end[piece], high[of]) + shift, end[moved])
+    ends = np.append(np.minimum(work_end[piece], high[of]) + shift, end[moved])
 
     order = np.lexsort((begins, step[rows]))
     kind = (order >= len(piece)).astype(np.int64)
@@ -71,25 +69,68 @@ def paths(job: Attribution) -> pa.Table:
     )
 
 
-def _walk(job: Attribution) -> tuple[Ints, Ints, Ints, Ints]:
-    """Back from every step's end at once, always along the edge that decided a node's time."""
-    replay, steps = job.replay, job.graph.steps
-    arrives = replay.unchanged[replay.tails] + replay.lengths(Change())
-    order = np.lexsort((-arrives, replay.heads))
-    deciding = order[run_starts(replay.heads[order])]
+class _Events(NamedTuple):
+    """When each was recorded, and the `cause` that decided its time, or -1.
+
+    From there to it lies the transfer `match`, or else the work of `rank`, or else nothing.
+    """
+
+    time: Ints
+    cause: Ints
+    rank: Ints
+    match: Ints
+
+
+def _events(job: Attribution) -> _Events:
+    """The stops, transfers, issues and step ends, in that order."""
+    replay, graph, transfers, waits = job.replay, job.graph, job.transfers, job.replay.waits_for
+    schedule, issues = replay.schedule(Change()), len(graph.rank)
+    arrives = schedule.nodes[replay.tails] + schedule.lengths
+    edges = np.flatnonzero(arrives >= schedule.nodes[replay.heads])
+    deciding = group_min(replay.heads[edges], edges, len(schedule.nodes))
+    first_transfer, first_issue = len(replay.place), len(replay.place) + graph.matches
+
+    cause, match = np.full((2, len(replay.place)), -1)
+    free = ~waits.follows & (deciding[replay.node[waits.stop]] < issues + (~waits.follows).sum())
+    origin = np.where(waits.sender < 0, first_transfer + waits.match, first_issue + waits.sender)
+    cause[waits.stop] = np.where(free, waits.stop - 1, origin)
+    match[waits.stop] = np.where(free, -1, waits.match)
+    stops = _Events(graph.axis.time(replay.place), cause, graph.axis.rank(replay.place), match)
+
+    # On a cycle no edge may decide, and then any of its issues will do.
+    edge = np.where(deciding[: graph.matches] < len(arrives), deciding[: graph.matches], transfers.row)
+    queued, earlier = edge >= issues, replay.tails[edge]
+    moves = _Events(
+        transfers.begin,
+        np.where(queued, first_transfer + earlier, first_issue + edge),
+        np.where(queued, pick(graph.rank[transfers.row], earlier), -1),
+        np.where(queued, earlier, -1),
+    )
+    along = [
+        _Events(time, moments.stop, rank, np.full(len(rank), -1))
+        for time, moments, rank in (
+            (graph.start, replay.issues, graph.rank),
+            (graph.steps.end, replay.step_ends, graph.steps.rank),
+        )
+    ]
+    return _Events(*map(np.concatenate, zip(stops, moves, *along, strict=True)))
+
+
+def _walk(job: Attribution) -> tuple[Ints, ...]:
+    """Back from every step's end at once: the step, rank, match, start and end of each stretch."""
+    events, steps = _events(job), job.graph.steps
     size = len(steps.numbers)
     ends = group_max(steps.step, steps.end, size)
     floor = np.maximum(np.append(NULL, ends[:-1]), group_min(steps.step, steps.start, size))
-    last = steps.end == ends[steps.step]
-    node, step = group_max(steps.step[last], replay.step_ends[last], size), np.arange(size)
-    found = []
-    for _ in range(len(deciding)):
-        edge = deciding[node]
-        start = pick(replay.recorded, replay.tails[edge])
-        found.append((step, edge, np.maximum(start, floor[step]), replay.recorded[node]))
-        going = start > floor[step]
-        node, step = replay.tails[edge][going], step[going]
-        if not len(node):
-            break
-    step, edge, start, end = map(np.concatenate, zip(*found, strict=True))
-    return step[end > start], edge[end > start], start[end > start], end[end > start]
+    last = np.flatnonzero(steps.end == ends[steps.step])
+    event = len(events.time) - len(steps.end) + group_max(steps.step[last], last, size)
+    step, found, seen = np.arange(size), [], np.zeros(len(events.time), bool)
+    while len(event):
+        seen[event], cause = True, events.cause[event]
+        start = pick(events.time, cause)
+        found.append((step, event, np.maximum(start, floor[step]), events.time[event]))
+        going = (start > floor[step]) & ~seen[cause]  # wrong clocks can make a cycle
+        event, step = cause[going], step[going]
+    step, event, start, end = map(np.concatenate, zip(*found, strict=True))
+    found_rows = step, events.rank[event], events.match[event], start, end
+    return tuple(each[end > start] for each in found_rows)

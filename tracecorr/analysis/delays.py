@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from tracecorr.analysis import causes, outliers
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.replay import Amounts
 from tracecorr.analysis.replicas import lower_median
 from tracecorr.analysis.work import BLOCKED, GAPS, OTHER
 from tracecorr.model.arrays import group_ids, group_lower_median, group_sum
@@ -18,6 +20,7 @@ MAX_UNEXPLAINED_LABELS = 12
 # Time that a rank wins back elsewhere in the step has only moved. This much must be left over.
 LEAST_NET_SHARE = 0.25
 LEAST_ALIKE = 0.7
+GRIDS_KEPT = 8
 
 Labels = tuple[str, ...]
 
@@ -54,11 +57,12 @@ class Delays:
         self._steps, self._work, self._replicas = job.graph.steps, job.work, job.replicas
         self._messages = job.graph.by_rank(job.graph.paired.astype(float)).clip(1)
         self.own_labels = tuple(label for label in job.work.label.values if label != BLOCKED)
+        work = job.work
+        self._grid = lru_cache(GRIDS_KEPT)(lambda labels: work.grid(work.label.among(*labels)))
 
     def time(self, labels: Labels) -> Floats:
         """By rank and step; NaN where the rank lacks the step."""
-        grid = self._work.grid(self._work.label.among(*labels))
-        return np.where(self._steps.present, grid, np.nan)
+        return np.where(self._steps.present, self._grid(frozenset(labels)), np.nan)
 
     def excess(self, labels: Labels, across_stages: bool = False) -> Floats:
         """By rank and step, the time under these labels beyond the peers'; 0 in warm-up."""
@@ -73,7 +77,7 @@ class Delays:
 
     def by_cause(self) -> Iterator[tuple[str, Labels]]:
         """The labels that are searched together. Those of no known cause go one by one."""
-        time = self._work.by_label(self._work.in_steps(self._steps.steady)).sum(axis=0)
+        time = self._work.steady_by_label.sum(axis=0)
         labels = [self._work.label.values[code] for code in np.argsort(-time) if time[code] > 0]
         found: dict[str, list[str]] = {}
         for label in labels:
@@ -150,7 +154,7 @@ class Delays:
         beyond += np.nan_to_num(time - messages * lower_median(mean / messages))
         return beyond
 
-    def cuts(self, delay: Delay) -> Floats:
+    def cuts(self, delay: Delay) -> Amounts:
         """The excess, taken from the very pieces that are longer than the peers' same pieces.
 
         Spread evenly, most of a cut would land where the rank is not late, and win nothing.
@@ -159,12 +163,12 @@ class Delays:
         among = replicas.role * (not delay.across_stages and not replicas.alone[delay.ranks].any())
         chosen = work.label.among(*delay.labels) & work.in_steps(delay.steps)
         rows = np.flatnonzero(chosen & np.isin(among, among[delay.ranks])[work.rank])
-        keys = (among[work.rank], work.step, work.label.codes, work.turn, work.stretch)
-        slot = group_ids(*(key[rows] for key in keys))
-        cell = group_ids(slot, work.rank[rows])
+        role, step, label = among[work.rank[rows]], work.step[rows], work.label.codes[rows]
+        slot = group_ids(role, step, label, work.turns(rows), work.stretch[rows])
+        cell = group_ids(work.part[rows])
         taken = np.bincount(cell, work.duration[rows])
         slot_of_cell, peers = np.zeros(len(taken), np.int64), np.zeros(len(taken), np.int64)
-        slot_of_cell[cell], peers[cell] = slot, np.bincount(among)[keys[0][rows]]
+        slot_of_cell[cell], peers[cell] = slot, np.bincount(among)[role]
         # Where few peers have such a piece at all, as with a checkpoint, the usual time is none.
         common = np.bincount(slot_of_cell)[slot_of_cell] * 2 > peers
         usual = group_lower_median(slot_of_cell, taken)[slot_of_cell] * common
@@ -176,9 +180,10 @@ class Delays:
             np.searchsorted(delay.ranks, work.rank[rows]) * delay.excess.shape[1] + work.step[rows]
         )
         total = group_sum(target, weight, delay.excess.size)
-        cuts = np.zeros(len(work.duration))
-        cuts[rows] = weight * np.maximum(delay.excess.ravel(), 0)[target] / total[target]
-        return cuts.clip(max=work.duration)
+        cuts = np.zeros(len(work.duration), np.float32)
+        cut = weight * np.maximum(delay.excess.ravel(), 0)[target] / total[target]
+        cuts[rows] = np.minimum(cut, work.duration[rows])
+        return cuts
 
 
 def _alike(ranks: Ints, affected: Bools, excess: Floats) -> Iterator[Ints]:

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tracecorr.analysis.steps import Steps
 from tracecorr.analysis.untraced import synchronisations
-from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_ids, group_max, group_min, group_sum, pick
+from tracecorr.model import columns, threads
+from tracecorr.model.arrays import among, find, group_ids, group_max, group_min, group_sum, order_by, pick, search, selection
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
 from tracecorr.model.intervals import Axis, Intervals, unshared
 from tracecorr.model.run import Run, one_sided
@@ -30,7 +30,10 @@ class Graph:
         self.steps = Steps(run, self.ranks)
         self.axis = _axis(run, self.ranks)
         untraced = synchronisations(run, self.ranks, self.steps, self.axis)
-        self.table = table = pa.concat_tables([run.communications, untraced])
+        table = run.communications
+        if len(untraced):
+            table = pa.concat_tables([table, untraced]).unify_dictionaries().combine_chunks()
+        self.table = table
         rank = find(self.ranks, columns.ints(table, "rank"))
         start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
         await_start = columns.ints(table, "await_start_ns")
@@ -42,22 +45,23 @@ class Graph:
 
         match = columns.ints(table, "match")
         usable = columns.bools(table, "matched")
-        rows = np.flatnonzero(usable & ~np.isin(match, match[usable & (end == NULL)]))
-        self.rows, self.rank, self.start, self.end = rows, rank[rows], start[rows], end[rows]
+        rows = selection(usable & ~among(match, match[usable & (end == NULL)]))
+        self.rows: Ints = np.arange(len(table))[rows]
+        self.rank, self.start, self.end = rank[rows], start[rows], end[rows]
         self.awaited = awaited[rows]
-        self.await_start = np.where(awaited, await_start, end)[rows]
+        self.await_start = (await_start if awaited.all() else np.where(awaited, await_start, end))[rows]
         self.resume = np.where(awaited, resume, end)[rows]
-        self.match = np.unique(match[rows], return_inverse=True)[1]
+        self.match = group_ids(match[rows])
         self.matches = int(self.match.max(initial=-1)) + 1
         self.last_arrival = group_max(self.match, self.start, self.matches)
-        self._tighten_ends(
-            np.flatnonzero(columns.bools(table, "end_is_bound")[rows] & self.awaited)
-        )
+        bounded = np.flatnonzero(columns.bools(table, "end_is_bound")[rows] & self.awaited)
+        self._tighten_ends(bounded)
         step = columns.ints(table, "step")
-        shared = np.isin(step, self.steps.numbers[self.steps.present.all(axis=0)])
+        shared = among(step, self.steps.numbers[self.steps.present.all(axis=0)])
         left_out = awaited & shared
         left_out[rows] = False
         self._left_out = rank[left_out], await_start[left_out], resume[left_out]
+        self._all_blocks_replayed = isinstance(rows, slice) and not len(bounded)
         step = step[rows]
         self.step = find(self.steps.numbers, step)
         self.counted = self.steps.counts(step)
@@ -76,10 +80,13 @@ class Graph:
         self.wait_end = np.clip(
             self.start[self.needs], self.start, np.maximum(self.start, self.end)
         )
-        self.exposed_start = np.maximum(self.start, self.await_start)
-        self.exposed_end = np.maximum(self.exposed_start, np.minimum(self.wait_end, self.resume))
-        self.wait = self._once(self.start, self.wait_end)
-        self.exposed = self._once(self.exposed_start, self.exposed_end)
+        self.wait, self.exposed = threads.mapped(
+            self._once, [(self.start, self.wait_end), self.exposed_span()]
+        )
+
+    def exposed_span(self) -> tuple[Ints, Ints]:
+        start = np.maximum(self.start, self.await_start)
+        return start, np.maximum(start, np.minimum(self.wait_end, self.resume))
 
     def union(self, rank: Ints, start: Ints, end: Ints) -> Intervals:
         return Intervals.union(self.axis.place(rank, start), self.axis.place(rank, end))
@@ -87,6 +94,8 @@ class Graph:
     def replayed_blocks(self) -> Intervals:
         """The blocked time that replay must rebuild. What is unmatched in a step that all ranks
         have is in it, and cannot be rebuilt: that shows as replay's error."""
+        if self._all_blocks_replayed:
+            return self.blocked
         own = (each[self.awaited] for each in (self.rank, self.await_start, self.resume))
         return self.union(*map(np.append, own, self._left_out))
 
@@ -105,6 +114,9 @@ class Graph:
         Of those awaited together, the last to be joined held the wait up; and none did, if it
         returned at once. The others are taken to end as soon after their last arrival as it did.
         """
+        if not len(rows):
+            return
+        self.end = self.end.copy()
         wait = group_ids(self.rank[rows], self.await_start[rows])
         end, joined = (
             self.end[rows],
@@ -131,10 +143,12 @@ class Graph:
         source = np.where(from_root & (root[self.match] >= 0), root[self.match], own)
         return ~left, np.where(left, source, last[self.match])
 
-    def _once(self, start: Ints, end: Ints) -> Ints:
+    def _once(self, span: tuple[Ints, Ints]) -> Ints:
         """Lengths in which waiting on several operations at once counts once."""
-        end = np.where(self.counted, end, start)
-        return unshared(self.axis.place(self.rank, start), self.axis.place(self.rank, end))
+        rows = np.flatnonzero(self.counted & (span[1] > span[0]))
+        lengths = np.zeros(len(self.rank), np.int64)
+        lengths[rows] = unshared(*(self.axis.place(self.rank[rows], time[rows]) for time in span))
+        return lengths
 
     def previous_on_channel(self, rows: Ints) -> Ints:
         """When each row's rank last resumed from the same channel before it, or NULL."""
@@ -142,9 +156,9 @@ class Graph:
         size = int(lanes.max(initial=-1)) + 1
         axis = Axis(group_min(lanes, self.start, size), group_max(lanes, self.resume, size))
         resumed = axis.place(lanes, self.resume)
-        order = np.argsort(resumed, kind="stable")
+        order = order_by(resumed)
         arrived = axis.place(lanes[rows], self.start[rows])
-        before = pick(order, np.searchsorted(resumed[order], arrived, "right") - 1, -1)
+        before = pick(order, search(resumed[order], arrived, "right") - 1, -1)
         return np.where(pick(lanes, before) == lanes[rows], pick(self.resume, before), NULL)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.model import columns, wording
-from tracecorr.model.arrays import group_max, group_min
+from tracecorr.model.arrays import distinct, group_max, group_min
 from tracecorr.model.columns import Bools, Ints
 
 
@@ -23,7 +23,7 @@ class Links:
         graph = job.graph
         self._numbers, self._host = graph.ranks, columns.names(job.run.ranks, "host")
         self._channel, self._rank = np.divmod(
-            np.unique(graph.channel * len(graph.ranks) + graph.rank), len(graph.ranks)
+            distinct(graph.channel * len(graph.ranks) + graph.rank), len(graph.ranks)
         )
         host, size = self._host.codes[self._rank], int(graph.channel.max(initial=-1)) + 1
         lowest = group_min(self._channel, host, size)

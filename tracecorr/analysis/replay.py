@@ -7,64 +7,124 @@ operation until it awaits it, so whatever overlapped still does.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from tracecorr.analysis.graph import PROMPT_NS, Graph
 from tracecorr.analysis.longest_path import LongestPaths
 from tracecorr.analysis.transfers import Transfers
 from tracecorr.analysis.work import Work
-from tracecorr.model.arrays import group_sum, pick, run_starts
-from tracecorr.model.columns import Floats, Ints
+from tracecorr.model import threads
+from tracecorr.model.arrays import order_by, search
+from tracecorr.model.columns import Bools, Floats, Ints
 
 # A replay that misses the measured time by more than this predicts nothing.
 MAX_ERROR = 0.1
+
+# Single precision will do for a change, and there is one for each of millions of pieces.
+Amounts = npt.NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
 class Change:
     """Nanoseconds to add to each piece of work, and to each transfer."""
 
-    work: Floats | float = 0.0
+    work: Amounts | float = 0.0
     transfers: Floats | float = 0.0
 
     def __add__(self, other: Change) -> Change:
-        return Change(self.work + other.work, self.transfers + other.transfers)
+        return Change(_sum(self.work, other.work), _sum(self.transfers, other.transfers))
+
+
+def _sum(one: Any, other: Any) -> Any:
+    """With no copy where one is nothing."""
+    if np.isscalar(one) and not one:
+        return other
+    return one if np.isscalar(other) and not other else one + other
+
+
+class Moments(NamedTuple):
+    """Points on the ranks: the stop before each, the work since, and how many pieces have ended."""
+
+    stop: Ints
+    own: Floats
+    pieces: Ints
+
+
+class Waits(NamedTuple):
+    """A stop for each row of the graph that its rank waited for.
+
+    It is left no sooner than `moving` after its transfer begins, or where `sender` is not -1, after
+    that row is issued. One that `follows` its transfer depends on nothing else.
+    """
+
+    row: Ints
+    stop: Ints
+    match: Ints
+    sender: Ints
+    moving: Floats
+    follows: Bools
+
+
+class Schedule(NamedTuple):
+    """When each node happens and each stop is left, and the length of each edge."""
+
+    nodes: Floats
+    stops: Floats
+    lengths: Floats
+    # What the change adds to all the pieces of work before each piece.
+    added: Floats | None
 
 
 class Replay:
-    """Nodes are, in order: resumptions, step ends, step starts, issues, transfers, the source.
+    """A rank runs freely from one stop to the next: its start, and each wait for an operation.
 
-    The first edges run along the ranks, one into each of their nodes.
+    Between stops its times are sums, so only transfers and stops need to be nodes. A stop that
+    waits from its own issue to the transfer's end is no node either, but follows that transfer.
+
+    Nodes are the transfers, the other stops, and the source. Edges are, in order: from each issue
+    to its transfer; along a rank to each such stop; from what that stop waits for; and between
+    queued transfers.
     """
 
     def __init__(self, graph: Graph, work: Work, transfers: Transfers) -> None:
         self._graph, self._work, self._transfers = graph, work, transfers
-        steps, self._awaited = graph.steps, np.flatnonzero(graph.awaited)
-        awaited, stepped = self._awaited, len(steps.rank)
-        self.rank = np.concatenate([graph.rank[awaited], steps.rank, steps.rank, graph.rank])
-        times = np.concatenate([graph.resume[awaited], steps.end, steps.start, graph.start])
-        self.recorded = np.append(times, transfers.begin)
-        self.step_ends = len(awaited) + np.arange(stepped)
-        issue = len(awaited) + 2 * stepped + np.arange(len(graph.rank))
-        transfer = len(times) + np.arange(graph.matches)
-
-        previous, own_time = self._along_ranks(times)
-        earlier, later, held = transfers.queued
-        self._origin, moving = self._origins(issue, transfer)
-        # A wait that returned before its operation began was not for that operation.
-        needed = np.flatnonzero(moving > -PROMPT_NS)
-        self.tails = np.concatenate([previous, issue, transfer[earlier], self._origin[needed]])
-        self.heads = np.concatenate(
-            [np.arange(len(times)), transfer[graph.match], transfer[later], needed]
+        steps, axis, ranks = graph.steps, graph.axis, len(graph.ranks)
+        rows, sender, moving = self._waits()
+        place = np.append(axis.origin, axis.place(graph.rank[rows], graph.resume[rows]))
+        order = order_by(place)
+        stop = np.empty(len(order), np.int64)
+        stop[order] = np.arange(len(order))
+        self.place, started, stop = place[order], stop[:ranks], stop[ranks:]
+        del place, order
+        self._pieces, between, (self.issues, self._step_starts, self.step_ends) = self._moments(
+            (graph.rank, graph.start), (steps.rank, steps.start), (steps.rank, steps.end)
         )
-        self._own_time = np.append(own_time, np.zeros(len(issue)))
-        self._moving = np.append(held, moving[needed].clip(0)).astype(float)
-        self._moved = np.append(earlier, graph.match[awaited[needed]])
-        self._search = LongestPaths(self.tails, self.heads, len(self.recorded) + 1)
 
-        self.unchanged = self._search(self.lengths(Change()))
-        self.training_ns = self._training_ns(self.unchanged)
+        follows = (sender < 0) & (graph.await_start[rows] == graph.start[rows])
+        follows &= self.issues.stop[rows] == stop - 1
+        self.waits_for = Waits(rows, stop, graph.match[rows], sender, moving, follows)
+        joined, match, sender = (each[~follows] for each in (stop, self.waits_for.match, sender))
+        self._ready = Moments(joined - 1, between[joined - 1], self._pieces[joined])
+        nodes, source = graph.matches + np.arange(len(joined)), graph.matches + len(joined)
+        self.node = np.full(len(self.place), source)
+        self.node[joined], self.node[stop[follows]] = nodes, self.waits_for.match[follows]
+        first = axis.time(axis.origin)
+        self._started = started, (first - first[np.append(graph.rank, steps.rank)].min()).clip(0)
+
+        earlier, later, _ = transfers.queued
+        origin = np.where(sender < 0, match, self.node[self.issues.stop[sender]])
+        tails = np.concatenate(
+            [self.node[self.issues.stop], self.node[joined - 1], origin, earlier]
+        )
+        self.tails = tails.astype(np.int32)
+        self.heads = np.concatenate([graph.match, nodes, nodes, later], dtype=np.int32)
+        del tails, origin, between
+        self._search = LongestPaths(self.tails, self.heads, source + 1)
+
+        self.training_ns = self._training_ns(self.schedule(Change()))
         self.error = abs(self.training_ns / max(steps.training_ns, 1) - 1)
 
     @property
@@ -73,7 +133,7 @@ class Replay:
 
     def saving_ns(self, change: Change) -> float:
         """Of the measured training time."""
-        changed = self._training_ns(self._search(self.lengths(change)))
+        changed = self._training_ns(self.schedule(change))
         return self._graph.steps.training_ns * (1 - changed / max(self.training_ns, 1))
 
     def speedup(self, saving_ns: float) -> float:
@@ -82,59 +142,86 @@ class Replay:
 
     def waits(self, change: Change) -> Floats:
         """For each row of the graph, how long its rank would be blocked waiting for others."""
-        lengths = self.lengths(change)
-        times, count = self._search(lengths), len(self._awaited)
-        ready = times[self.tails[:count]] + lengths[:count]
-        waits = np.zeros(len(self._graph.rank))
-        waits[self._awaited] = (np.minimum(times[self._origin], times[:count]) - ready).clip(0)
-        return waits
+        schedule, waits = self.schedule(change), self.waits_for
+        issued = self.times(schedule, self.issues)
+        ready = issued[waits.row]
+        ready[~waits.follows] = self.times(schedule, self._ready)
+        origin = np.where(waits.sender < 0, schedule.nodes[waits.match], issued[waits.sender])
+        blocked = np.zeros(len(issued))
+        blocked[waits.row] = (origin - ready).clip(0)
+        return blocked
 
-    def schedule(self, change: Change) -> tuple[Floats, Floats]:
-        """When each row of the graph would be issued, and each transfer would begin."""
-        times, first = self._search(self.lengths(change)), len(self.rank)
-        return times[first - len(self._graph.rank) : first], times[first:-1]
+    def schedule(self, change: Change) -> Schedule:
+        waits, (earlier, _, held) = self.waits_for, self._transfers.queued
+        moving = waits.moving
+        if np.any(change.transfers):
+            old = self._transfers.length
+            new = np.maximum(old + change.transfers, 0)
+            # Members end at different times. A shorter transfer draws them together.
+            scale, extra = np.minimum(new / old, 1), (new - old).clip(0)
+            moving = moving * scale[waits.match] + extra[waits.match]
+            held = held * scale[earlier] + extra[earlier]
+        lag = np.empty(len(self.place))
+        lag[waits.stop] = moving * waits.follows
+        lag.put(*self._started)
+        added = self._added(change)
 
-    def lengths(self, change: Change) -> Floats:
-        """Of each edge."""
-        work = np.maximum(change.work, -self._work.duration)
-        own = self._own_time + group_sum(self._edge_of_piece, work, len(self._own_time))
-        old = self._transfers.length
-        new = np.maximum(old + change.transfers, 0)
-        # Members end at different times. A shorter transfer draws them together.
-        moving = self._moving * np.minimum(new / old, 1)[self._moved]
-        return np.append(own.clip(0), moving + (new - old).clip(0)[self._moved])
+        issued, ready = (lag[at.stop] + self._own(at, added) for at in (self.issues, self._ready))
+        sender, moving = waits.sender[~waits.follows], moving[~waits.follows]
+        moving[sender >= 0] += issued[sender[sender >= 0]]
+        lengths = np.concatenate([issued, ready, moving, held])
+        del issued
+        nodes = self._search(lengths)
+        return Schedule(nodes, nodes[self.node] + lag, lengths, added)
 
-    def match_of(self, edges: Ints) -> Ints:
-        """The transfer that each edge stands for, or -1."""
-        return pick(self._moved, edges - len(self._own_time), -1)
+    def times(self, schedule: Schedule, moments: Moments) -> Floats:
+        return schedule.stops[moments.stop] + self._own(moments, schedule.added)
 
-    def _along_ranks(self, times: Ints) -> tuple[Ints, Floats]:
-        """For each node, the one before it on its rank and the rank's own time between them."""
-        graph, work = self._graph, self._work
-        place = graph.axis.place(self.rank, times)
-        order = np.argsort(place, kind="stable")
-        first = run_starts(self.rank[order])
-        previous, own = np.empty(len(order), np.int64), np.empty(len(order))
-        previous[order] = np.where(first, len(self.recorded), np.roll(order, 1))
-        active = place[order] - graph.replayed_blocks().before(place[order])
-        own[order] = np.where(first, times[order] - times.min(), np.diff(active, prepend=0))
-        # Pieces end at every node, so each lies on exactly one of these edges.
-        node = pick(order, np.searchsorted(place[order], work.end), -1)
-        self._edge_of_piece = np.where(pick(self.rank, node) == work.rank, node, -1)
-        return previous, own
+    def _added(self, change: Change) -> Floats | None:
+        if not np.any(change.work):
+            return None
+        added = np.zeros(len(self._work.duration) + 1)
+        np.negative(self._work.duration, out=added[1:])
+        np.maximum(change.work, added[1:], out=added[1:])
+        return np.cumsum(added, out=added)
 
-    def _origins(self, issue: Ints, transfer: Ints) -> tuple[Ints, Ints]:
-        """For each awaited row, the node that its end follows, and by how long."""
-        graph, rows = self._graph, self._awaited
-        later = graph.start[graph.needs[rows]] > graph.start[rows]
-        source = issue[np.where(later, graph.needs[rows], rows)]
-        origin = np.where(graph.needs_all[rows], transfer[graph.match[rows]], source)
+    def _own(self, moments: Moments, added: Floats | None) -> Floats:
+        if added is None:
+            return moments.own
+        more = added[moments.pieces] - added[self._pieces[moments.stop]]
+        return np.maximum(moments.own + more, 0)
+
+    def _moments(self, *wanted: tuple[Ints, Ints]) -> tuple[Ints, Floats, list[Moments]]:
+        """How many pieces end by each stop, the work from it to the next, and these ranks' times."""
+        axis, blocks, ends = self._graph.axis, self._graph.replayed_blocks(), self._work.end
+
+        def located(at: Ints) -> tuple[Ints, Ints]:
+            return at - blocks.before(at), search(ends, at, "right").astype(np.int32)
+
+        places = [axis.place(*each) for each in wanted]
+        (active, pieces), *others = threads.mapped(located, [self.place, *places])
+        stops = threads.mapped(lambda at: search(self.place, at, "right") - 1, places)
+        found = [
+            Moments(stop, (own - active[stop]).astype(float), ended)
+            for stop, (own, ended) in zip(stops, others, strict=True)
+        ]
+        return pieces, np.diff(active).astype(float), found
+
+    def _waits(self) -> tuple[Ints, Ints, Floats]:
+        """The row, sender and moving of `Waits`."""
+        graph, rows = self._graph, np.flatnonzero(self._graph.awaited)
+        needs, end = graph.needs[rows], graph.end[rows]
+        sender = np.where(graph.start[needs] > graph.start[rows], needs, rows)
+        whole = graph.needs_all[rows]
+        origin = np.where(whole, self._transfers.begin[graph.match[rows]], graph.start[sender])
         # Within the clocks' error, an operation may seem to end before it began.
-        ended = graph.end[rows].clip(self.recorded[origin])
-        given_up = graph.end[rows] - graph.resume[rows]
-        return origin, ended - given_up.clip(0) - self.recorded[origin]
+        moving = np.maximum(end, origin) - (end - graph.resume[rows]).clip(0) - origin
+        # A wait that returned before its operation began was not for that operation; and one that
+        # took no time from its own issue can hold nothing up.
+        kept = (moving > -PROMPT_NS) & (graph.resume[rows] > graph.start[rows])
+        return rows[kept], np.where(whole, -1, sender)[kept], moving[kept].clip(0).astype(float)
 
-    def _training_ns(self, times: Floats) -> float:
+    def _training_ns(self, schedule: Schedule) -> float:
         steps = self._graph.steps
-        taken = times[self.step_ends] - times[self.step_ends + len(steps.rank)]
+        taken = self.times(schedule, self.step_ends) - self.times(schedule, self._step_starts)
         return float((np.bincount(steps.step, taken) / np.bincount(steps.step))[steps.steady].sum())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.graph import Graph
-from tracecorr.model.arrays import group_min
+from tracecorr.model.arrays import distinct, group_min, split_by
 from tracecorr.model.columns import Bools, Floats, Ints
 
 
@@ -28,14 +28,11 @@ class Replicas:
 
         NaN cells are left out. Where all of a rank's replicas are, all ranks stand in.
         """
-        everyone = lower_median(grid)
-        baseline = np.tile(everyone, (len(grid), 1))
-        for number in np.unique(self.role[~self.alone]):
-            alike = self.role == number
-            if not alike.all():
-                own = lower_median(grid[alike])
-                baseline[alike] = np.where(np.isnan(own), everyone, own)
-        return baseline
+        baseline = np.full(grid.shape, np.nan)
+        for rows in split_by(np.flatnonzero(~self.alone), self.role):
+            baseline[rows] = lower_median(grid[rows])
+        unknown = np.isnan(baseline)
+        return np.where(unknown, lower_median(grid), baseline) if unknown.any() else baseline
 
 
 def lower_median(grid: Floats) -> Floats:
@@ -48,7 +45,7 @@ def _neighbours(graph: Graph) -> list[list[int]]:
     sums = np.bincount(graph.match[paired], graph.rank[paired], graph.matches).astype(np.int64)
     other = sums[graph.match[paired]] - graph.rank[paired]
     neighbours: list[list[int]] = [[] for _ in range(size)]
-    for link in np.unique(graph.rank[paired] * size + other).tolist():
+    for link in distinct(graph.rank[paired] * size + other).tolist():
         neighbours[link // size].append(link % size)
     return neighbours
 

@@ -50,7 +50,7 @@ class Stalls:
         self._rows = rows = np.flatnonzero(
             transfers.timed & transfers.counted & (transfers.step >= 0)
         )
-        self._taken, self._step = transfers.shared()[rows], transfers.step[rows]
+        self._taken, self._step = transfers.shared[rows], transfers.step[rows]
         self._channel = transfers.channel[rows]
         self._like = group_ids(transfers.kinds(transfers.channel)[rows])
         self._usual = group_quantile(self._like, self._taken, 0.25)[self._like]

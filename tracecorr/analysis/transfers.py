@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from tracecorr.analysis.graph import PROMPT_NS, Graph
@@ -13,6 +15,7 @@ from tracecorr.model.arrays import (
     group_max,
     group_min,
     group_sum,
+    order_by,
     ordinals,
     pick,
     run_starts,
@@ -64,10 +67,11 @@ class Transfers:
         ) * (self.step[rows] >= 0)
         return group_ids(self.op.codes, self.members, size, place, *apart)
 
+    @cached_property
     def shared(self) -> Floats:
         """Lengths in which operations that ran at once divide their time by their bytes."""
         earlier, later, _ = self.queued
-        order = np.lexsort((self._graph.last_arrival, self._lane()))
+        order = self._in_turn
         joins = np.zeros(len(order), bool)
         joins[later] = self.begin[later] > self._graph.last_arrival[later]
         joins[later] &= (self.bytes[earlier] > 0) & (self.bytes[later] > 0)
@@ -94,7 +98,7 @@ class Transfers:
         graph, lane = self._graph, self._lane()
         ended = group_min(graph.match[graph.needs_all], graph.end[graph.needs_all], graph.matches)
         ended = np.where(ended == -(NULL + 1), NULL, ended).clip(graph.last_arrival)
-        order = np.lexsort((graph.last_arrival, lane))
+        order = self._in_turn = order_by(lane, graph.last_arrival)
         follows = ~run_starts(lane[order]) & ~self.op.among(UNTRACED)[order]
         earlier, later = np.roll(order, 1)[follows], order[follows]
         free = np.minimum(ended[earlier], ended[later])

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.analysis.steps import Steps
-from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_ids, group_max, group_min, ordinals, pick, run_starts
-from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.model import columns, threads
+from tracecorr.model.arrays import find, group_ids, group_max, group_min, order_by, ordinals, pick, run_starts, search
+from tracecorr.model.columns import Bools, Ints, Names
 from tracecorr.model.intervals import Axis
 from tracecorr.model.run import Run
 
@@ -29,12 +29,12 @@ def synchronisations(run: Run, ranks: Ints, steps: Steps, axis: Axis) -> pa.Tabl
     schema = run.communications.schema
     if len(ranks) < 2 or not steps.steady.any() or run.ranks["clock_uncertainty_ns"].null_count:
         return columns.table(schema, 0)
-    rank, step, slot, start, end = _gaps(run, ranks, steps, axis)
     least = max(LEAST_NS, LEAST_SHARE * float(np.median(steps.duration)))
+    rank, step, slot, start, end = _gaps(run, ranks, steps, axis, least)
     place = group_ids(step, slot)
     longest = group_max(place, end - start, len(place))[place]
     rows = np.flatnonzero(longest >= least)
-    rows = rows[np.lexsort((end[rows], place[rows]))]
+    rows = rows[order_by(place[rows], end[rows])]
     rank, step, slot, start, end, place = (v[rows] for v in (rank, step, slot, start, end, place))
     instant = INSTANT_NS + INSTANT_SHARE * longest[rows]
     sync = np.cumsum(run_starts(place) | (np.diff(end, prepend=end[:1]) > instant)) - 1
@@ -61,33 +61,54 @@ def synchronisations(run: Run, ranks: Ints, steps: Steps, axis: Axis) -> pa.Tabl
     )
 
 
-def _gaps(run: Run, ranks: Ints, steps: Steps, axis: Axis) -> tuple[Ints, ...]:
-    """The unrecorded time before each phase and communication. `slot` tells what it leads up to."""
+def _gaps(run: Run, ranks: Ints, steps: Steps, axis: Axis, least: float) -> tuple[Ints, ...]:
+    """The unrecorded time before each phase and communication whose name has long gaps at all.
 
-    def both(of_phases: str, of_communications: str) -> Ints:
-        return np.append(
-            columns.ints(run.phases, of_phases), columns.ints(run.communications, of_communications)
-        )
+    `slot` tells what it leads up to.
+    """
+    placed, ends, what = _busy(run, ranks, axis)
+    gap = placed.copy()
+    gap[1:] -= np.maximum.accumulate(ends, out=ends)[:-1]
+    del ends
+    step_start, step_end = (axis.place(steps.rank, time) for time in (steps.start, steps.end))
 
-    name, op = columns.names(run.phases, "name"), columns.names(run.communications, "op")
-    what = np.append(name.codes, len(name.values) + 1 + op.codes)
-    rank, begins = find(ranks, both("rank", "rank")), both("start_ns", "start_ns")
-    busy_from, busy_to = both("start_ns", "await_start_ns"), both("end_ns", "await_end_ns")
+    def within_steps(rows: Ints) -> tuple[Ints, Ints, Bools]:
+        row = search(step_start, placed[rows], "right") - 1
+        length = np.minimum(gap[rows], placed[rows] - pick(step_start, row, 0))
+        return row, length, placed[rows] <= pick(step_end, row)
+
+    long = np.flatnonzero((gap >= least) & (what >= 0))
+    _, length, inside = within_steps(long)
+    often = np.bincount(what[long[inside & (length >= least)]]) >= LEAST_STEPS
+    rows = np.flatnonzero(pick(often, what, False))
+    row, length, inside = within_steps(rows)
+    slot = group_ids(what[rows], ordinals(group_ids(row, what[rows])))
+    kept = inside & (length >= -INSTANT_NS)
+    row, end = row[kept], axis.time(placed[rows[kept]])
+    return steps.rank[row], steps.step[row], slot[kept], end - length[kept].clip(0), end
+
+
+def _busy(run: Run, ranks: Ints, axis: Axis) -> tuple[Ints, Ints, Ints]:
+    """In order, the places where each phase and communication begins and ends, and its name."""
+
+    def places(table: pa.Table, *names: str) -> list[Ints]:
+        rank = find(ranks, columns.ints(table, "rank"))
+        return [axis.place(rank, columns.ints(table, name)) for name in names]
+
+    table = run.communications
+    name, op = columns.names(run.phases, "name"), columns.names(table, "op")
+    (start, end), (issued, busy_from, busy_to) = threads.mapped(
+        lambda each: places(*each),
+        [(run.phases, "start_ns", "end_ns"), (table, "start_ns", "await_start_ns", "await_end_ns")],
+    )
     # An await that begins later than its issue is busy time too, but ends no gap of its own.
-    later = np.flatnonzero((busy_from > begins) & (busy_to != NULL))
-    ends = np.where(busy_from == begins, np.maximum(busy_to, begins), begins)
-    rank, what = np.append(rank, rank[later]), np.append(what, np.full(len(later), -1))
-    begins, ends = np.append(begins, busy_from[later]), np.append(ends, busy_to[later])
-
-    placed = axis.place(rank, begins)
-    order = np.argsort(placed, kind="stable")
-    rank, what, begins, placed = rank[order], what[order], begins[order], placed[order]
-    reach = np.append(0, np.maximum.accumulate(axis.place(rank, ends[order])))[:-1]
-    step_start = axis.place(steps.rank, steps.start)
-    row = np.searchsorted(step_start, placed, "right") - 1
-    inside = (pick(steps.rank, row) == rank) & (begins <= pick(steps.end, row))
-    slot = group_ids(what, ordinals(group_ids(row, what)))
-    gap = placed - np.maximum(reach, pick(step_start, row, 0))
-    rows = np.flatnonzero(inside & (what >= 0) & (gap >= -INSTANT_NS))
-    end = begins[rows]
-    return rank[rows], steps.step[row[rows]], slot[rows], end - gap[rows].clip(0), end
+    later = np.flatnonzero((busy_from > issued) & (busy_to >= busy_from))
+    until = np.where(busy_from == issued, np.maximum(busy_to, issued), issued)
+    begins = np.concatenate([start, issued, busy_from[later]])
+    ends = np.concatenate([end, until, busy_to[later]])
+    what = np.concatenate(
+        [name.codes, len(name.values) + 1 + op.codes, np.full(len(later), -1)], dtype=np.int32
+    )
+    del start, end, issued, until, busy_from, busy_to
+    order = np.argsort(begins, kind="stable")
+    return begins[order], ends[order], what[order]

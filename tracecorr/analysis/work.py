@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tracecorr.analysis.graph import Graph
-from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_ids, group_min, group_sum, ordinals, pick
+from tracecorr.model import columns, threads
+from tracecorr.model.arrays import find, group_ids, order_by, ordinals, pick, run_starts
 from tracecorr.model.columns import Bools, Floats, Ints, Names
 from tracecorr.model.intervals import Intervals, innermost
 from tracecorr.model.run import Run
@@ -17,6 +20,14 @@ OTHER = "other"
 BLOCKED = "communication"
 # Time outside any phase is told apart by the phase that it leads up to.
 GAPS = {f"before {name}": name for name in ("data", "forward", "backward", "optimizer")}
+# Ranks are cut a block at a time: one of about this many phases stays in the CPU's cache.
+BLOCK_PHASES = 16_000
+
+# A long job has tens of millions of pieces.
+_COLUMNS = {
+    **dict.fromkeys(("start", "duration"), np.int64),
+    **dict.fromkeys(("label", "rank", "step", "span", "part", "stretch"), np.int32),
+}
 
 
 def phase_of(label: str) -> str:
@@ -25,87 +36,134 @@ def phase_of(label: str) -> str:
 
 
 class Work:
-    """`start` and `end` are places on the graph's axis; `step` is -1 outside the steps."""
+    """Arrays with a row for each piece, in order of `start`, a place on the graph's axis.
+
+    `step` is -1 outside the steps. A span is one run of a phase in a step, or all its gaps of one
+    label; `stretch` counts the communications issued since the span began; and a part is what
+    lies in one stretch of one span. `span` and `part` hold the row of their first piece.
+    """
 
     def __init__(self, run: Run, graph: Graph) -> None:
         self._graph = graph
-        axis, steps = graph.axis, graph.steps
-        rank = find(graph.ranks, columns.ints(run.phases, "rank"))
-        start, end = (axis.place(rank, columns.ints(run.phases, t)) for t in ("start_ns", "end_ns"))
-        stepping = Intervals(axis.place(steps.rank, steps.start), axis.place(steps.rank, steps.end))
-        issued = np.sort(axis.place(graph.rank, graph.start))
-        edges = np.sort(np.concatenate([start, end, *stepping, *graph.blocked, issued]))
-        self.start, self.end = edges[:-1][edges[1:] > edges[:-1]], edges[1:][edges[1:] > edges[:-1]]
+        cutter = _Cutter(run, graph)
+        blocks = threads.mapped(cutter.pieces, cutter.blocks())
+        edges = np.cumsum([0, *(len(block["span"]) for block in blocks)]).tolist()
+        self._blocks = [slice(*each) for each in itertools.pairwise(edges) if each[1] > each[0]]
+        for block, first in zip(blocks, edges, strict=False):
+            block["span"] += first
+            block["part"] += first
 
-        name = columns.names(run.phases, "name")
-        values = list(dict.fromkeys([*name.values, OTHER, BLOCKED, *GAPS]))
-        phase = innermost(start, end, self.start)
-        label = pick(name.codes, phase, -1)
-        blocked = graph.blocked.holding(self.start) >= 0
-        # Start-up is reported whole, with the process group's set-up and whatever else is in it.
-        starting = Intervals.union(start[name.among("init")], end[name.among("init")])
-        in_init = starting.holding(self.start) >= 0
-        row = stepping.holding(self.start)
-        kept = (row >= 0) | (label >= 0)
-        label = np.where(label < 0, self._gap_labels(name, start, values), label)
-        label[blocked] = values.index(BLOCKED)
-        if in_init.any():
-            label[in_init] = values.index("init")
+        def joined(name: str) -> Ints:
+            return np.concatenate([block.pop(name) for block in blocks])
 
-        self.start, self.end, row = self.start[kept], self.end[kept], row[kept]
-        self.label = Names(label[kept], values)
-        self.rank = axis.rank(self.start)
-        self.step = pick(steps.step, row, -1)
-        self.duration = self.end - self.start
-        self._issued, self._phase = issued, phase[kept]
+        self.start, self.duration = joined("start"), joined("duration")
+        self.rank, self.step = joined("rank"), joined("step")
+        self.span, self.part, self.stretch = joined("span"), joined("part"), joined("stretch")
+        self.label = Names(joined("label"), cutter.labels)
 
-    def _gap_labels(self, name: Names, start: Ints, values: list[str]) -> Ints:
-        leading = np.flatnonzero(name.among(*GAPS.values()))
-        leading = leading[np.argsort(start[leading], kind="stable")]
-        gap_of = {phase: values.index(gap) for gap, phase in GAPS.items()}
-        gaps = np.array([gap_of.get(value, -1) for value in name.values], np.int64)
-        following = np.searchsorted(start[leading], self.start)
-        return pick(gaps[name.codes[leading]], following, values.index(OTHER))
+    @property
+    def end(self) -> Ints:
+        return self.start + self.duration
 
     def grid(self, pieces: Bools) -> Floats:
         """The time in these pieces, by rank and step."""
-        ranks, steps = self._graph.steps.present.shape
-        rows = np.flatnonzero(pieces & (self.step >= 0))
-        cells = self.rank[rows] * steps + self.step[rows]
-        return group_sum(cells, self.duration[rows], ranks * steps).reshape(ranks, steps)
+        return self._by_rank(self.step, self._graph.steps.present.shape[1], pieces)
 
     def by_label(self, pieces: Bools | None = None) -> Floats:
         """The time in these pieces, by rank and label."""
-        ranks, labels = len(self._graph.ranks), len(self.label.values)
-        weights = self.duration if pieces is None else self.duration * pieces
-        cells = self.rank * labels + self.label.codes
-        return group_sum(cells, weights, ranks * labels).reshape(ranks, labels)
+        return self._by_rank(self.label.codes, len(self.label.values), pieces)
+
+    def _by_rank(self, key: Ints, size: int, pieces: Bools | None) -> Floats:
+        time = np.zeros((len(self._graph.ranks), size))
+
+        def add(block: slice) -> None:
+            rank, own = self.rank[block], key[block]
+            rows = np.flatnonzero(own >= 0 if pieces is None else pieces[block] & (own >= 0))
+            cells = (rank[rows] - rank[0]) * np.int64(size) + own[rows]
+            sums = time[rank[0] : rank[-1] + 1]
+            sums[:] = np.bincount(cells, self.duration[block][rows], sums.size).reshape(sums.shape)
+
+        threads.mapped(add, self._blocks)
+        return time
+
+    @cached_property
+    def steady_by_label(self) -> Floats:
+        return self.by_label(self.in_steps(self._graph.steps.steady))
 
     def in_steps(self, steps: Bools) -> Bools:
-        return pick(steps, self.step, False)
+        return np.append(steps, False)[self.step]
 
-    @cached_property
-    def span(self) -> Ints:
-        """Numbers each run of a phase. The gaps of one label in a step make one."""
-        return group_ids(self.rank, self.step, self.label.codes, self._phase)
+    def turns(self, rows: Ints) -> Ints:
+        """How often each piece's phase had run before in its step. Give a step's label whole."""
+        first = rows[self.span[rows] == rows]
+        turn = ordinals(group_ids(self.rank[first], self.step[first], self.label.codes[first]))
+        return turn[np.searchsorted(first, self.span[rows])]
 
-    @cached_property
-    def turn(self) -> Ints:
-        """How often the phase had run before in the step."""
-        first = self._first_of_span
-        order = np.argsort(first)
-        turns = np.empty(len(first), np.int64)
-        turns[order] = ordinals(
-            group_ids(*(key[first[order]] for key in (self.rank, self.step, self.label.codes)))
+
+class _Cutter:
+    """Holds the phases, steps, blocked times and issues of all ranks, each in order of place."""
+
+    def __init__(self, run: Run, graph: Graph) -> None:
+        self._graph, axis, steps = graph, graph.axis, graph.steps
+        rank = find(graph.ranks, columns.ints(run.phases, "rank"))
+        start, end = (axis.place(rank, columns.ints(run.phases, t)) for t in ("start_ns", "end_ns"))
+        order = order_by(start)
+        self._start, self._end = start[order], end[order]
+        self._name = columns.names(run.phases, "name").take(order)
+        self._steps = Intervals(*(axis.place(steps.rank, t) for t in (steps.start, steps.end)))
+        self._issued = np.sort(axis.place(graph.rank, graph.start), kind="stable")
+        self.labels = list(dict.fromkeys([*self._name.values, OTHER, BLOCKED, *GAPS]))
+        gap_of = {phase: self.labels.index(gap) for gap, phase in GAPS.items()}
+        self._gap_before = np.array([gap_of.get(name, -1) for name in self._name.values], np.int64)
+        self._is_init = self._name.among("init")
+
+    def blocks(self) -> list[tuple[int, int]]:
+        """Stretches of the axis that hold whole ranks."""
+        axis = self._graph.axis
+        edges = np.unique(axis.origin[axis.rank(self._start[BLOCK_PHASES::BLOCK_PHASES])]).tolist()
+        return list(zip([0, *edges], [*edges, axis.length], strict=True))
+
+    def pieces(self, block: tuple[int, int]) -> dict[str, npt.NDArray[Any]]:
+        graph, labels = self._graph, self.labels
+        phases, stepped, stopped, issues = (
+            slice(*np.searchsorted(each, block))
+            for each in (self._start, self._steps.start, graph.blocked.start, self._issued)
         )
-        return turns[self.span]
+        begun, ended, name = self._start[phases], self._end[phases], self._name.codes[phases]
+        steps = Intervals(*(each[stepped] for each in self._steps))
+        blocked, issued = Intervals(*(t[stopped] for t in graph.blocked)), self._issued[issues]
+        edges = np.sort(np.concatenate([begun, ended, *steps, *blocked, issued]), kind="stable")
+        edges = edges[run_starts(edges)]
+        start, duration = edges[:-1], np.diff(edges)
+        phase, row = innermost(begun, ended, start), steps.holding(start)
+        kept = np.flatnonzero((row >= 0) | (phase >= 0))
+        start, duration, phase, row = start[kept], duration[kept], phase[kept], row[kept]
 
-    @cached_property
-    def stretch(self) -> Ints:
-        """How many communications the rank had issued since the span began."""
-        issued = np.searchsorted(self._issued, self.start, "right")
-        return issued - issued[self._first_of_span[self.span]]
+        label, rank = pick(name, phase, -1), graph.axis.rank(start)
+        gaps, leading = np.flatnonzero(label < 0), np.flatnonzero(self._gap_before[name] >= 0)
+        following = pick(leading, np.searchsorted(begun[leading], start[gaps]), -1)
+        own = graph.axis.rank(pick(begun, following, -1)) == rank[gaps]
+        label[gaps] = np.where(own, pick(self._gap_before[name], following), labels.index(OTHER))
+        label[blocked.holding(start) >= 0] = labels.index(BLOCKED)
+        # Start-up is reported whole, with the process group's set-up and whatever else is in it.
+        if (init := self._is_init[phases]).any():
+            starting = Intervals.union(begun[init], ended[init])
+            label[starting.holding(start) >= 0] = labels.index("init")
 
-    @cached_property
-    def _first_of_span(self) -> Ints:
-        return group_min(self.span, np.arange(len(self.span)), int(self.span.max(initial=-1)) + 1)
+        order = order_by(row, label, phase)
+        count = np.searchsorted(issued, start, "right")
+        opens = run_starts(row[order], label[order], phase[order])
+        span, part = _firsts(order, opens), _firsts(order, opens | run_starts(count[order]))
+        step = pick(graph.steps.step[stepped], row, -1)
+        found = start, duration, label, rank, step, span, part, count - count[span]
+        return {
+            column: values.astype(kind, copy=False)
+            for (column, kind), values in zip(_COLUMNS.items(), found, strict=True)
+        }
+
+
+def _firsts(order: Ints, opens: Bools) -> Ints:
+    """For each row, the one that opens its run in this order."""
+    first = np.empty(len(order), np.int64)
+    first[order] = order[np.maximum.accumulate(np.arange(len(order)) * opens)]
+    return first

@@ -111,18 +111,20 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     from rich.console import Console
 
     bar = progress.Progress(
-        "Reading traces",
+        "Reading",
         progress.BarColumn(),
         progress.DownloadColumn(),
         progress.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
+        auto_refresh=False,  # a thread must not exist when workers are forked
     )
     task = bar.add_task("")
 
     def advance(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start()  # not before: its thread must not exist when the workers are forked
+        drawn = 100 * bar.tasks[0].completed // max(total, 1)
+        bar.update(task, completed=done, total=total, refresh=drawn != 100 * done // max(total, 1))
+        bar.start()
 
     try:
         yield advance

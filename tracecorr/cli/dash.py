@@ -21,8 +21,8 @@ def dash(
     """Serve the dashboard of a job, be it finished or running."""
     from tracecorr.readers.tails import Tails
 
-    source = replace(source, tails=Tails())
     run = answer.load(source)
+    source = replace(source, tails=Tails())
     from tracecorr import api
     from tracecorr_dashboards.live import Live
 

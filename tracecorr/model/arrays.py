@@ -2,26 +2,64 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
 
+# Below this many rows, NumPy's general sorts are quicker than preparing keys for better ones.
+FEW_ROWS = 2_000
+_PACKED_BITS = 63
+_LARGE_GROUP = 100
+_SEARCHED_AT_ONCE = 1 << 13
+
 
 def pick(values: npt.NDArray[Any], rows: Ints, default: Any = NULL) -> npt.NDArray[Any]:
     """values[rows], with the default where a row is out of range."""
-    inside = (rows >= 0) & (rows < len(values))
     if not len(values):
         return np.full(rows.shape, default, values.dtype)
-    return np.where(inside, values[np.where(inside, rows, 0)], default)
+    picked = values.take(rows, mode="clip")
+    return np.where((rows >= 0) & (rows < len(values)), picked, default)
 
 
 def find(ordered: Ints, wanted: Ints) -> Ints:
     """Where each wanted value stands in a sorted array, or -1."""
-    at = np.searchsorted(ordered, wanted)
+    if len(wanted) > max(len(ordered), FEW_ROWS) and _counts_up(ordered):
+        first, last = ordered[[0, -1]].astype(np.int64)
+        return np.where((wanted >= first) & (wanted <= last), wanted - first, -1)
+    at = search(ordered, wanted)
     return np.where((pick(ordered, at) == wanted) & (wanted != NULL), at, -1)
+
+
+def search(ordered: Ints, wanted: Ints, side: Literal["left", "right"] = "left") -> Ints:
+    """np.searchsorted, about twice as fast when neighbouring queries are close in value."""
+    if wanted.size <= _SEARCHED_AT_ONCE or wanted.ndim > 1:
+        return np.searchsorted(ordered, wanted, side)
+    found = np.empty(len(wanted), np.int64)
+    for first in range(0, len(wanted), _SEARCHED_AT_ONCE):
+        rows = slice(first, first + _SEARCHED_AT_ONCE)
+        some = wanted[rows]
+        low, high = ordered.searchsorted([some.min(), some.max()], side)
+        np.add(ordered[low:high].searchsorted(some, side), low, out=found[rows])
+    return found
+
+
+def among(values: Ints, wanted: Ints) -> Bools:
+    """np.isin, which is slow where it must hash millions of times."""
+    ordered = distinct(wanted)
+    return (find(ordered, values) >= 0) | ((values == NULL) & (NULL in ordered[:1]))
+
+
+def _counts_up(ordered: Ints) -> bool:
+    return len(ordered) > 0 and ordered[0] != NULL and bool((np.diff(ordered) == 1).all())
+
+
+def selection(chosen: Bools) -> Ints | slice:
+    """An index for these rows. Where that is all of them, it copies nothing."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
 
 
 def run_starts(*ordered: npt.NDArray[Any]) -> Bools:
@@ -33,23 +71,102 @@ def run_starts(*ordered: npt.NDArray[Any]) -> Bools:
     return starts
 
 
+def order_by(*keys: npt.NDArray[Any]) -> Ints:
+    """The rows in order of the first key, then the second; rows that tie keep their order."""
+    rows = len(keys[0])
+    if rows < FEW_ROWS or any(key.dtype.kind == "f" for key in keys):
+        return np.lexsort(keys[::-1])
+    bits = rows.bit_length()
+    order: Ints | None = None
+    for packed, size in reversed(_packed(keys, 1 << (_PACKED_BITS - bits))):
+        key = packed if order is None else packed[order]
+        if (key[1:] >= key[:-1]).all():
+            continue
+        if size >> (_PACKED_BITS - bits):
+            within = np.argsort(key, kind="stable")
+        else:  # sorting values is several times quicker than sorting by them
+            within = key << bits
+            within |= np.arange(rows)
+            within.sort()
+            within &= (1 << bits) - 1
+        order = within if order is None else order[within]
+    return np.arange(rows) if order is None else order
+
+
 def group_ids(*keys: npt.NDArray[Any]) -> Ints:
     """Numbers the distinct combinations of the keys from 0, in sorted order."""
-    order = np.lexsort(keys[::-1])
-    ids = np.empty(len(order), np.int64)
+    rows = len(keys[0])
+    if rows >= FEW_ROWS and not any(key.dtype.kind == "f" for key in keys):
+        # While the combinations are few enough to have a slot each, they need no sort.
+        limit, ids, size = 4 * rows, np.zeros(0, np.int64), 1
+        rest: list[Ints] = []
+        for key, own in _packed(keys, limit):
+            if rest or size * own > limit:
+                rest.append(key)
+            else:
+                ids, size = _counted(key + ids * own if size > 1 else key, size * own)
+        if not rest:
+            return ids
+        keys = (ids, *rest) if size > 1 else tuple(rest)
+    order = order_by(*keys)
+    ids = np.empty(rows, np.int64)
     ids[order] = np.cumsum(run_starts(*(key[order] for key in keys))) - 1
     return ids
 
 
+def _counted(key: Ints, size: int) -> tuple[Ints, int]:
+    used = np.zeros(size, bool)
+    used[key] = True
+    values = np.flatnonzero(used)
+    if len(values) == size:
+        return key, size
+    numbers = np.empty(size, np.int64)
+    numbers[values] = np.arange(len(values))
+    return numbers[key], len(values)
+
+
+def _packed(keys: Sequence[npt.NDArray[Any]], limit: int) -> list[tuple[Ints, int]]:
+    """Fewer keys that sort alike, each with its size: its values lie from 0 to below that.
+
+    Neighbours are joined while they fit the limit. One key that does not fit is left as it is.
+    """
+    parts: list[tuple[Ints, int]] = []
+    for key in keys:
+        low, high = int(key.min()), int(key.max())
+        if low == high:
+            continue
+        if low == NULL:
+            low = int(key.min(where=key != NULL, initial=high)) - 1
+            key = np.maximum(key, low)
+        size = high - low + 1
+        if size > limit:
+            parts.append((key, size))
+        elif parts and parts[-1][1] * size <= limit:
+            packed, before = parts.pop()
+            packed *= size
+            packed += key
+            packed -= low
+            parts.append((packed, before * size))
+        else:
+            parts.append((np.subtract(key, low, dtype=np.int64), size))
+    return parts or [(np.zeros(len(keys[0]), np.int64), 1)]
+
+
+def distinct(values: Ints) -> Ints:
+    """In order."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
 def split_by(rows: Ints, key: Ints) -> list[Ints]:
     """The rows that share each key, in their order; `key` covers the whole table."""
-    rows = rows[np.argsort(key[rows], kind="stable")]
+    rows = rows[order_by(key[rows])]
     return np.split(rows, np.flatnonzero(run_starts(key[rows]))[1:]) if len(rows) else []
 
 
 def ordinals(ids: Ints) -> Ints:
     """For each row, how many earlier rows share its id."""
-    order = np.argsort(ids, kind="stable")
+    order = order_by(ids)
     position = np.arange(len(ids))
     counted = np.empty(len(ids), np.int64)
     counted[order] = position - np.maximum.accumulate(position * run_starts(ids[order]))
@@ -58,6 +175,8 @@ def ordinals(ids: Ints) -> Ints:
 
 def group_sum(ids: Ints, values: npt.NDArray[Any], size: int) -> Floats:
     """Rows with a negative id are left out."""
+    if ids.min(initial=0) >= 0:
+        return np.bincount(ids, values, size).astype(np.float64, copy=False)
     return np.bincount(np.maximum(ids, -1) + 1, values, size + 1)[1:].astype(np.float64)
 
 
@@ -77,7 +196,18 @@ def group_quantile(ids: Ints, values: npt.NDArray[Any], share: float) -> npt.NDA
     """The value at or just below the quantile, for each id from 0 up; none may be missing."""
     counts = np.bincount(ids)
     within = ((counts - 1) * share).astype(np.int64)
-    return values[np.lexsort((values, ids))[np.cumsum(counts) - counts + within]]
+    if len(ids) > _LARGE_GROUP * len(counts) > 0:
+        groups = np.split(values[order_by(ids)], np.cumsum(counts)[:-1])
+        return np.array([np.partition(own, at)[at] for own, at in zip(groups, within, strict=True)])
+    wanted = np.cumsum(counts) - counts + within
+    if len(ids) >= FEW_ROWS and (values.dtype.kind == "i" or (values == np.rint(values)).all()):
+        low, high = values.min(), values.max()
+        if max(-float(low), float(high)) * len(counts) < 1 << (_PACKED_BITS - 2):
+            size = int(high - low) + 1
+            packed = np.sort(ids * size + (values - low).astype(np.int64, copy=False))
+            return (packed[wanted] % size + low).astype(values.dtype, copy=False)  # type: ignore[no-any-return]
+    order = np.argsort(values)
+    return values[order[order_by(ids[order])[wanted]]]
 
 
 def group_lower_median(ids: Ints, values: npt.NDArray[Any]) -> npt.NDArray[Any]:

@@ -18,6 +18,8 @@ Floats = npt.NDArray[np.float64]
 Bools = npt.NDArray[np.bool_]
 
 NULL = -(2**63)
+# Up to this many comparisons of a column are quicker than one look-up.
+_FEW_NAMES = 4
 
 
 class Names(NamedTuple):
@@ -28,9 +30,15 @@ class Names(NamedTuple):
 
     def among(self, *wanted: str) -> Bools:
         chosen = set(wanted)
-        return np.array([value in chosen for value in self.values] + [False])[self.codes]
+        flags = np.array([value in chosen for value in self.values] + [False])
+        if flags.sum() > _FEW_NAMES:
+            return flags[self.codes]
+        found = np.zeros(len(self.codes), bool)
+        for code in np.flatnonzero(flags).tolist():
+            found |= self.codes == code
+        return found
 
-    def take(self, rows: Ints | Bools) -> Names:
+    def take(self, rows: Ints | Bools | slice) -> Names:
         return Names(self.codes[rows], self.values)
 
 
@@ -142,6 +150,8 @@ def names(source: pa.Table, name: str) -> Names:
 def from_arrow(column: Any, kind: pa.DataType, dtype: type, null: float) -> npt.NDArray[Any]:
     if not len(column):
         return np.empty(0, dtype)
+    if column.null_count == len(column):
+        return np.full(len(column), null, dtype)
     array = column if column.type == kind else column.cast(kind, safe=False)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -151,7 +161,7 @@ def from_arrow(column: Any, kind: pa.DataType, dtype: type, null: float) -> npt.
     if not array.null_count:
         return values
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
-    return np.where(valid, values, null)
+    return np.where(valid.view(bool), values, null)
 
 
 def _cast(array: Any, kind: pa.DataType) -> Any:

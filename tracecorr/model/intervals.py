@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.model.arrays import pick
+from tracecorr.model.arrays import order_by, pick, search
 from tracecorr.model.columns import Ints
 
 
@@ -18,9 +18,12 @@ class Intervals(NamedTuple):
 
     @classmethod
     def union(cls, start: Ints, end: Ints) -> Intervals:
-        order = np.flatnonzero(end > start)
-        order = order[np.argsort(start[order], kind="stable")]
-        start, reach = start[order], np.maximum.accumulate(end[order])
+        if not (real := end > start).all():
+            start, end = start[real], end[real]
+        if (start[1:] < start[:-1]).any():
+            order = np.argsort(start, kind="stable")
+            start, end = start[order], end[order]
+        reach = np.maximum.accumulate(end)
         opens = np.ones(len(start), bool)
         opens[1:] = start[1:] > reach[:-1]
         return cls(start[opens], reach[np.roll(opens, -1)])
@@ -30,14 +33,16 @@ class Intervals(NamedTuple):
 
     def holding(self, time: Ints) -> Ints:
         """The interval that holds each time, or -1."""
-        at = np.searchsorted(self.start, time, "right") - 1
+        at = search(self.start, time, "right") - 1
         return np.where(time < pick(self.end, at), at, -1)
 
     def before(self, time: Ints) -> Ints:
         """How much of the intervals lies before each time."""
-        at = np.searchsorted(self.start, time, "right") - 1
-        sums = np.cumsum(self.end - self.start)
-        covered: Ints = pick(sums, at, 0) - np.maximum(pick(self.end, at, 0) - time, 0) * (at >= 0)
+        if not len(self.start):
+            return np.zeros(np.shape(time), np.int64)
+        at = np.maximum(search(self.start, time, "right") - 1, 0)
+        covered: Ints = np.clip(time, self.start[at], self.end[at])
+        covered += (np.cumsum(self.end - self.start) - self.end)[at]
         return covered
 
     def within(self, start: Ints, end: Ints) -> Ints:
@@ -46,8 +51,7 @@ class Intervals(NamedTuple):
 
 def unshared(start: Ints, end: Ints) -> Ints:
     """Each interval's length, with every shared instant left to the one that started first."""
-    order = np.flatnonzero(end > start)
-    order = order[np.lexsort((-end[order], start[order]))]
+    order = _outermost_first(start, end)
     reach = np.maximum.accumulate(end[order])
     lengths = np.zeros(len(start), np.int64)
     lengths[order] = reach - np.maximum(start[order], pick(reach, np.arange(len(order)) - 1))
@@ -56,15 +60,27 @@ def unshared(start: Ints, end: Ints) -> Ints:
 
 def innermost(start: Ints, end: Ints, time: Ints) -> Ints:
     """Among nested spans, the deepest that holds each time, or -1."""
-    order = np.lexsort((-end, start))
-    order = order[end[order] > start[order]]
-    depth = np.arange(len(order)) - np.searchsorted(np.sort(end[order]), start[order], "right")
-    found = np.full(len(time), -1)
-    for level in np.unique(depth):
+    order = _outermost_first(start, end)
+    depth, found = depths(start[order], end[order]), np.full(len(time), -1)
+    for level in np.flatnonzero(np.bincount(depth)):
         spans = order[depth == level]
         at = Intervals(start[spans], end[spans]).holding(time)
         found = np.where(at >= 0, spans[at], found)
     return found
+
+
+def depths(start: Ints, end: Ints) -> Ints:
+    """How many earlier spans are open as each starts. They are in order, and none is empty."""
+    return np.arange(len(start)) - search(np.sort(end, kind="stable"), start, "right")
+
+
+def _outermost_first(start: Ints, end: Ints) -> Ints:
+    """The spans that are not empty, by start and then the longest first."""
+    order = np.flatnonzero(end > start)
+    order = order[order_by(start[order])]
+    if (np.diff(start[order]) == 0).any():
+        order = order[order_by(start[order], -end[order])]
+    return order
 
 
 def lanes(start: Ints, end: Ints, nesting: bool = False) -> Ints:
@@ -89,19 +105,19 @@ class Axis:
     """Lays the ranks' timelines end to end, so that one sort or search serves them all."""
 
     def __init__(self, first: Ints, last: Ints) -> None:
-        self._first, self._last = first, np.maximum(first, last)
-        lengths = self._last - first + 2
-        self._origin = np.cumsum(lengths) - lengths
+        lengths = np.maximum(first, last) - first + 2
+        self.origin: Ints = np.cumsum(lengths) - lengths
+        self.length = int(lengths.sum())
+        self._first, self._last, self._shift = first, first + lengths - 2, self.origin - first
 
     def place(self, rank: Ints, time: Ints) -> Ints:
-        first = self._first[rank]
-        placed: Ints = np.clip(time, first, self._last[rank]) - first + self._origin[rank]
+        placed: Ints = np.maximum(time, self._first[rank])
+        placed = np.minimum(placed, self._last[rank]) + self._shift[rank]
         return placed
 
     def time(self, place: Ints) -> Ints:
-        rank = self.rank(place)
-        time: Ints = place - self._origin[rank] + self._first[rank]
+        time: Ints = place - self._shift[self.rank(place)]
         return time
 
     def rank(self, place: Ints) -> Ints:
-        return np.searchsorted(self._origin, place, "right") - 1
+        return search(self.origin, np.asarray(place), "right") - 1

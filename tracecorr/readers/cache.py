@@ -1,44 +1,33 @@
-"""Reduces large input files in parallel, and keeps the results in the user's cache folder."""
+"""Keeps what large input files were reduced to, in the user's cache folder."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import hashlib
-import multiprocessing
 import os
 import shutil
-import signal
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
-import psutil
 
 from tracecorr.model.errors import InputError
-from tracecorr.model.source import Progress, Source
+from tracecorr.model.source import Source
+from tracecorr.readers import workers
 from tracecorr_collectors import __version__
-from tracecorr_collectors.launch import tie_to_parent
 
 T = TypeVar("T")
 Reducer = Callable[[Path, Path], None]
 
 DEFAULT_LIMIT_GB = 10
-WORKER_BYTES = 400 << 20
 ABANDONED_AFTER_S = 86_400
 READER_FAULT = "the reader failed on it, which is a bug in tracecorr"
 _ENTRY, _PARTIAL = "entry-", "partial-"
+_UNSHARED = "the workers do not share this cache; set TRACECORR_CACHE_DIR to a folder that they do"
 
 
 def reduced(
@@ -51,6 +40,8 @@ def reduced(
     """For each file, `load(file, folder)` of the folder that `reduce(file, folder)` filled."""
     root, limit = _root(), _limit_bytes()
     entries = {file: root / _key(file, version) for file in files}
+    # One that appears after this is another analysis's, and is whole.
+    stood = {file: entry.exists() for file, entry in entries.items()}
     results: dict[Path, T | InputError] = {}
     for file, entry in entries.items():
         try:
@@ -59,12 +50,16 @@ def reduced(
                 os.utime(entry)
         except (OSError, ValueError):
             pass
-        if file not in results:
-            shutil.rmtree(entry, ignore_errors=True)
-    missing = {file: entry for file, entry in entries.items() if file not in results}
+        if file not in results and stood[file]:
+            _remove(entry)
+    missing = [file for file in entries if file not in results]
+    tasks = [workers.Task(file, (reduce, file.absolute(), entries[file])) for file in missing]
+    for at, error in workers.each(_fill, tasks, source):
+        file = missing[at]
+        if source.scheduler and not error and not entries[file].exists():
+            raise InputError(f"{root}: {_UNSHARED}")
+        results[file] = error or load(file, entries[file])
     if missing:
-        for file, error in _fill_all(missing, reduce, source.progress):
-            results[file] = error or load(file, entries[file])
         _evict(root, limit, keep=set(entries.values()))
     return [results[file] for file in files]
 
@@ -109,55 +104,11 @@ def _is_whole(entry: Path) -> bool:
     return (entry / "listing").read_text() == _listing(entry)
 
 
-def _fill_all(
-    entries: dict[Path, Path], reduce: Reducer, progress: Progress | None
-) -> Iterator[tuple[Path, InputError | None]]:
-    sizes = {file: file.stat().st_size for file in entries}
-    done, total, report = 0, sum(sizes.values()), progress or (lambda done, total: None)
-    pool = _pool(len(entries))
-    try:
-        largest_first = sorted(entries, key=lambda file: -sizes[file])
-        tasks = {pool.submit(_fill, reduce, file, entries[file]): file for file in largest_first}
-        report(done, total)
-        for task in as_completed(tasks):
-            file = tasks[task]
-            try:
-                yield file, task.result()
-            except BrokenExecutor:
-                yield (
-                    file,
-                    InputError(f"{file}: the process that read it died, perhaps out of memory"),
-                )
-            done += sizes[file]
-            report(done, total)
-    except BaseException:
-        for worker in getattr(pool, "_processes", {}).values():
-            worker.terminate()
-        raise
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _pool(tasks: int) -> Executor:
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:
-        return ThreadPoolExecutor(min(tasks, 4))
-    fitting = psutil.virtual_memory().available // WORKER_BYTES
-    workers = max(1, min(tasks, len(os.sched_getaffinity(0)), fitting, 32))
-    # Forked: a spawned worker would import everything again, and run an unguarded script again.
-    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    tie_to_parent()
-
-
 def _fill(reduce: Reducer, file: Path, entry: Path) -> InputError | None:
     """An entry appears whole or not at all, also when two analyses race or one is killed."""
-    partial = entry.with_name(f"{_PARTIAL}{os.urandom(8).hex()}")
+    partial = _aside(entry)
     try:
-        partial.mkdir()
+        partial.mkdir(parents=True)
         reduce(file, partial)
         (partial / "listing").write_text(_listing(partial))
         with contextlib.suppress(OSError):  # another analysis got there first
@@ -176,6 +127,16 @@ def _fill(reduce: Reducer, file: Path, entry: Path) -> InputError | None:
     return None
 
 
+def _aside(entry: Path) -> Path:
+    return entry.with_name(f"{_PARTIAL}{os.urandom(8).hex()}")
+
+
+def _remove(entry: Path) -> None:
+    """At one stroke, so that nobody finds half of it."""
+    with contextlib.suppress(OSError):
+        shutil.rmtree(entry.rename(_aside(entry)), ignore_errors=True)
+
+
 def _evict(root: Path, limit: float, keep: set[Path]) -> None:
     """Least recently used first, and only folders that we made."""
     found = []
@@ -189,5 +150,5 @@ def _evict(root: Path, limit: float, keep: set[Path]) -> None:
     total = sum(size for _, size, _ in found)
     for _, size, folder in sorted(found):
         if total > limit and folder not in keep:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
             total -= size

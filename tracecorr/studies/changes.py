@@ -122,7 +122,7 @@ def _collectives(job: Measured) -> dict[str, Floats]:
     """A rank's transfer time in each step, hidden or not."""
     transfers, steady = job.job.transfers, job.steps.steady
     rows = transfers.timed & pick(steady, transfers.step, False)
-    seconds = (transfers.shared() * transfers.members)[rows] / len(job.job.graph.ranks) / 1e9
+    seconds = (transfers.shared * transfers.members)[rows] / len(job.job.graph.ranks) / 1e9
     step = (np.cumsum(steady) - 1)[transfers.step[rows]]
     return _by_name(transfers.op.take(rows), step, seconds, int(steady.sum()))
 

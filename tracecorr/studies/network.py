@@ -111,7 +111,8 @@ class Network:
         # Who shares a link depends on when each transfer runs, and that on who shares it.
         held = np.zeros(len(old))
         for _ in range(MAX_ROUNDS if len(needed) else 0):
-            issued, begin = replay.schedule(lasting(held + wire))
+            schedule = replay.schedule(lasting(held + wire))
+            issued, begin = replay.times(schedule, replay.issues), schedule.nodes[: len(old)]
             start, length = (begin + held)[traffic.match], wire[traffic.match]
             shared = np.zeros(len(old))
             np.maximum.at(

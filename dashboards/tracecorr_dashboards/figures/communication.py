@@ -118,7 +118,7 @@ def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:
     """The first group stands out. Where its sizes are unknown, transfer time stands in."""
     transfers, numbers = scene.job.transfers, scene.steps.numbers
     timed = transfers.timed & transfers.counted & (transfers.step >= 0)
-    time = transfers.shared()
+    time = transfers.shared
     moved = transfers.bytes.clip(0) * np.nan_to_num(bus_factor(transfers.op, transfers.members))
     sized = bool(moved[timed & transfers.group.among(groups[0])].any())
     found: dict[str, Floats] = {}

@@ -71,7 +71,7 @@ def _figures(scene: Scene) -> dict[str, Floats]:
     last = np.where(graph.start == graph.last_arrival[graph.match], graph.ranks[graph.rank], -1)
     timed = np.flatnonzero(transfers.timed & transfers.counted)
     taken, usual = np.full((2, graph.matches), np.nan)
-    taken[timed] = transfers.shared()[timed]
+    taken[timed] = transfers.shared[timed]
     like = group_ids(transfers.kinds()[timed])
     usual[timed] = group_lower_median(like, taken[timed])[like]
     slow = np.where(taken > SLOW_RATIO * usual, taken - usual, 0)

@@ -29,7 +29,7 @@ def build(scene: Scene, view: View) -> list[Part]:
 
 
 def _heat_map(scene: Scene, view: View) -> Part:
-    time = scene.job.work.by_label(scene.job.work.in_steps(scene.steps.steady)).sum(axis=0)
+    time = scene.job.work.steady_by_label.sum(axis=0)
     labels = [scene.job.work.label.values[at] for at in np.argsort(-time) if time[at]]
     phases = list(dict.fromkeys(phase_of(label) for label in labels))
     metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Waiting"}

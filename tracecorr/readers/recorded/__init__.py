@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, assemble
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import CATALOGUE, RunWarning, warn
+from tracecorr.readers import workers
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.recorded import (
     agents,
@@ -27,7 +28,13 @@ from tracecorr.readers.recorded import (
     pattern,
 )
 from tracecorr.readers.recorded.log import Log, NewerFormatError, is_log
+from tracecorr.readers.workers import Task
 from tracecorr_collectors import records
+
+T = TypeVar("T")
+
+# Fewer bytes of logs are read before a pool has started.
+POOL_BYTES = 32 << 20
 
 
 def recognise(path: Path) -> bool:
@@ -41,13 +48,15 @@ def read(given: Sequence[Path], source: Source) -> Run:
     logs: list[Log] = []
     warnings = []
     launched = launches.Launches(files)
-    for file in filter(is_log, files):
-        try:
-            logs.append(Log(file, source.tails))
-        except NewerFormatError:
-            raise
-        except InputError as error:
-            warnings += warn("unreadable_file", str(error))
+    tasks = [Task(file, (file.absolute(), source.tails)) for file in filter(is_log, files)]
+    for task, log in zip(tasks, workers.results(Log, tasks, source, POOL_BYTES), strict=True):
+        if isinstance(log, NewerFormatError):
+            raise log
+        if isinstance(log, InputError):
+            warnings += warn("unreadable_file", str(log))
+        else:
+            log.path = task.file
+            logs.append(log)
     helpers = [log for log in logs if log.is_agent]
     logs = [log for log in logs if not log.is_agent]
     if not logs:
@@ -72,9 +81,13 @@ def read(given: Sequence[Path], source: Source) -> Run:
     for log in (*chosen, *helpers):
         warnings += _noted(log)
     groups, parts, event_files = Groups(), [], []
-    for log in chosen:
-        tables, refs = _read_rank(log, inferred.get(log), groups, warnings)
+    tasks = [
+        Task(log.path, (log, inferred.get(log), communications.group_names(log, groups)))
+        for log in chosen
+    ]
+    for log, (tables, refs, noticed) in zip(chosen, _all(_read_rank, tasks, source), strict=True):
         parts.append(tables)
+        warnings += noticed
         for window in captured.get(log, ()):
             added, event_file = windows.join(tables, refs, log.rank, window)
             parts.append(added)
@@ -84,14 +97,24 @@ def read(given: Sequence[Path], source: Source) -> Run:
         cut = [log.rank for log in chosen if log.exit_flags is None]
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
     ended = endings.read(chosen, helpers, status, launched.outcome(chosen, logs))
+    parts += ended.parts
+    for sampled in _all(agents.read, agents.tasks(helpers, chosen), source):
+        parts += sampled
     return assemble(
-        [*parts, *ended.parts, *agents.read(helpers, chosen), {"groups": groups.table()}],
+        [*parts, {"groups": groups.table()}],
         world_size=max(max(log.world_size, log.rank + 1) for log in chosen),
         status=ended.status,
         manifest=launched.manifest(chosen),
         warnings=warnings + ended.warnings,
         event_files=tuple(event_files),
     )
+
+
+def _all(function: Callable[..., T], tasks: Sequence[Task], source: Source) -> Iterator[T]:
+    for result in workers.results(function, tasks, source, POOL_BYTES):
+        if isinstance(result, InputError):
+            raise result
+        yield result
 
 
 def _noted(log: Log) -> list[RunWarning]:
@@ -104,13 +127,14 @@ def _noted(log: Log) -> list[RunWarning]:
 
 
 def _read_rank(
-    log: Log, inferred: Ints | None, groups: Groups, warnings: list[RunWarning]
-) -> tuple[dict[str, pa.Table], Ints]:
-    """The rank's tables, and the log's id for each communication."""
+    log: Log, inferred: Ints | None, groups: communications.GroupNames
+) -> tuple[dict[str, pa.Table], Ints, list[RunWarning]]:
+    """The rank's tables, the log's id for each communication, and the warnings."""
+    warnings: list[RunWarning] = []
     recorded = device.on_device_time(log.records())
     training = loop.Training(log, recorded, inferred, warnings)
     anchors = recorded[records.CLOCK]
-    return {
+    tables = {
         "ranks": columns.table(
             schemas.RANKS,
             1,
@@ -129,4 +153,5 @@ def _read_rank(
             time_ns=anchors["time"],
             wall_ns=anchors["a"].astype(np.int64),
         ),
-    }, recorded[records.ISSUE]["ref"].astype(np.int64)
+    }
+    return tables, recorded[records.ISSUE]["ref"].astype(np.int64), warnings

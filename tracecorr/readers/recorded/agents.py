@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.columns import NULL
 from tracecorr.readers.recorded.log import Log, Records
 from tracecorr.readers.recorded.phases import name_column
+from tracecorr.readers.workers import Task
 from tracecorr_collectors import records
 
 
@@ -19,16 +20,24 @@ def of(ranks: Sequence[Log], agents: Sequence[Log]) -> list[Log]:
     return [agent for agent in agents if (agent.job, agent.process["clock"]) in hosts]
 
 
-def read(agents: Sequence[Log], ranks: Sequence[Log]) -> Iterator[dict[str, pa.Table]]:
+def tasks(agents: Sequence[Log], ranks: Sequence[Log]) -> list[Task]:
+    """The arguments of `read` for each agent."""
     by_clock: dict[str, list[Log]] = {}
     for log in ranks:
         by_clock.setdefault(log.process["clock"], []).append(log)
     lowest = {records.clock_digest(clock).hex(): logs[0].rank for clock, logs in by_clock.items()}
+    found = []
     for agent in agents:
-        recorded, local = agent.records(), by_clock[agent.process["clock"]]
-        yield {"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}
-        for log in local:
-            yield {"counters": _counters(agent, recorded, log)}
+        peers = {n: lowest[n] for n in agent.names.values() if isinstance(n, str) and n in lowest}
+        found.append(Task(agent.path, (agent, by_clock[agent.process["clock"]], peers)))
+    return found
+
+
+def read(agent: Log, local: Sequence[Log], lowest: dict[str, int]) -> list[dict[str, pa.Table]]:
+    """`lowest` is the first rank of each clock that the agent probed."""
+    recorded = agent.records()
+    counters = ({"counters": _counters(agent, recorded, log)} for log in local)
+    return [{"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}, *counters]
 
 
 def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) -> pa.Table:
@@ -56,11 +65,11 @@ def _counters(agent: Log, recorded: Records, log: Log) -> pa.Table:
         for number, name in agent.names.items()
         if name == log.gpu and isinstance(number, int)
     ]
-    samples = samples[
+    samples = samples.compress(
         (scope == records.OF_HOST)
         | ((scope == records.OF_PROCESS) & (source == log.process["pid"] % (1 << 32)))
         | ((scope == records.OF_GPU) & np.isin(source, gpu))
-    ]
+    )
     return columns.table(
         schemas.COUNTERS,
         len(samples),

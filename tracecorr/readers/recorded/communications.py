@@ -19,9 +19,17 @@ from tracecorr.readers.recorded.loop import Training
 from tracecorr.readers.recorded.phases import Spans
 from tracecorr_collectors import records
 
+GroupNames = dict[Any, str | None]
+
+
+def group_names(log: Log, groups: Groups) -> GroupNames:
+    """The job's name for the group of each of the log's channels."""
+    channels = {number: each for number, each in log.names.items() if isinstance(each, dict)}
+    return {n: groups.name(str(c.get("group")), _members(c)) for n, c in channels.items()}
+
 
 def read(
-    log: Log, recorded: Records, training: Training, groups: Groups, warnings: list[RunWarning]
+    log: Log, recorded: Records, training: Training, groups: GroupNames, warnings: list[RunWarning]
 ) -> pa.Table:
     issues = recorded[records.ISSUE]
     start, size = issues["time"], len(issues)
@@ -82,7 +90,7 @@ def _noted_ordinals(log: Log, refs: Ints) -> Ints:
         return np.full(len(refs), NULL)
 
 
-def _channels(log: Log, numbers: Ints, groups: Groups) -> tuple[Names, Names, Ints]:
+def _channels(log: Log, numbers: Ints, groups: GroupNames) -> tuple[Names, Names, Ints]:
     distinct, rows = np.unique(numbers, return_inverse=True)
     channels = [log.names.get(int(number)) for number in distinct]
     known = [channel if isinstance(channel, dict) else {} for channel in channels]
@@ -90,7 +98,7 @@ def _channels(log: Log, numbers: Ints, groups: Groups) -> tuple[Names, Names, In
     roots = [channel.get("root") for channel in known]
     return (
         columns.encoded([str(channel.get("op", "unknown")) for channel in known]).take(rows),
-        columns.encoded([groups.name(str(c.get("group")), _members(c)) for c in known]).take(rows),
+        columns.encoded([groups.get(number) for number in distinct.tolist()]).take(rows),
         np.array(
             [r if isinstance(r, int) and 0 <= r < MAX_RANK else NULL for r in roots], np.int64
         )[rows],
@@ -108,7 +116,7 @@ def _members(channel: dict[str, Any]) -> Sequence[int] | None:
 
 def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, Ints]:
     """The fields of each issue's first successful event, or NULL."""
-    events = events[events["flags"] & records.FAILED == 0]
+    events = events.compress(events["flags"] & records.FAILED == 0)
     refs, first = np.unique(events["ref"], return_index=True)
     rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
     return {field: pick(events[field], rows) for field in ("time", "a", "b")}

@@ -44,10 +44,14 @@ _PROCESS_FIELDS |= dict.fromkeys(("rank", "pid", "wall_ns", "started_ns"), int)
 
 class NewerFormatError(InputError):
     def __init__(self, path: Path, version: int) -> None:
+        self._given = path, version
         super().__init__(
             f"{path}: run format version {version} is newer than this tracecorr reads "
             f"(up to {records.FORMAT_VERSION}); upgrade tracecorr"
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._given
 
 
 def is_log(path: Path) -> bool:
@@ -64,7 +68,7 @@ class Log:
     """Keeps only the notes, so that the logs of many ranks can be sorted before any is read."""
 
     def __init__(self, path: Path, tails: Tails | None = None) -> None:
-        self.path, self._tails = path, tails
+        self.path, self._file, self._tails = path, path.absolute(), tails
         self.warnings: list[RunWarning] = []
         self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         content = self._content(-1)
@@ -105,14 +109,19 @@ class Log:
     def records(self) -> Records:
         rows = self._rows(self._content(self._length))
         kinds = np.where(self._sound(rows), rows["kind"], 0)
-        found = {kind: rows[kinds == kind] for kind in range(records.CLOCK, records.LAST_KIND + 1)}
-        return {kind: each[np.argsort(each["time"], kind="stable")] for kind, each in found.items()}
+        order = np.argsort(kinds, kind="stable")
+        ends = np.cumsum(np.bincount(kinds, minlength=records.LAST_KIND + 1))
+        found = {}
+        for kind in range(records.CLOCK, records.LAST_KIND + 1):
+            own = order[ends[kind - 1] : ends[kind]]
+            found[kind] = rows.take(own[np.argsort(rows["time"][own], kind="stable")])
+        return found
 
     def _content(self, length: int) -> bytes:
         try:
             if self._tails is not None:
-                return self._tails.content(self.path, length)
-            with self.path.open("rb") as file:
+                return self._tails.content(self._file, length)
+            with self._file.open("rb") as file:
                 return file.read(length)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from error
@@ -139,12 +148,13 @@ class Log:
         return damaged
 
     def _sound(self, rows: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
-        kind, time, started = rows["kind"], rows["time"], self.process["started_ns"]
+        kind, time, a = (rows[field].copy() for field in ("kind", "time", "a"))
+        started = self.process["started_ns"]
         earliest = started - 10**9
         timely = (time >= earliest) & (time < started + MAX_AGE_NS)
         spans = (kind == records.END) | (kind == records.AWAIT)
-        timely &= ~spans | ((rows["a"] >= earliest) & (rows["a"] <= time))
-        timely &= (kind != records.STEP) | ((rows["a"] >= 0) & (rows["a"] < 1 << 40))
+        timely &= ~spans | ((a >= earliest) & (a <= time))
+        timely &= (kind != records.STEP) | ((a >= 0) & (a < 1 << 40))
         sound: npt.NDArray[np.bool_] = (
             (kind >= records.CLOCK) & (kind <= records.LAST_KIND) & timely
         )
@@ -152,7 +162,8 @@ class Log:
 
     def _check(self, rows: npt.NDArray[Any], damaged: int, torn: bool) -> None:
         # Zeros are space that was reserved and never used.
-        used = np.flatnonzero(rows.view(np.uint64).reshape(-1, 4).any(axis=1))
+        words = rows.view(np.uint64).reshape(-1, 4).T
+        used = np.flatnonzero(words[0] | words[1] | words[2] | words[3])
         kind = rows["kind"][used]
         bad = ~self._sound(rows)[used] & (kind != records.TEXT) & (kind != records.NOTE)
         if len(used) and kind[-1] in (0, records.TEXT):

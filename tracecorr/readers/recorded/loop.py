@@ -186,8 +186,8 @@ def _whole(values: Floats, limit: int) -> Ints:
 
 def _step_ends(marks: npt.NDArray[Any]) -> tuple[Ints, Ints]:
     manual = marks["flags"] & records.MANUAL > 0
-    marks = marks[manual] if manual.any() else marks
-    marks = marks[np.roll(run_starts(marks["a"]), -1)]
+    marks = marks.compress(manual) if manual.any() else marks
+    marks = marks.compress(np.roll(run_starts(marks["a"]), -1))
     return marks["a"], marks["time"]
 
 
