@@ -48,7 +48,10 @@ def _log(job, rank):
         else:
             members = records.pack_members(list(action.members))
             value = {"op": action.name, "group": action.group, "members": members}
-            ref, b = steps * len(actions) + number, steps if action.peer is None else action.peer << 32
+            ref, b = (
+                steps * len(actions) + number,
+                steps if action.peer is None else action.peer << 32,
+            )
             fields = {"name": number, "a": action.bytes, "b": b, "flags": records.BLOCKING}
             add(records.ISSUE, start, ref=ref, **fields)
             add(records.AWAIT, end, ref=ref, a=start - BOOT, b=-1)
@@ -107,7 +110,15 @@ def _events(actions):
                 seq = f',"Seq":{step}' * (action.group is not None)
                 stream = 7 if action.group is None else 20 + number
                 yield _EVENT % ("cuda_runtime", "cudaLaunchKernel", 9, 9, start + 1, 1, link)
-                yield _EVENT % ("kernel", kernel, 0, stream, start + 3, length - 3, link + known + seq)
+                yield _EVENT % (
+                    "kernel",
+                    kernel,
+                    0,
+                    stream,
+                    start + 3,
+                    length - 3,
+                    link + known + seq,
+                )
 
 
 def timings_table(job, folder):
@@ -130,7 +141,11 @@ def timings_table(job, folder):
                 name: [getattr(action, name) for action in actions]
                 for name in ("peer", "bytes", "name", "group")
             }
-            once |= {"kind": kinds, "rank": [rank] * len(kinds), "host": [job.host(rank)] * len(kinds)}
+            once |= {
+                "kind": kinds,
+                "rank": [rank] * len(kinds),
+                "host": [job.host(rank)] * len(kinds),
+            }
             which = np.tile(np.arange(len(actions)), job.steps)
             cells = {n: pa.array(v, schema.field(n).type).take(which) for n, v in once.items()}
             start, end = (np.stack([a[at] for a in actions], axis=1).ravel() for at in (1, 2))

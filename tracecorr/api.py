@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from tracecorr import analysis, readers
 from tracecorr.align import align
 from tracecorr.analysis.attribution import Attribution
@@ -56,7 +58,11 @@ def load(
 
 
 def load_source(source: Source) -> Run:
-    return align(readers.read(source))
+    run = readers.read(source)
+    # The ranks' own tables are gone, but their many small blocks would stay with the process.
+    pa.system_memory_pool().release_unused()
+    pa.default_memory_pool().release_unused()
+    return align(run)
 
 
 def analyze(run: Run) -> Report:

@@ -211,7 +211,9 @@ def _moved(table: pa.Table, name: str, ranks: Ints, maps: list[ClockMap]) -> pa.
         shared, raw = np.empty(len(raw), np.int64), raw[order]
         for first, stop in zip(opens, [*opens[1:], len(maps)], strict=True):
             rows = slice(edges[first], edges[stop])
-            shared[rows if isinstance(order, slice) else order[rows]] = maps[first].to_shared(raw[rows])
+            shared[rows if isinstance(order, slice) else order[rows]] = maps[first].to_shared(
+                raw[rows]
+            )
         return shared
 
     return with_shared_times(table, name, to_shared)

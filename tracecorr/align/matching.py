@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from tracecorr.model import columns
-from tracecorr.model.arrays import among, group_ids, group_max, group_min, pick, run_starts, selection
+from tracecorr.model.arrays import (
+    among,
+    group_ids,
+    group_max,
+    group_min,
+    pick,
+    run_starts,
+    selection,
+)
 from tracecorr.model.columns import NULL
 from tracecorr.model.run import Run, group_members, warned
 from tracecorr.model.warnings import warn

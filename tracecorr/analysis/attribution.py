@@ -42,11 +42,11 @@ class Attribution:
     @cached_property
     def avoidable(self) -> Floats:
         """For each row of the graph, its exposed wait less the bubble of a well-built pipeline."""
-        graph, work = self.graph, self.work
+        graph = self.graph
         if not self.replicas.pipeline:
             return graph.exposed.astype(float)
         asides = self.pieces("data_loading", "gc", "checkpoint", "evaluation")
-        ideal = Change(np.where(asides, -work.duration, self.balance.work), self.balance.transfers)
+        ideal = Change(np.where(asides, -np.inf, self.balance.work), self.balance.transfers)
         # Operations that are awaited together have one wait between them.
         block = graph.blocked.holding(graph.axis.place(graph.rank, graph.await_start))
         block = group_ids(graph.rank, block)

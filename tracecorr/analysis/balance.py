@@ -33,7 +33,9 @@ def evened(graph: Graph, work: Work, pieces: Bools, among: Ints) -> Amounts:
     added = np.zeros(len(work.duration), np.float32)
 
     def even_out(labels: Ints) -> None:
-        rows = np.flatnonzero(chosen & (work.label.codes >= labels[0]) & (work.label.codes <= labels[-1]))
+        rows = np.flatnonzero(
+            chosen & (work.label.codes >= labels[0]) & (work.label.codes <= labels[-1])
+        )
         added[rows] = _evened(work, rows, among)
 
     # A label at a time, or a few that are rare, to bound the memory.

@@ -98,7 +98,9 @@ def _events(job: Attribution) -> _Events:
     stops = _Events(graph.axis.time(replay.place), cause, graph.axis.rank(replay.place), match)
 
     # On a cycle no edge may decide, and then any of its issues will do.
-    edge = np.where(deciding[: graph.matches] < len(arrives), deciding[: graph.matches], transfers.row)
+    edge = np.where(
+        deciding[: graph.matches] < len(arrives), deciding[: graph.matches], transfers.row
+    )
     queued, earlier = edge >= issues, replay.tails[edge]
     moves = _Events(
         transfers.begin,

@@ -8,7 +8,18 @@ import pyarrow as pa
 from tracecorr.analysis.steps import Steps
 from tracecorr.analysis.untraced import synchronisations
 from tracecorr.model import columns, threads
-from tracecorr.model.arrays import among, find, group_ids, group_max, group_min, group_sum, order_by, pick, search, selection
+from tracecorr.model.arrays import (
+    among,
+    find,
+    group_ids,
+    group_max,
+    group_min,
+    group_sum,
+    order_by,
+    pick,
+    search,
+    selection,
+)
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
 from tracecorr.model.intervals import Axis, Intervals, unshared
 from tracecorr.model.run import Run, one_sided
@@ -49,7 +60,9 @@ class Graph:
         self.rows: Ints = np.arange(len(table))[rows]
         self.rank, self.start, self.end = rank[rows], start[rows], end[rows]
         self.awaited = awaited[rows]
-        self.await_start = (await_start if awaited.all() else np.where(awaited, await_start, end))[rows]
+        self.await_start = (await_start if awaited.all() else np.where(awaited, await_start, end))[
+            rows
+        ]
         self.resume = np.where(awaited, resume, end)[rows]
         self.match = group_ids(match[rows])
         self.matches = int(self.match.max(initial=-1)) + 1

@@ -29,7 +29,7 @@ Amounts = npt.NDArray[np.floating[Any]]
 
 @dataclass(frozen=True)
 class Change:
-    """Nanoseconds to add to each piece of work, and to each transfer."""
+    """Nanoseconds to add to each piece of work, and to each transfer. Neither gets below none."""
 
     work: Amounts | float = 0.0
     transfers: Floats | float = 0.0

@@ -116,7 +116,9 @@ def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
     timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)
     waits = [graph.by_rank(values) for values in (graph.wait, graph.exposed, job.blame)]
     total = work.by_label()
-    steady = work.steady_by_label / np.maximum(steps.present[:, steps.steady].sum(axis=1), 1)[:, None]
+    steady = (
+        work.steady_by_label / np.maximum(steps.present[:, steps.steady].sum(axis=1), 1)[:, None]
+    )
     sampled = _step_counters(run, graph)
     gpu, operators = gpu_times(run, graph.ranks), Operators(run, graph, job.replicas)
     top_kernels, top_operators = operators.top(*GPU_KINDS, "comm_kernel"), operators.top("operator")

@@ -10,7 +10,17 @@ import pyarrow as pa
 
 from tracecorr.analysis.steps import Steps
 from tracecorr.model import columns, threads
-from tracecorr.model.arrays import find, group_ids, group_max, group_min, order_by, ordinals, pick, run_starts, search
+from tracecorr.model.arrays import (
+    find,
+    group_ids,
+    group_max,
+    group_min,
+    order_by,
+    ordinals,
+    pick,
+    run_starts,
+    search,
+)
 from tracecorr.model.columns import Bools, Ints, Names
 from tracecorr.model.intervals import Axis
 from tracecorr.model.run import Run

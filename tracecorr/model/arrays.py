@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from tracecorr.model.columns import NULL, Bools, Floats, Ints
 FEW_ROWS = 2_000
 _PACKED_BITS = 63
 _LARGE_GROUP = 100
+_FEW_RUNS = 16
 _SEARCHED_AT_ONCE = 1 << 13
 
 
@@ -21,8 +22,7 @@ def pick(values: npt.NDArray[Any], rows: Ints, default: Any = NULL) -> npt.NDArr
     """values[rows], with the default where a row is out of range."""
     if not len(values):
         return np.full(rows.shape, default, values.dtype)
-    picked = values.take(rows, mode="clip")
-    return np.where((rows >= 0) & (rows < len(values)), picked, default)
+    return np.where((rows >= 0) & (rows < len(values)), values.take(rows, mode="clip"), default)
 
 
 def find(ordered: Ints, wanted: Ints) -> Ints:
@@ -76,13 +76,21 @@ def order_by(*keys: npt.NDArray[Any]) -> Ints:
     rows = len(keys[0])
     if rows < FEW_ROWS or any(key.dtype.kind == "f" for key in keys):
         return np.lexsort(keys[::-1])
+    if len(keys) == 1 and _ascends(keys[0]):
+        return np.arange(rows)
     bits = rows.bit_length()
+    limit, parts = 1 << (_PACKED_BITS - bits), list[tuple[Ints, int]]()
+    for key, size in _from_zero(keys, limit):
+        if parts and parts[-1][1] * size <= limit:
+            parts[-1] = _joined(*parts[-1], key, size)
+        else:
+            parts.append((key, size))
     order: Ints | None = None
-    for packed, size in reversed(_packed(keys, 1 << (_PACKED_BITS - bits))):
-        key = packed if order is None else packed[order]
-        if (key[1:] >= key[:-1]).all():
+    for part, size in reversed(parts):
+        key = part if order is None else part[order]
+        if _ascends(key):
             continue
-        if size >> (_PACKED_BITS - bits):
+        if size > limit or np.count_nonzero(key[1:] < key[:-1]) < _FEW_RUNS:
             within = np.argsort(key, kind="stable")
         else:  # sorting values is several times quicker than sorting by them
             within = key << bits
@@ -98,20 +106,44 @@ def group_ids(*keys: npt.NDArray[Any]) -> Ints:
     rows = len(keys[0])
     if rows >= FEW_ROWS and not any(key.dtype.kind == "f" for key in keys):
         # While the combinations are few enough to have a slot each, they need no sort.
-        limit, ids, size = 4 * rows, np.zeros(0, np.int64), 1
-        rest: list[Ints] = []
-        for key, own in _packed(keys, limit):
-            if rest or size * own > limit:
-                rest.append(key)
-            else:
-                ids, size = _counted(key + ids * own if size > 1 else key, size * own)
-        if not rest:
-            return ids
-        keys = (ids, *rest) if size > 1 else tuple(rest)
+        limit, ids, size = 4 * rows, np.zeros(rows, np.int64), 1
+        parts = _from_zero(keys, limit)
+        for key, own in parts:
+            if size * own > limit and size > 1:
+                ids, size = _counted(ids, size)
+            if size * own > limit:
+                keys = ids, key, *(later for later, _ in parts)
+                break
+            ids, size = _joined(ids, size, key, own)
+        else:
+            return _counted(ids, size)[0]
     order = order_by(*keys)
     ids = np.empty(rows, np.int64)
     ids[order] = np.cumsum(run_starts(*(key[order] for key in keys))) - 1
     return ids
+
+
+def _ascends(key: Ints) -> bool:
+    return bool((key[1:] >= key[:-1]).all())
+
+
+def _from_zero(keys: Sequence[npt.NDArray[Any]], limit: int) -> Iterator[tuple[Ints, int]]:
+    """Copies of the keys that vary, from 0 to below a size; past the limit, the key as it is."""
+    for key in keys:
+        low, high = int(key.min()), int(key.max())
+        if low == NULL < high:
+            low = int(key.min(where=key != NULL, initial=high)) - 1
+            key = np.maximum(key, low)
+        if (size := high - low + 1) > 1:
+            yield key if size > limit else np.subtract(key, low, dtype=np.int64), size
+
+
+def _joined(first: Ints, size: int, second: Ints, own: int) -> tuple[Ints, int]:
+    if size == 1:
+        return second, own
+    first *= own
+    first += second
+    return first, size * own
 
 
 def _counted(key: Ints, size: int) -> tuple[Ints, int]:
@@ -123,33 +155,6 @@ def _counted(key: Ints, size: int) -> tuple[Ints, int]:
     numbers = np.empty(size, np.int64)
     numbers[values] = np.arange(len(values))
     return numbers[key], len(values)
-
-
-def _packed(keys: Sequence[npt.NDArray[Any]], limit: int) -> list[tuple[Ints, int]]:
-    """Fewer keys that sort alike, each with its size: its values lie from 0 to below that.
-
-    Neighbours are joined while they fit the limit. One key that does not fit is left as it is.
-    """
-    parts: list[tuple[Ints, int]] = []
-    for key in keys:
-        low, high = int(key.min()), int(key.max())
-        if low == high:
-            continue
-        if low == NULL:
-            low = int(key.min(where=key != NULL, initial=high)) - 1
-            key = np.maximum(key, low)
-        size = high - low + 1
-        if size > limit:
-            parts.append((key, size))
-        elif parts and parts[-1][1] * size <= limit:
-            packed, before = parts.pop()
-            packed *= size
-            packed += key
-            packed -= low
-            parts.append((packed, before * size))
-        else:
-            parts.append((np.subtract(key, low, dtype=np.int64), size))
-    return parts or [(np.zeros(len(keys[0]), np.int64), 1)]
 
 
 def distinct(values: Ints) -> Ints:

@@ -20,6 +20,7 @@ Bools = npt.NDArray[np.bool_]
 NULL = -(2**63)
 # Up to this many comparisons of a column are quicker than one look-up.
 _FEW_NAMES = 4
+_DTYPES = {pa.int32(): np.int32, pa.int64(): np.int64, pa.float64(): np.float64}
 
 
 class Names(NamedTuple):
@@ -30,11 +31,11 @@ class Names(NamedTuple):
 
     def among(self, *wanted: str) -> Bools:
         chosen = set(wanted)
-        flags = np.array([value in chosen for value in self.values] + [False])
-        if flags.sum() > _FEW_NAMES:
-            return flags[self.codes]
+        flags = [value in chosen for value in self.values]
+        if sum(flags) > _FEW_NAMES:
+            return np.array([*flags, False])[self.codes]
         found = np.zeros(len(self.codes), bool)
-        for code in np.flatnonzero(flags).tolist():
+        for code in (code for code, flag in enumerate(flags) if flag):
             found |= self.codes == code
         return found
 
@@ -57,19 +58,27 @@ def to_arrow(values: Any, kind: pa.DataType, length: int) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return _cast(values, kind)
     if isinstance(values, Names):
-        codes = to_arrow(np.where(values.codes < 0, NULL, values.codes), pa.int32(), length)
+        codes = _numbers(pa.int32(), values.codes, values.codes >= 0)
         return _cast(pa.DictionaryArray.from_arrays(codes, strings(values.values)), kind)
     if pa.types.is_string(kind):
         return strings(values)
-    array = np.broadcast_to(values, length)
+    array = np.asarray(values)
+    array = array if array.shape == (length,) else np.full(length, array)
     if pa.types.is_boolean(kind):
         return pa.Array.from_buffers(kind, length, [None, _bitmap(array)])
-    floating = pa.types.is_floating(kind)
-    array = np.ascontiguousarray(array, np.float64 if floating else np.int64)
-    valid = ~np.isnan(array) if floating else array != NULL
-    buffers = [None if valid.all() else _bitmap(valid), pa.py_buffer(array)]
-    wide = pa.Array.from_buffers(pa.float64() if floating else pa.int64(), length, buffers)
-    return _cast(wide, kind)
+    if pa.types.is_floating(kind):
+        array = array.astype(np.float64, copy=False)
+        return _cast(_numbers(pa.float64(), array, ~np.isnan(array)), kind)
+    array = array.astype(np.int64, copy=False)
+    valid = array != NULL
+    if kind == pa.int32() and ((array == array.astype(np.int32)) == valid).all():
+        return _numbers(kind, array, valid)
+    return _cast(_numbers(pa.int64(), array, valid), kind)
+
+
+def _numbers(kind: pa.DataType, values: npt.NDArray[Any], valid: Bools) -> pa.Array:
+    data = pa.py_buffer(np.ascontiguousarray(values, _DTYPES[kind]))
+    return pa.Array.from_buffers(kind, len(values), [None if valid.all() else _bitmap(valid), data])
 
 
 def strings(values: Sequence[str | None]) -> pa.Array:
@@ -143,7 +152,9 @@ def names(source: pa.Table, name: str) -> Names:
         column = column.dictionary_encode()
     if not len(column):
         return Names(np.empty(0, np.int64), [])
-    array = column.unify_dictionaries().combine_chunks()
+    array = (
+        column.chunk(0) if column.num_chunks == 1 else column.unify_dictionaries().combine_chunks()
+    )
     return Names(from_arrow(array.indices, pa.int64(), np.int64, -1), array.dictionary.to_pylist())
 
 
@@ -152,12 +163,17 @@ def from_arrow(column: Any, kind: pa.DataType, dtype: type, null: float) -> npt.
         return np.empty(0, dtype)
     if column.null_count == len(column):
         return np.full(len(column), null, dtype)
-    array = column if column.type == kind else column.cast(kind, safe=False)
+    array = (
+        column
+        if column.type == kind or column.type == pa.int32()
+        else column.cast(kind, safe=False)
+    )
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     validity, data = array.buffers()
     rows = slice(array.offset, array.offset + len(array))
-    values: npt.NDArray[Any] = np.frombuffer(data, dtype, rows.stop)[rows]
+    stored = np.frombuffer(data, _DTYPES.get(array.type, dtype), rows.stop)[rows]
+    values: npt.NDArray[Any] = stored.astype(dtype, copy=False)
     if not array.null_count:
         return values
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns
+from tracecorr.model import columns, threads
 from tracecorr.model.clock import ClockMap
 from tracecorr.model.columns import NULL, Bools, Ints
 from tracecorr.model.errors import InputError
@@ -140,13 +140,24 @@ def assemble(parts: Iterable[Mapping[str, pa.Table]], **facts: Any) -> Run:
     for part in parts:
         for name, table in part.items():
             pieces[name].append(table)
-    tables = {
-        name: pa.concat_tables(pieces[name] or [columns.table(schema, 0)])
-        .unify_dictionaries()
-        .combine_chunks()
-        for name, schema in SCHEMAS.items()
-    }
+    tables = {}
+    for name, schema in SCHEMAS.items():
+        tables[name] = _joined(pieces.pop(name) or [columns.table(schema, 0)])
     return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
+
+
+def _joined(parts: list[pa.Table]) -> pa.Table:
+    def whole(column: pa.ChunkedArray) -> pa.Array:
+        if column.null_count == len(column):
+            return pa.nulls(len(column), column.type)
+        return (
+            column.chunk(0)
+            if column.num_chunks == 1
+            else column.unify_dictionaries().combine_chunks()
+        )
+
+    table = pa.concat_tables(parts)
+    return pa.Table.from_arrays(threads.mapped(whole, table.columns), schema=table.schema)
 
 
 def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:

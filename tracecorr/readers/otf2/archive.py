@@ -42,8 +42,12 @@ def read(anchors: Sequence[Path], source: Source) -> Run:
         shown = phases.only(each.tables["phases"], named)
         parts.append({**each.tables, "ranks": own, "phases": shown})
 
-    used = {n for each in ranks for n in columns.names(each.tables["communications"], "group").values}
-    groups = {c.name: sorted(c.members + c.remote) for c in defined.comms.values() if c.name in used}
+    used = {
+        n for each in ranks for n in columns.names(each.tables["communications"], "group").values
+    }
+    groups = {
+        c.name: sorted(c.members + c.remote) for c in defined.comms.values() if c.name in used
+    }
     warnings += warn("steps_inferred", count=rule.startswith(steps.BY_PATTERN))
     warnings += warn("rank_guessed", count=len(ranks) * (len(ranks) > 1 and not defined.has_mpi))
     outsiders = f"{wording.count(defined.outsiders, 'location group')} of no rank, in {anchor}"

@@ -169,7 +169,9 @@ def _processes(
         own.sort(key=lambda each: (each.ref not in drivers, each.type != THREAD, each.ref))
         if own[0].ref in drivers if world else own[0].type == THREAD:
             rank = drivers.get(own[0].ref, len(processes))
-            processes.append(Process(rank, host(groups[group][3]) if group in groups else None, own))
+            processes.append(
+                Process(rank, host(groups[group][3]) if group in groups else None, own)
+            )
     return sorted(processes, key=lambda each: each.rank), len(owned) - len(processes)
 
 

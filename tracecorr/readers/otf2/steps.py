@@ -99,4 +99,7 @@ def _by_pattern(table: pa.Table) -> Iterator[tuple[str, Ints]]:
         first, stop, period = main_loop(group_ids(*(key[rows] for key in keys)))
         if period and stop - first >= LEAST_STEPS * period:
             begin = done[rows[first - 1]] if first else start[rows[0]]
-            yield BY_PATTERN + kind, np.append(begin, done[rows[first + period - 1 : stop : period]])
+            yield (
+                BY_PATTERN + kind,
+                np.append(begin, done[rows[first + period - 1 : stop : period]]),
+            )

@@ -106,7 +106,9 @@ class Timeline:
     def _read(self, location: Location, scratch: Path, drives: bool) -> tuple[Rows, Rows, Rows]:
         path = files.of_location(self._anchor, location.ref, ".evt")
         cause = self._unreadable(path)
-        found = events.NONE if cause else events.read(self._anchor, location, self.definitions, scratch)
+        found = (
+            events.NONE if cause else events.read(self._anchor, location, self.definitions, scratch)
+        )
         spans, marks, samples, failure = found
         cut = bool((marks["kind"] == Mark.CUT).any())
         marks = marks[marks["kind"] != Mark.CUT]
@@ -114,7 +116,9 @@ class Timeline:
             cause = cause or failure or ("it is cut off before its first event" if cut else None)
             if drives:
                 raise InputError(f"{path}: {cause or 'it holds no regions, messages or metrics'}")
-            self.warnings += warn("unreadable_file", f"{path}: {cause}", bool(cause and location.events))
+            self.warnings += warn(
+                "unreadable_file", f"{path}: {cause}", bool(cause and location.events)
+            )
         elif cut or failure:
             self.cut |= drives
             self.warnings += warn("truncated_file", f"{path}: {failure}" if failure else str(path))
