@@ -96,6 +96,7 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "warning",
         "Files that are another recording of the ranks were left out; analyse them on their own",
     ),
+    "unknown_format": ("warning", "Files in no format that tracecorr reads were left out"),
     "profile_missing": ("warning", "Profiler windows left no trace file"),
     "profiler_gave_way": ("warning", "The script runs its own profiler, so ours gave way"),
     "records_dropped": ("warning", "Records made before a process became a rank did not all fit"),

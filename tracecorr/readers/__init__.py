@@ -32,19 +32,21 @@ class Format(NamedTuple):
         return importlib.import_module(f"{__name__}.{self.module}")
 
 
+RECORDED = Format("recorded", "a folder from `tracecorr run`")
+KINETO = Format("kineto", "PyTorch profiler traces")
+NVIDIA_SMI = Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon")
 # The first one present gives the job, and the others join it if they can.
 FORMATS = (
-    Format("recorded", "a folder from `tracecorr run`"),
-    Format("horovod", "a Horovod timeline"),
-    Format("kineto", "PyTorch profiler traces"),
+    RECORDED,
+    KINETO,
     Format("otf2", "an OTF2 archive from Score-P or EZTrace"),
     Format("nsight", "Nsight Systems SQLite exports"),
+    Format("horovod", "a Horovod timeline"),
     Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
     Format("flight_recorder", "PyTorch flight-recorder dumps"),
-    Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon"),
+    NVIDIA_SMI,
     Format("nccl_tests", "the output of nccl-tests"),
 )
-_RECORDED, _KINETO = FORMATS[0], FORMATS[2]
 
 
 def read(source: Source) -> Run:
@@ -55,9 +57,9 @@ def read(source: Source) -> Run:
         cause = f"nothing here is in a format that tracecorr reads: {names}"
         where = ", ".join(map(str, source.paths))
         raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
-    if _RECORDED in found:  # it may have captured those traces itself
-        found[_RECORDED] += found.pop(_KINETO, [])
-    if not any(each.module == "nvidia_smi" for each in found):
+    if RECORDED in found:  # it may have captured those traces itself
+        found[RECORDED] += found.pop(KINETO, [])
+    if NVIDIA_SMI not in found:
         for option in ("time_zone", "smi_columns", "gpu_ranks"):
             if getattr(source, option) is not None:
                 flag = "--" + option.replace("_", "-")
@@ -69,6 +71,11 @@ def read(source: Source) -> Run:
             run = other.reader.add(run, found[other], source)
         else:
             run = warned(run, [w for f in found[other] for w in warn("files_left_out", str(f))])
+    # A folder may hold anything, but a file that was named was meant to be read.
+    known = {os.path.realpath(file) for own in found.values() for file in own}
+    for path in filter(os.path.isfile, source.paths):
+        if os.path.realpath(path) not in known:
+            run = warned(run, warn("unknown_format", str(path)))
     missing = missing_ranks(run)
     return warned(run, warn("missing_ranks", wording.numbered("rank", missing), len(missing)))
 

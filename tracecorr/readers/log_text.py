@@ -1,45 +1,35 @@
-"""The text of a log that a tool printed, gzipped or not."""
+"""The text of a log that a tool printed."""
 
 from __future__ import annotations
 
-import codecs
-import gzip
 import re
-import zlib
 from pathlib import Path
 
 from tracecorr.model.errors import InputError
+from tracecorr.readers import stream
 
-HEAD_BYTES = 1 << 18
 MAX_BYTES = 1 << 28
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def head(path: Path) -> str:
     """Empty for what cannot be read, or is plainly no log."""
-    try:
-        text = _decoded(_bytes(path, HEAD_BYTES))
-    except InputError:
-        return ""
-    return "" if text[:1024].count("\0") > 8 or text.lstrip().startswith("{") else text
+    data = stream.head(path)
+    no_log = data[:1024].lstrip(b"\0").count(0) > 8 or data.lstrip().startswith(b"{")
+    return "" if no_log else _decoded(data)
 
 
 def whole(path: Path) -> str:
-    data = _bytes(path, MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; give only the job's part")
+    blocks, data = stream.Stream(path), bytearray()
+    for block in blocks:
+        data += block
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; give only the job's part")
+    if blocks.damaged:
+        raise InputError(f"{path}: it cannot be read, as its compression is cut off or damaged")
     return _decoded(data)
 
 
-def _bytes(path: Path, most: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return (gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(most)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: it cannot be read ({error})") from error
-
-
-def _decoded(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's ">"
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
-    return _COLOUR.sub("", text.replace("\r\n", "\n").replace("\r", "\n")).strip("\0\x1a")
+def _decoded(data: bytes | bytearray) -> str:
+    text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return _COLOUR.sub("", text).strip("\0\x1a")

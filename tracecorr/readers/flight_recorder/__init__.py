@@ -24,7 +24,7 @@ from tracecorr.readers.flight_recorder import dump
 from tracecorr.readers.flight_recorder.dump import Dump, Work
 from tracecorr.readers.flight_recorder.positions import Positions
 from tracecorr.readers.flight_recorder.ranks import by_rank
-from tracecorr.readers.heads import head
+from tracecorr.readers.stream import head
 
 _KEYS = re.compile(rb"pg_config|pg_status|entries|profiling_name|comm_lib_version|record_id")
 

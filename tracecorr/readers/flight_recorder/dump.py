@@ -13,20 +13,14 @@ from typing import Any, NoReturn
 import msgspec
 
 from tracecorr.model.errors import InputError
-from tracecorr.readers.kineto.stream import Stream
-from tracecorr.readers.operations import operation
+from tracecorr.readers.operations import element_bytes, operation
+from tracecorr.readers.stream import Stream
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
 MAX_RANK = 1 << 20
 _PAIRED = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
-_ITEM_BYTES = {
-    **dict.fromkeys(("Bool", "Byte", "Char", "Float8_e4m3fn", "Float8_e5m2"), 1),
-    **dict.fromkeys(("Half", "BFloat16", "Short"), 2),
-    **dict.fromkeys(("Float", "Int"), 4),
-    **dict.fromkeys(("Double", "Long", "ComplexFloat"), 8),
-}
 
 
 class Frame(msgspec.Struct):
@@ -197,9 +191,10 @@ def _bytes(entry: _Entry, op: str) -> int | None:
         if op == "all_gather"
         else (entry.input_sizes, entry.input_dtypes)
     )
-    if not shapes or len(shapes) != len(types) or not set(types) <= set(_ITEM_BYTES):
+    widths = [element_bytes(each) or 0 for each in types]
+    if not shapes or len(shapes) != len(types) or not all(widths):
         return None
-    size = sum(math.prod(s) * _ITEM_BYTES[t] for s, t in zip(shapes, types, strict=True))
+    size = sum(math.prod(s) * width for s, width in zip(shapes, widths, strict=True))
     return size if 0 <= size < 1 << 62 else None
 
 

@@ -19,9 +19,9 @@ from tracecorr.model.source import Source
 from tracecorr.model.warnings import warn
 from tracecorr.readers import choice
 from tracecorr.readers.groups import Groups
-from tracecorr.readers.heads import head
 from tracecorr.readers.horovod.timeline import Operation, Timeline
 from tracecorr.readers.periods import LEAST_STEPS
+from tracecorr.readers.stream import head
 
 _MARKS = re.compile(rb'"(?:NEGOTIATE_[A-Z]+|CYCLE_START|start_time_since_epoch_in_micros)"')
 _EPOCH = re.compile(rb'"start_time_since_epoch_in_micros"\s*:\s*(\d{1,16})\b')

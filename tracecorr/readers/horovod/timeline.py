@@ -13,8 +13,8 @@ from typing import Any
 
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.kineto.stream import Stream
 from tracecorr.readers.operations import operation
+from tracecorr.readers.stream import Stream
 
 MAX_BYTES = 1 << 30
 MAX_EVENT_CHARS = 1 << 16

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +16,10 @@ from tracecorr.model.run import EventFile, Run, assemble
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers import cache, choice
+from tracecorr.readers import cache, choice, horovod, stream
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.kineto import reduce, windows
 from tracecorr.readers.kineto.scanner import EVENTS_KEY
-from tracecorr.readers.kineto.stream import Stream
 from tracecorr.readers.kineto.windows import Window
 
 _HEADER_KEYS = re.compile(
@@ -32,18 +30,15 @@ _TRACE_NAME = re.compile(r"(?i)(trace|rank).*\.json(\.gz)?$")
 
 
 def recognise(path: Path) -> bool:
-    stream = Stream(path)
-    try:
-        head = b"".join(itertools.islice(stream, 1))
-    except InputError:
-        head = b""
+    head = stream.head(path)
     if not head.strip(b"\0 \r\n"):  # so that an empty or unreadable trace is reported
         return bool(_TRACE_NAME.search(path.name))
     if head.startswith(EXPORT_MARK):
         return False
     if head.lstrip().startswith(b"{"):
         return bool(EVENTS_KEY.search(head) or len(set(_HEADER_KEYS.findall(head))) > 1)
-    return bool(_BARE_EVENTS.match(head))
+    # A Horovod timeline is a bare list of events too.
+    return bool(_BARE_EVENTS.match(head)) and not horovod.recognise(path)
 
 
 def read_windows(files: Sequence[Path], source: Source) -> tuple[list[Window], list[RunWarning]]:

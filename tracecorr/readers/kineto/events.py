@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.model.columns import NULL, Ints
+from tracecorr.readers import operations
 from tracecorr.readers.kineto.scanner import Args, Event
-from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
 from tracecorr.readers.profiles.vocabulary import Kind, Role
 
@@ -121,7 +121,7 @@ def _integer(value: Any) -> int | None:
 
 
 def _details(name: str, args: Args) -> Details:
-    op = vocabulary.operation(args.collective or name)
+    op = operations.of_call(args.collective or name)
     peer = _integer(args.destination if op == "send" else args.source)
     size = max(_integer(args.inputs) or 0, _integer(args.outputs) or 0)
     dtype, tag = args.dtype, None
@@ -133,7 +133,7 @@ def _details(name: str, args: Args) -> Details:
             dtype = str(json.loads(bytes(args.types))[0])
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         pass  # shapes were not recorded
-    width = vocabulary.element_bytes(dtype or "")
+    width = operations.element_bytes(dtype or "")
     return Details(
         op=op,
         group=None if args.group in (None, "") else str(args.group),

@@ -18,7 +18,7 @@ from tracecorr.readers.profiles.spill import SLICE, Spill
 from tracecorr.readers.profiles.sweep import sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 2
+VERSION = 3
 FACTS = "facts.json"
 EVENTS = "events.parquet"
 

@@ -17,7 +17,7 @@ import msgspec
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.kineto import repair
-from tracecorr.readers.kineto.stream import Stream
+from tracecorr.readers.stream import Stream
 
 CHUNK = 1 << 19
 MAX_EVENT = 16 << 20

@@ -6,15 +6,8 @@ import re
 from collections.abc import Sequence
 
 from tracecorr.readers.nccl_tests.output import NAME, Result, Test
+from tracecorr.readers.operations import SPELLINGS
 
-_OPS = {
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "all_to_all",
-    "sendrecv": "send_recv",
-    **{name: name for name in ("broadcast", "reduce", "gather", "scatter")},
-}
 # By whether a test reduces, has a root, and counts one rank's share of the elements.
 _SHAPES = {
     (True, False, False): ["all_reduce", "send_recv"],
@@ -31,7 +24,7 @@ def operation(test: Test, results: Sequence[Result]) -> str:
     """Older versions do not print it. The file's name decides only what the columns leave open."""
 
     def named(text: str) -> str:
-        return _OPS.get(re.sub("[^a-z]", "", text.lower().replace("2", "to")), "unknown")
+        return SPELLINGS.get(re.sub("[^a-z]", "", text.lower().replace("2", "to")), "unknown")
 
     largest = max(results, key=lambda result: (result.size, not result.in_place))
     fitting = _SHAPES.get(largest.shape, [])

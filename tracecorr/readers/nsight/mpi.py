@@ -11,10 +11,10 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import group_ids, ordinals, pick, run_starts, split_by
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers import operations
 from tracecorr.readers.nsight.calls import Calls, Rows
 from tracecorr.readers.nsight.communicators import Communicators
 from tracecorr.readers.nsight.database import ID_MASK
-from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.facts import MAX_RANK
 
 _OPERATION = re.compile(
@@ -81,8 +81,7 @@ def communications(
 
 
 def _op(name: str) -> str | None:
-    plain = name.lower().replace("bcast", "broadcast")
-    return "scan" if plain.endswith("scan") else vocabulary.operation(plain)
+    return "scan" if name.lower().endswith("scan") else operations.of_call(name)
 
 
 def _same_request(calls: Rows, wanted: Bools, direction: int) -> Ints:

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from tracecorr.readers import operations
 from tracecorr.readers.nsight.database import Database
-from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.events import Details
 from tracecorr.readers.profiles.facts import valid_rank
 
@@ -72,7 +72,7 @@ class Calls:
             self._depth[thread] = max(self._depth[thread] - 1, 0)
             if not self._depth[thread] and self._grouped[thread]:
                 return _together(self._grouped.pop(thread))
-        elif op := vocabulary.operation(name):
+        elif op := operations.of_call(name):
             size = payload.get("Message size [bytes]")
             details = Details(
                 op=op,

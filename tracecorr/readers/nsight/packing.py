@@ -11,11 +11,11 @@ import numpy as np
 
 from tracecorr.model.arrays import run_starts
 from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.readers import operations
 from tracecorr.readers.nsight import nccl, ranges, workers
 from tracecorr.readers.nsight.calls import Calls
 from tracecorr.readers.nsight.database import BATCH, ID_BITS, ID_MASK, Database, text
 from tracecorr.readers.nsight.workers import GRAPHS, KERNELS, NVTX, RUNTIME, Worker
-from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind, Role
@@ -145,7 +145,7 @@ def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, m
             described = of_nccl[rows] | np.isin(role[rows], (Role.ISSUE, Role.BACKEND))
             for at, row in zip(np.flatnonzero(described), rows[described].tolist(), strict=True):
                 called = name.values[codes[row]]
-                details: Details | None = Details(op=vocabulary.operation(called))
+                details: Details | None = Details(op=operations.of_call(called))
                 if of_nccl[row]:
                     payload = payloads.decode(as_json[row], as_blob[row])
                     details = packed.nccl.launched(int(thread[row]), called, payload)

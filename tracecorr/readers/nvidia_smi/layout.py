@@ -22,6 +22,8 @@ MAX_LINE = 1 << 15
 # Every header has one of these, and few other lines do.
 HINT = "(?i)util|power|pwr|temp|mem|cl(?:oc)?k|xpci|viol|ecc| fb "
 _DMON = {"pwr", "gtemp", "sm", "mclk", "pclk", "fb", "rxpci", "pviol", "sbecc"}
+FIRST_LINES = 50
+_OWN_WORDS = ("utilization.gpu", "memory.used", "power.draw", "temperature.gpu", "# gpu", "#Time")
 _NATIVE = re.compile(r"(utilization|memory|power|temperature|clocks\w*|ecc)\.[a-z]")
 _TELLING_CELL = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|[\d.]+ (%|MiB|W|MHz)")
 
@@ -67,7 +69,10 @@ def header(line: str) -> Header | None:
 
 def resembles(text: str) -> bool:
     """A header with figures under it, or lines of cells as only nvidia-smi writes them."""
-    lines = [line for line in text.split("\n") if line.strip(SEPARATORS + ' "')]
+    # Every file is asked, so only one with nvidia-smi's own words is searched to the end.
+    lines = text.split("\n", FIRST_LINES)
+    lines = text.split("\n") if any(w in lines[-1] for w in _OWN_WORDS) else lines[:FIRST_LINES]
+    lines = [line for line in lines if line.strip(SEPARATORS + ' "')]
     for at, line in enumerate(lines):
         if found := header(line):
             below = [each for each in lines[at + 1 : at + 5] if not each.startswith("#")]

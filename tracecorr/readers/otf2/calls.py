@@ -10,6 +10,7 @@ from tracecorr.model.arrays import pick
 from tracecorr.model.columns import Bools, Ints
 from tracecorr.readers.otf2.events import OPEN
 from tracecorr.readers.otf2.timeline import Timeline
+from tracecorr.readers.periods import LEAST_STEPS
 
 _POLLS = re.compile(r"(?i)MPI_(Test(all|any|some)?|Im?probe|Request_get_status)_*$")
 _PROBES = re.compile(r"(?i)MPI_M?probe_*$")
@@ -19,6 +20,7 @@ _MAY_BLOCK = re.compile(
     r"|Win_(fence|wait|start|complete|lock|unlock|flush|create|allocate|free)"
     r"|File_(open|close|sync|set_view|\w+_(all|ordered)))"
 )
+_SETS_UP = re.compile(r"(?i)MPI_(Comm|Cart|Graph|Intercomm|File|Win_(create|allocate|free))")
 # With no more than this between them, polls are a wait. With more, the rank works meanwhile.
 POLL_GAP_NS = 20_000
 PROBE_GAP_NS = 1_000_000
@@ -60,3 +62,9 @@ class Calls:
         waits &= last & (line.track[self.rows] == 0) & self.returned
         waits[explained[explained >= 0]] = False
         return np.flatnonzero(waits)
+
+    def looping(self, calls: Ints) -> Ints:
+        """Of these, the ones that the program's loop makes, as against its start and end."""
+        line, rows = self._line, self.rows[calls]
+        name = line.name.codes[rows]
+        return calls[(np.bincount(name)[name] >= LEAST_STEPS) & ~line.named(_SETS_UP)[rows]]

@@ -152,13 +152,16 @@ def _unexplained(
     line: Timeline, calls: Calls, explained: Ints, start: Ints, end: Ints, rank: int
 ) -> tuple[pa.Table, list[RunWarning]]:
     """Rows that match nothing, for the waits that only the call's name betrays."""
-    first, last = (start.min(), end.max()) if len(start) else (0, 0)
     rows = calls.unexplained(explained)
+    # A whole loop may have no event: EZTrace gives MPI_Sendrecv none.
+    looping = calls.looping(rows)
+    start, end = np.append(start, calls.since[looping]), np.append(end, calls.end[looping])
+    first, last = (start.min(), end.max()) if len(start) else (0, 0)
     rows = rows[(calls.since[rows] >= first) & (calls.end[rows] <= last)]
     length, warnings = calls.end[rows] - calls.since[rows], []
     if length.sum() > MOST_UNEXPLAINED_SHARE * (last - first):
         name = line.name.take(calls.rows[rows])
-        worst = name.values[np.bincount(name.codes, length).argmax()]
+        worst = name.values[int(np.bincount(name.codes, length).argmax())]
         warnings = warn("mpi_unseen", f"the archive does not say whom {worst} waits for")
     rows = rows[length >= LEAST_UNEXPLAINED_NS]
     table = columns.table(

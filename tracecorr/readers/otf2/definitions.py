@@ -118,7 +118,9 @@ def _resolved(found: Records, creator: str) -> Definitions:
     ticks_per_s, first_tick, _, wall_ns = found["ClockProperties"][-1]
     # By type too: EZTrace gives two groups one number.
     groups = {(row[2], row[0]): row for row in found["Group"] if row[3] == _MPI}
-    world = next((row[5] for (kind, _), row in groups.items() if kind == _COMM_LOCATIONS), [])
+    world: list[int] = next(
+        (row[5] for (kind, _), row in groups.items() if kind == _COMM_LOCATIONS), []
+    )
     processes, outsiders = _processes(found, names, world)
     regions = {row[0]: Region(names[row[1]], *row[4:7]) for row in found["Region"]}
     if not creator and any(region.name == "EZTrace finalize" for region in regions.values()):

@@ -14,7 +14,7 @@ from tracecorr.readers.otf2 import communications, definitions, dense, metrics, 
 from tracecorr.readers.otf2.timeline import Timeline
 
 # Raise it whenever the result for an archive changes: it is part of the cache's key.
-VERSION = 1
+VERSION = 2
 TABLES = ("steps", "phases", "communications", "counters", "gpu", "operators")
 FACTS = "facts.json"
 EVENTS = "events.parquet"
@@ -43,7 +43,7 @@ class Reduced:
 
 
 def reduce(anchor: Path, packed: bytes, rule: str | None, path: Path, folder: Path) -> None:
-    """`path` holds the events of the process's driving thread. Without a rule, it takes its best."""
+    """`path` holds the events of the process's driving thread. With no rule, it picks one."""
     defined, ref = definitions.decoded(packed), int(path.stem)
     process = next(each for each in defined.processes if each.locations[0].ref == ref)
     line = Timeline(anchor, process, defined, folder)

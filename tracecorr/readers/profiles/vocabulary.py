@@ -49,17 +49,6 @@ _ROLES = re.compile(
     r"|(?P<MARK>tracecorr::communication#\d{1,15}$)"
 )
 _COMM_KERNEL = re.compile(r"(?i)\b[nr]ccl|^msccl")
-# In order: each is tried on the name in lower case, without underscores.
-_OPS = {
-    "reducescatter": "reduce_scatter",
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "alltoall": "all_to_all",
-    "sendrecv": "send_recv",
-    **{op: op for op in ("broadcast", "barrier", "reduce", "gather", "scatter", "send", "recv")},
-}
-_BITS = {"float": 32, "int": 32, "double": 64, "long": 64, "longint": 64, "half": 16, "short": 16}
-_BITS |= dict.fromkeys(("char", "byte", "bool", "signedchar", "unsignedchar"), 8)
 
 
 def role(name: str) -> Role:
@@ -69,15 +58,3 @@ def role(name: str) -> Role:
 
 def is_comm_kernel(name: str) -> bool:
     return bool(_COMM_KERNEL.search(name.partition("<")[0].partition("(")[0]))
-
-
-def operation(name: str) -> str | None:
-    plain = name.partition("(")[0].lower().replace("_", "")
-    return next((op for word, op in _OPS.items() if word in plain), None)
-
-
-def element_bytes(dtype: str) -> int | None:
-    plain = dtype.lower().removeprefix("c10::").replace(" ", "")
-    sized = re.match(r"(?:b?float|u?int)(8|16|32|64)", plain)
-    bits = int(sized.group(1)) if sized else _BITS.get(plain)
-    return bits and bits // 8

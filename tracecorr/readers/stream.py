@@ -1,4 +1,4 @@
-"""A file's JSON text, piece by piece, however it was compressed or encoded."""
+"""A file's content, piece by piece, however it was compressed or encoded."""
 
 from __future__ import annotations
 
@@ -70,6 +70,14 @@ class Stream:
                 if not data and not text:
                     self.damaged = True
                     return
+
+
+def head(path: Path) -> bytes:
+    """The start, by which a format is known. Empty if the file cannot be read."""
+    try:
+        return next(iter(Stream(path)), b"")
+    except InputError:
+        return b""
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
