@@ -41,7 +41,7 @@ def test_a_planted_straggler_is_named_with_its_region_and_its_cost(planted):
 
 
 def test_an_even_job_is_healthy_and_its_steps_are_inferred_without_a_region(tmp_path):
-    report = tracecorr.analyze(tracecorr.load(training(tmp_path / "a", body="run", size=2)))
+    report = tracecorr.analyze(tracecorr.load(training(tmp_path / "a", body="run")))
     assert (report.verdict.kind, codes(report)) == ("healthy", {"steps_inferred"})
     assert report.job.step_time_s == pytest.approx(0.0201)
 
@@ -128,7 +128,7 @@ def remove(path):
         (empty, "traces.otf2", "traces.otf2: the OTF2 library"),
         (halve, "traces.otf2", "traces.otf2: the OTF2 library"),
         (remove, "traces.def", "traces.def: the archive's definitions are missing"),
-        (halve, "traces.def", "traces.def: .* cut off"),
+        (halve, "traces.def", "traces.def.* cut off"),
         (scramble, "traces.def", "traces.otf2: the OTF2 library"),
         (remove, "traces", "the folder must come with the anchor"),
     ],

@@ -98,7 +98,10 @@ def reduce(anchor: Path, folder: Path) -> None:
         own = otf2.Reader_GetGlobalDefReader(reader)
         handle = library.listen(otf2, "GlobalDef", callbacks)
         otf2.Reader_RegisterGlobalDefCallbacks(reader, own, handle, None)
-        otf2.Reader_ReadAllGlobalDefinitions(reader, own)
+        # The library takes no notice of a cut, which may by chance look like the file's end.
+        expected = otf2.Reader_GetNumberOfGlobalDefinitions(reader)
+        if otf2.Reader_ReadAllGlobalDefinitions(reader, own) != expected:
+            raise ValueError(f"{path.name} does not hold its {expected:,} definitions")
         resolved = _resolved(found, library.text(otf2.Reader_GetCreator(reader)))
         (folder / FILE).write_bytes(msgspec.msgpack.encode(resolved))
 
@@ -108,7 +111,7 @@ def reduce(anchor: Path, folder: Path) -> None:
     if not files.is_whole(path):
         raise InputError(f"{path}: the archive's definitions are missing, unreadable or cut off")
     if cause := library.isolated(anchor, files.size(path) or 0, work):
-        raise InputError(f"{anchor}: {cause}")
+        raise InputError(f"{anchor}: {cause}; it or {path.name} may be cut off or damaged")
 
 
 def _resolved(found: Records, creator: str) -> Definitions:
