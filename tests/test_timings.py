@@ -92,11 +92,45 @@ def test_steps_are_inferred_where_none_are_given(tmp_path):
         ("0,f,0,1,wait", "is none of compute, collective"),
         ("0,f,0,1,send", "a send or recv needs one"),
         ("0,f,0,5,1,5,", "has 7 cells"),
+        ('0,f,"1,234.5",1,', "has a thousands separator"),
+        ("0,f,1\xa0234,1,", "has a thousands separator"),
+        ('0,f,0,999.5,\n0,f,1000,"1,234",', "row 3: duration_s '1,234' mixes decimal points"),
     ],
 )
 def test_a_bad_cell_is_named(tmp_path, rows, words):
     with pytest.raises(tracecorr.InputError, match=f"timings.csv: .*{words}"):
         analyzed(tmp_path, f"rank,name,start_s,duration_s,kind\n{rows}\n")
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "words"),
+    [
+        (TABLE.round(2), "rounded to 10.0 ms, too coarse for steps of 70.0 ms"),
+        (TABLE.drop(columns="step").assign(start_s="1.70000E+09"), "start_s hardly changes"),
+        (TABLE.assign(start_s=TABLE.start_s * 1e3), "start_s is 1,000 times too large"),
+        (TABLE.assign(duration_s=TABLE.duration_s * 1e6), "duration_s is 1,000,000 times too"),
+        (pd.concat([TABLE, TABLE]), "its rows come twice"),
+    ],
+)
+def test_times_that_make_no_sense_together_are_refused(tmp_path, spoilt, words):
+    with pytest.raises(tracecorr.InputError, match=f"timings.csv: .*{words}"):
+        analyzed(tmp_path, spoilt.to_csv(index=False))
+
+
+def test_round_numbers_that_are_exact_are_not_taken_for_rounded(tmp_path):
+    rows = [
+        f"{rank},{name},{step * 5 + start},{length},{kind},{step}"
+        for step in range(12)
+        for rank in range(4)
+        for late in [rank == 2]
+        for name, start, length, kind in (
+            ("forward", 0, 1, "compute"),
+            ("backward", 1, 2 + late, "compute"),
+            ("all_reduce", 3 + late, 2 - late, "collective"),
+        )
+    ]
+    report = analyzed(tmp_path, "\n".join(["rank,name,start_s,duration_s,kind,step", *rows]))
+    assert ([2], "backward") in named(report)
 
 
 def test_a_missing_column_is_named(tmp_path):

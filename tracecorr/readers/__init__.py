@@ -56,6 +56,8 @@ def read(source: Source) -> Run:
         names = "; ".join(each.name for each in FORMATS)
         cause = f"nothing here is in a format that tracecorr reads: {names}"
         where = ", ".join(map(str, source.paths))
+        if len(files) == 1 and not files[0].stat().st_size:
+            raise InputError(f"{files[0]}: the file is empty")
         raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
     if RECORDED in found:  # it may have captured those traces itself
         found[RECORDED] += found.pop(KINETO, [])

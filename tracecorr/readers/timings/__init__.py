@@ -19,7 +19,7 @@ from tracecorr.model.warnings import warn
 from tracecorr.readers.choice import Listed, choose
 from tracecorr.readers.operations import operation
 from tracecorr.readers.periods import LEAST_STEPS, main_loop
-from tracecorr.readers.timings import files
+from tracecorr.readers.timings import files, sense
 from tracecorr.readers.timings.awaits import awaits
 from tracecorr.readers.timings.files import recognise
 from tracecorr.readers.timings.rows import rows
@@ -51,7 +51,11 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     compute, recv = kind.among("compute"), kind.among("recv")
     steps, awaited = [], []
     for lane in lanes:
-        numbers, spans = _steps(step[lane], start[lane], end[lane], paths[source[lane[0]]])
+        path, work_rows = paths[source[lane[0]]], lane[compute[lane]][: sense.SAMPLE]
+        sample = name.codes[work_rows], start[work_rows], end[work_rows]
+        sense.check_rows(path, *sample)
+        numbers, spans = _steps(step[lane], start[lane], end[lane], path)
+        sense.check_rounding(path, *sample, spans.end - spans.start)
         step[lane] = np.where(
             step[lane] == NULL, pick(numbers, spans.holding(start[lane])), step[lane]
         )

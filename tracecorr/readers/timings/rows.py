@@ -29,6 +29,8 @@ _MISSING = ("", "nan", "na", "n/a", "<na>", "null", "none", "#n/a")
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 # In a count, these may be thousands or decimals.
 _AMBIGUOUS = r"^\d{1,3}[.,]\d{3}$"
+_GROUPED = r"^\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?$"
+_HAS_THOUSANDS = "has a thousands separator; save the numbers without"
 
 
 def rows(cells: Cells) -> pa.Table:
@@ -113,7 +115,16 @@ class _Parser:
         if self._numeric(column):
             return np.where(wanted, columns.floats(table, column), np.nan)
         valid = self._matches(column, _NUMBER)
-        self.refuse(wanted & ~valid & ~self._absent(column), column, "is not a number")
+        wrong = wanted & ~valid & ~self._absent(column)
+        if wrong.any():
+            self.refuse(wrong & self._matches(column, _GROUPED), column, _HAS_THOUSANDS)
+            self.refuse(wrong, column, "is not a number")
+        # Beside 999.5, a 1,234 is no decimal.
+        if (comma := wanted & self._matches(column, ",")).any():
+            point = wanted & self._matches(column, r"\.")
+            if point.any():
+                later = comma if comma.argmax() > point.argmax() else point
+                self.refuse(later, column, "mixes decimal points and commas with earlier rows")
         text = pc.replace_substring(self._strings(column), ",", ".")
         values = np.full(self._size, np.nan)
         kept = columns.take(pa.table([text], [column]), valid & wanted)
