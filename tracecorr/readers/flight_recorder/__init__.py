@@ -26,15 +26,16 @@ from tracecorr.readers.flight_recorder.positions import Positions
 from tracecorr.readers.flight_recorder.ranks import by_rank
 from tracecorr.readers.stream import head
 
+# Further in, any JSON may hold these words.
+_HEAD_BYTES = 1 << 16
 _KEYS = re.compile(rb"pg_config|pg_status|entries|profiling_name|comm_lib_version|record_id")
 
 
 def recognise(path: Path) -> bool:
-    start = head(path)
-    keys = set(_KEYS.findall(start))
-    if start.startswith(b"\x80"):
-        return len(keys) > 1 or b"pg_config" in keys
-    return start.lstrip().startswith(b"{") and len(keys) > 1
+    start = head(path)[:_HEAD_BYTES]
+    pickled = start.startswith(b"\x80")
+    keys = set(_KEYS.findall(start)) if pickled or start.lstrip().startswith(b"{") else set()
+    return len(keys) > 1 or (pickled and b"pg_config" in keys)
 
 
 def read(files: Sequence[Path], source: Source) -> Run:
