@@ -1,4 +1,4 @@
-"""Seeded synthetic jobs of any size: tensor x pipeline x data parallel, on hosts with skewed clocks.
+"""Seeded synthetic jobs of any size: tensor x pipeline x data parallel, with skewed clocks.
 
     python benchmarks/synthetic.py OUT --layout 8x2x64 --steps 1000 --as run --slow 611:forward:12
 

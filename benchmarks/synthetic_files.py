@@ -7,12 +7,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
 
-from synthetic import EPOCH, GAP_NS
+from synthetic import EPOCH, GAP_NS, RANKS_A_HOST
 from tracecorr.readers.recorded.log import RECORD
 from tracecorr_collectors import records
 
 LAUNCH = "synthetic"
 BOOT = EPOCH - 3600 * 10**9
+# A level's value, or what a total gains between two samples.
+COUNTERS = {
+    "cpu_s": 0.09,
+    "run_queue_s": 1e-4,
+    "gpu_utilization": 0.9,
+    "gpu_power_w": 500,
+    "gpu_energy_j": 50,
+    "gpu_temperature_c": 60,
+    "gpu_sm_clock_mhz": 1900,
+}
 
 
 def run_folder(job, folder):
@@ -23,6 +33,34 @@ def run_folder(job, folder):
         (folder / f"rank{rank}{records.LOG_SUFFIX}").write_bytes(_log(job, rank))
 
 
+def sampled_run_folder(job, folder):
+    """With each host's agent, which samples the counters of its ranks and GPUs at 10 Hz."""
+    run_folder(job, folder)
+    for first in range(0, job.ranks, RANKS_A_HOST):
+        (folder / f"agent{first}{records.LOG_SUFFIX}").write_bytes(_agent_log(job, first))
+
+
+def _agent_log(job, first):
+    actions, random = list(job.actions(first)), np.random.default_rng(first)
+    times = np.arange(actions[0].start[0], actions[-1].end[-1], 10**8) - BOOT
+    host, began = job.host(first), int(times[0])
+    process = {"host": host, "clock": host, "launch": LAUNCH, "agent_of": LAUNCH, "rank": 0}
+    process |= {"pid": job.ranks, "environment": {}, "software": {}, "started_ns": began}
+    ranks = range(first, min(first + RANKS_A_HOST, job.ranks))
+    names = [*COUNTERS, *(f"GPU-{rank}" for rank in ranks)]
+    notes = [{"note": "name", "id": at, "value": name} for at, name in enumerate(names)]
+    rows = np.zeros((len(times), len(ranks), len(COUNTERS)), RECORD)
+    rows["kind"], rows["time"] = records.SAMPLE, times[:, None, None]
+    for at, (name, usual) in enumerate(COUNTERS.items()):
+        own, of_gpu = rows[:, :, at], name.startswith("gpu_")
+        values = usual * random.uniform(0.99, 1.01, own.shape)
+        own["a"] = (values.cumsum(axis=0) if name.endswith(("_s", "_j")) else values).view(np.int64)
+        own["name"], own["flags"] = at, records.OF_GPU if of_gpu else records.OF_PROCESS
+        own["ref"] = len(COUNTERS) + np.arange(len(ranks)) if of_gpu else ranks
+    notes.insert(0, {"note": "process", "wall_ns": began + BOOT, **process})
+    return b"".join([records.header(), *map(records.note, notes), rows.tobytes()])
+
+
 def _log(job, rank):
     actions, steps = list(job.actions(rank)), np.arange(job.steps)
     began, ended = int(actions[0].start[0]) - 10**9, int(actions[-1].end[-1])
@@ -31,6 +69,7 @@ def _log(job, rank):
     notes = [
         {"note": "process", "rank": rank, **process},
         {"note": "joined", "rank": rank, "world_size": job.ranks, "job": LAUNCH},
+        {"note": "gpu", "uuid": f"GPU-{rank}"},
         {"note": "name", "id": 0, "value": "loss"},
     ]
     parts = []
@@ -154,4 +193,9 @@ def timings_table(job, folder):
             writer.write_table(pa.table(cells, schema))
 
 
-WRITERS = {"run": run_folder, "traces": profiler_traces, "timings": timings_table}
+WRITERS = {
+    "run": run_folder,
+    "sampled": sampled_run_folder,
+    "traces": profiler_traces,
+    "timings": timings_table,
+}

@@ -20,6 +20,8 @@ from pathlib import Path
 
 from isal import igzip
 
+from measuring import measured
+
 ROOT = Path(__file__).resolve().parent.parent
 HTA = """
 import sys
@@ -36,13 +38,6 @@ def walk(path):
     msgspec.json.decode(igzip.decompress(path.read_bytes()), type=msgspec.Raw)
 with multiprocessing.get_context("fork").Pool() as pool:
     pool.map(walk, list(pathlib.Path(sys.argv[1]).glob("*.gz")), chunksize=1)
-"""
-# Run by a small fresh process, since a child starts with its parent's peak memory.
-MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
 """
 
 
@@ -84,15 +79,8 @@ def repeated(source, target, size):
 
 def measure(command, cache):
     """Seconds, and the peak megabytes of its largest process."""
-    done = subprocess.run(
-        [sys.executable, "-c", MEASURE, *command],
-        env={**os.environ, "TRACECORR_CACHE_DIR": str(cache)},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return tuple(map(float, done.stdout.split()))
+    seconds, peak, _ = measured(command, {**os.environ, "TRACECORR_CACHE_DIR": str(cache)})
+    return seconds, peak / 1e6
 
 
 def compare(name, folder, ours, hta, cache, turns):

@@ -79,20 +79,23 @@ def test_the_critical_path_fills_each_step_and_runs_through_the_straggler(layout
     assert set(path["kind"]) == {"work", "transfer"}
 
 
-@given(st.integers(0, 1000))
-def test_large_and_small_graphs_are_searched_alike(seed):
+@given(st.integers(0, 1000), st.sampled_from(["small", "wide", "deep"]), st.booleans())
+def test_every_way_to_search_finds_the_longest_paths(seed, kind, cycle):
     random, nodes = np.random.default_rng(seed), 30
-    pairs = np.sort(random.integers(0, nodes - 1, (80, 2)))
+    pairs = np.sort(random.integers(0, nodes, (80, 2)))
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
-    name = np.append(random.permutation(nodes - 1), nodes - 1)
-    tails = name[np.append(pairs[:, 0], np.full(nodes - 1, nodes - 1))]
-    heads = name[np.append(pairs[:, 1], np.arange(nodes - 1))]
-    lengths = random.integers(0, 100, len(tails)).astype(float)
-    small = longest_path.LongestPaths(tails, heads, nodes)(lengths)
+    lengths = random.integers(0, 100, len(pairs)).astype(float)
+    if cycle:
+        pairs, lengths = np.append(pairs, [[7, 8], [8, 7]], axis=0), np.append(lengths, [0, 0])
+        lengths[(pairs == [7, 8]).all(axis=1)] = 0
+    tails, heads = random.permutation(nodes)[pairs.T]
+    expected = np.zeros(nodes)
+    for _ in range(nodes):
+        np.maximum.at(expected, heads, expected[tails] + lengths)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(longest_path, "SCIPY_FROM_EDGES", 0)
-        large = longest_path.LongestPaths(tails, heads, nodes)(lengths)
-    assert small.tolist() == large.tolist()
+        patch.setattr(longest_path, "LARGE_EDGES", 1000 if kind == "small" else 0)
+        patch.setattr(longest_path, "NARROW_LEVELS", 100 if kind == "wide" else 0)
+        assert longest_path.LongestPaths(tails, heads, nodes)(lengths).tolist() == expected.tolist()
 
 
 def test_the_command():

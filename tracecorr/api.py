@@ -61,7 +61,6 @@ def load_source(source: Source) -> Run:
     run = readers.read(source)
     # The ranks' own tables are gone, but their many small blocks would stay with the process.
     pa.system_memory_pool().release_unused()
-    pa.default_memory_pool().release_unused()
     return align(run)
 
 

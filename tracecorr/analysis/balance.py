@@ -59,4 +59,5 @@ def _evened(work: Work, rows: Ints, among: Ints) -> Floats:
     even = duration * usual / np.bincount(part, duration)[part]
     span, usual = mean(work.span[rows], name)
     even *= usual / np.bincount(span, even)[span]
-    return even - duration
+    added: Floats = even - duration
+    return added

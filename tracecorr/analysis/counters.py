@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tracecorr.model import columns
-from tracecorr.model.arrays import group_ids, group_sum, split_by
+from tracecorr.model.arrays import group_sum, split_by
 from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.counters import CLOCK_EVENTS, COUNTERS, LEVEL, THROTTLE_BITS, THROTTLED
 from tracecorr.model.run import Run
@@ -44,14 +45,16 @@ class Summary(NamedTuple):
     resolution_s: float
 
 
-def series(run: Run, least: int = 2) -> Iterator[Series]:
-    """Those with at least so many samples."""
+def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Series]:
+    """Those with at least so many samples, and of these names if any are given."""
     table = run.counters
     rank, name = columns.ints(table, "rank"), columns.names(table, "name")
     time, value = columns.ints(table, "time_ns"), columns.floats(table, "value")
-    sampled = name.among(*COUNTERS, CLOCK_EVENTS) & ~columns.bools(table, "logged")
-    rows = np.flatnonzero(sampled)
-    for each in split_by(rows[np.argsort(time[rows], kind="stable")], group_ids(rank, name.codes)):
+    wanted = [CLOCK_EVENTS if each == THROTTLED else each for each in names]
+    rows = np.flatnonzero(name.among(*(wanted or (*COUNTERS, CLOCK_EVENTS))))
+    rows = rows[~columns.bools(table, "logged")[rows]]
+    for each in _by_series(rows, rank, name.codes):
+        each = each[np.argsort(time[each], kind="stable")]
         known = np.flatnonzero(np.isfinite(value[each]))
         if len(known) < least:
             continue
@@ -72,14 +75,25 @@ def series(run: Run, least: int = 2) -> Iterator[Series]:
             time=times - window // 2,
             integral=np.append(0, np.cumsum(steps * unbroken)),
             total=counter.total,
-            resolution=max(float(np.median(gaps)) if len(gaps) else 0, window),
+            resolution=max(float(np.sort(gaps)[len(gaps) // 2]) if len(gaps) else 0, window),
             covered=np.append(0.0, np.cumsum(gaps * unbroken)),
             peak=float(values.max()),
         )
 
 
+def _by_series(rows: Ints, rank: Ints, name: Ints) -> Iterator[Ints]:
+    for own in split_by(rows, rank):
+        yield from split_by(own, name)
+
+
 def over(
-    run: Run, rank: Ints, start: Ints, end: Ints, key: Ints, blurred: bool = True
+    run: Run,
+    rank: Ints,
+    start: Ints,
+    end: Ints,
+    key: Ints,
+    blurred: bool = True,
+    names: Collection[str] = (),
 ) -> dict[str, Summary]:
     """Each counter's increase or mean over the spans that share a key; NaN where none was sampled.
 
@@ -88,16 +102,27 @@ def over(
     """
     size = int(key.max(initial=-1)) + 1
     found: dict[str, Summary] = {}
+    if not len(run.counters):
+        return found
     by_rank = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
-    for each in series(run):
-        rows = by_rank.get(each.rank)
-        if rows is None:
-            continue
+
+    @functools.lru_cache(1)  # a rank's series come together
+    def spans(own: int) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+        rows = by_rank[own]
         keys, which = np.unique(key[rows], return_inverse=True)
-        amount, seen, length = (
-            group_sum(which, values, len(keys))
-            for values in (*each.between(start[rows], end[rows]), (end - start)[rows])
+        return (
+            keys,
+            which,
+            start[rows],
+            end[rows],
+            group_sum(which, end[rows] - start[rows], len(keys)),
         )
+
+    for each in series(run, names=names):
+        if each.rank not in by_rank:
+            continue
+        keys, which, first, last, length = spans(each.rank)
+        amount, seen = (np.bincount(which, values) for values in each.between(first, last))
         known = seen > 0
         if not blurred:
             known &= length / np.bincount(which) >= each.resolution
@@ -109,7 +134,7 @@ def over(
 
 def energy(run: Run, start: int, time: Ints) -> Floats | None:
     """Joules from the start until each time, of all the job's GPUs, each counted once."""
-    found = [each for each in series(run) if each.name == "gpu_energy_j"]
+    found = list(series(run, names=["gpu_energy_j"]))
     if len(found) < run.world_size:
         return None
     gpu = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["gpu"].to_pylist(), strict=True))

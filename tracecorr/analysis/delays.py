@@ -21,6 +21,8 @@ MAX_UNEXPLAINED_LABELS = 12
 LEAST_NET_SHARE = 0.25
 LEAST_ALIKE = 0.7
 GRIDS_KEPT = 8
+# Only the largest few are reported, and each set is a pass over all the ranks.
+MAX_ALIKE = 64
 
 Labels = tuple[str, ...]
 
@@ -190,7 +192,9 @@ def _alike(ranks: Ints, affected: Bools, excess: Floats) -> Iterator[Ints]:
     """Slow in the same steps, and by about as much."""
     size = (excess * affected).sum(axis=1)
     ranks = ranks[np.argsort(-size[ranks], kind="stable")]
-    while len(ranks):
+    for _ in range(MAX_ALIKE):
+        if not len(ranks):
+            break
         first, rest = affected[ranks[0]], affected[ranks]
         same = (rest & first).sum(axis=1) * 2 > (rest | first).sum(axis=1)
         same &= size[ranks] >= min(size[ranks[0]], LEAST_ALIKE * size[ranks[0]])

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tracecorr.model.arrays import distinct, order_by
 from tracecorr.model.columns import Floats, Ints
+
+# Narrow, since there are tens of millions.
+Indices = npt.NDArray[Any]
 
 # A smaller graph is sorted in less time than SciPy takes to load.
 LARGE_EDGES = 200_000
@@ -22,9 +27,10 @@ class LongestPaths:
     goes a level at a time; few ranks make a deep one, which goes an edge at a time.
     """
 
-    def __init__(self, tails: Ints, heads: Ints, nodes: int) -> None:
+    def __init__(self, tails: Indices, heads: Indices, nodes: int) -> None:
         large = len(tails) >= LARGE_EDGES
-        self._node, self._levels = np.arange(nodes, dtype=np.int32), None
+        self._node: Indices = np.arange(nodes, dtype=np.int32)
+        self._levels: list[slice] | None = None
         if large and (levels := _levels(tails, heads, nodes)) is not None:
             order, self._levels = levels
         elif not large and (in_turn := _in_turn(tails, heads, nodes)) is not None:
@@ -49,9 +55,8 @@ class LongestPaths:
         for tail, head, length in zip(
             self._tails.data, self._heads.data, lengths.data, strict=True
         ):
-            length += reached[tail]
-            if length > reached[head]:
-                reached[head] = length
+            if (time := reached[tail] + length) > reached[head]:
+                reached[head] = time
         return np.array(reached)[self._node]
 
 
@@ -93,7 +98,7 @@ def _in_turn(tails: Ints, heads: Ints, nodes: int) -> Ints | None:
     return np.array(order, np.int64) if len(order) == len(edges) else None
 
 
-def _components(tails: Ints, heads: Ints, nodes: int) -> Ints:
+def _components(tails: Ints, heads: Ints, nodes: int) -> Indices:
     """Numbers that never fall along an edge, and are one on a cycle."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
@@ -101,7 +106,7 @@ def _components(tails: Ints, heads: Ints, nodes: int) -> Ints:
     # SciPy numbers a component after all that it reaches, so the edges are given reversed.
     places = heads.astype(np.int32, copy=False), tails.astype(np.int32, copy=False)
     edges = csr_array((np.ones(len(heads)), places), (nodes, nodes))
-    number: Ints = connected_components(edges, connection="strong")[1]
+    number: Indices = connected_components(edges, connection="strong")[1]
     if (number[tails] > number[heads]).any():
         raise RuntimeError("this SciPy does not list components in topological order")
     return number

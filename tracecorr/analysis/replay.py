@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracecorr.analysis.graph import PROMPT_NS, Graph
-from tracecorr.analysis.longest_path import LongestPaths
+from tracecorr.analysis.longest_path import Indices, LongestPaths
 from tracecorr.analysis.transfers import Transfers
 from tracecorr.analysis.work import Work
 from tracecorr.model import threads
@@ -119,8 +119,8 @@ class Replay:
         tails = np.concatenate(
             [self.node[self.issues.stop], self.node[joined - 1], origin, earlier]
         )
-        self.tails = tails.astype(np.int32)
-        self.heads = np.concatenate([graph.match, nodes, nodes, later], dtype=np.int32)
+        self.tails: Indices = tails.astype(np.int32)
+        self.heads: Indices = np.concatenate([graph.match, nodes, nodes, later], dtype=np.int32)
         del tails, origin, between
         self._search = LongestPaths(self.tails, self.heads, source + 1)
 
@@ -169,7 +169,7 @@ class Replay:
         issued, ready = (lag[at.stop] + self._own(at, added) for at in (self.issues, self._ready))
         sender, moving = waits.sender[~waits.follows], moving[~waits.follows]
         moving[sender >= 0] += issued[sender[sender >= 0]]
-        lengths = np.concatenate([issued, ready, moving, held])
+        lengths: Floats = np.concatenate([issued, ready, moving, held])
         del issued
         nodes = self._search(lengths)
         return Schedule(nodes, nodes[self.node] + lag, lengths, added)
@@ -192,7 +192,7 @@ class Replay:
         return np.maximum(moments.own + more, 0)
 
     def _moments(self, *wanted: tuple[Ints, Ints]) -> tuple[Ints, Floats, list[Moments]]:
-        """How many pieces end by each stop, the work from it to the next, and these ranks' times."""
+        """How many pieces end by each stop, the work until the next, and these ranks' times."""
         axis, blocks, ends = self._graph.axis, self._graph.replayed_blocks(), self._work.end
 
         def located(at: Ints) -> tuple[Ints, Ints]:

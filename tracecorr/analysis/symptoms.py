@@ -43,12 +43,14 @@ class Symptoms:
         alike = np.setdiff1d(self._job.replicas.peers(int(delay.ranks[0])), delay.ranks)
         return alike if len(alike) else np.setdiff1d(everyone, delay.ranks)
 
-    def counters(self, steps: Bools) -> dict[str, Floats]:
+    def counters(self, steps: Bools, *names: str) -> dict[str, Floats]:
         """By rank, each level's mean and each total's increase over these steps."""
         own = self._steps
         rows = np.flatnonzero(steps[own.step])
         ranks, key = self._job.graph.ranks, own.rank[rows]
-        found = counters.over(self._job.run, ranks[key], own.start[rows], own.end[rows], key)
+        found = counters.over(
+            self._job.run, ranks[key], own.start[rows], own.end[rows], key, names=names
+        )
         return {
             name: np.pad(each.values, (0, len(ranks) - len(each.values)), constant_values=np.nan)
             for name, each in found.items()
@@ -57,10 +59,10 @@ class Symptoms:
     def queued_ns(self, steps: Bools) -> Floats:
         """By rank, the time spent ready to run but without a core; 0 where it is not known."""
         unknown = np.zeros(len(self._job.graph.ranks))
-        return np.nan_to_num(self.counters(steps).get("run_queue_s", unknown)) * 1e9
+        return np.nan_to_num(self.counters(steps, "run_queue_s").get("run_queue_s", unknown)) * 1e9
 
     def contention(self, delay: Delay) -> Symptom | None:
-        sampled, count = self.counters(delay.steps), delay.steps.sum()
+        sampled, count = self.counters(delay.steps, "run_queue_s", "cpu_s"), delay.steps.sum()
         queued, peers_queued = self._against_peers(delay, sampled.get("run_queue_s"))
         used, peers_used = self._against_peers(delay, sampled.get("cpu_s"))
         net = delay.mean(self._delays.excess(self._delays.own_labels)) * count / 1e9
@@ -79,7 +81,7 @@ class Symptoms:
         )
 
     def _throttling(self, delay: Delay) -> Symptom | None:
-        sampled = self.counters(delay.steps)
+        sampled = self.counters(delay.steps, THROTTLED, "gpu_sm_clock_mhz", "gpu_temperature_c")
         share, peers_share = self._against_peers(delay, sampled.get(THROTTLED))
         clock, peers_clock = self._against_peers(delay, sampled.get("gpu_sm_clock_mhz"))
         # Healthy GPUs sit at their power cap too, so the flag counts only with a lower clock.

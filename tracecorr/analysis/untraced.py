@@ -5,7 +5,10 @@ A gap that begins at different times on several ranks and ends at one instant on
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tracecorr.analysis.steps import Steps
@@ -116,7 +119,7 @@ def _busy(run: Run, ranks: Ints, axis: Axis) -> tuple[Ints, Ints, Ints]:
     until = np.where(busy_from == issued, np.maximum(busy_to, issued), issued)
     begins = np.concatenate([start, issued, busy_from[later]])
     ends = np.concatenate([end, until, busy_to[later]])
-    what = np.concatenate(
+    what: npt.NDArray[Any] = np.concatenate(
         [name.codes, len(name.values) + 1 + op.codes, np.full(len(later), -1)], dtype=np.int32
     )
     del start, end, issued, until, busy_from, busy_to

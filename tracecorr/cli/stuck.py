@@ -27,7 +27,7 @@ _PARTLY_BLIND = ("probe_off", "mpi_unseen")
 
 
 def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
-    shared = Alarms(Settings(str(folder), launch)).shared
+    shared = Alarms(Settings(str(folder), launch)).shared()
     jobs = [(job, api.load(*job.files)) for job in live(folder, launch, shared)]
     if not jobs:
         return NOT_HUNG

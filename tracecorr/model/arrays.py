@@ -50,7 +50,8 @@ def search(ordered: Ints, wanted: Ints, side: Literal["left", "right"] = "left")
 def among(values: Ints, wanted: Ints) -> Bools:
     """np.isin, which is slow where it must hash millions of times."""
     ordered = distinct(wanted)
-    return (find(ordered, values) >= 0) | ((values == NULL) & (NULL in ordered[:1]))
+    found: Bools = (find(ordered, values) >= 0) | ((values == NULL) & (NULL in ordered[:1]))
+    return found
 
 
 def _counts_up(ordered: Ints) -> bool:
@@ -76,7 +77,7 @@ def order_by(*keys: npt.NDArray[Any]) -> Ints:
     rows = len(keys[0])
     if rows < FEW_ROWS or any(key.dtype.kind == "f" for key in keys):
         return np.lexsort(keys[::-1])
-    if len(keys) == 1 and _ascends(keys[0]):
+    if _ascends(*keys):
         return np.arange(rows)
     bits = rows.bit_length()
     limit, parts = 1 << (_PACKED_BITS - bits), list[tuple[Ints, int]]()
@@ -123,8 +124,13 @@ def group_ids(*keys: npt.NDArray[Any]) -> Ints:
     return ids
 
 
-def _ascends(key: Ints) -> bool:
-    return bool((key[1:] >= key[:-1]).all())
+def _ascends(*keys: Ints) -> bool:
+    tied = np.ones(len(keys[0]) - 1, bool)
+    for key in keys:
+        if ((key[1:] < key[:-1]) & tied).any():
+            return False
+        tied &= key[1:] == key[:-1]
+    return True
 
 
 def _from_zero(keys: Sequence[npt.NDArray[Any]], limit: int) -> Iterator[tuple[Ints, int]]:
@@ -208,9 +214,9 @@ def group_quantile(ids: Ints, values: npt.NDArray[Any], share: float) -> npt.NDA
     if len(ids) >= FEW_ROWS and (values.dtype.kind == "i" or (values == np.rint(values)).all()):
         low, high = values.min(), values.max()
         if max(-float(low), float(high)) * len(counts) < 1 << (_PACKED_BITS - 2):
-            size = int(high - low) + 1
-            packed = np.sort(ids * size + (values - low).astype(np.int64, copy=False))
-            return (packed[wanted] % size + low).astype(values.dtype, copy=False)  # type: ignore[no-any-return]
+            size = int(high) - int(low) + 1
+            packed = np.sort(ids * size + (values.astype(np.int64, copy=False) - int(low)))
+            return (packed[wanted] % size + int(low)).astype(values.dtype, copy=False)  # type: ignore[no-any-return]
     order = np.argsort(values)
     return values[order[order_by(ids[order])[wanted]]]
 

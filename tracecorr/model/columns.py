@@ -131,6 +131,8 @@ def shifted(source: pa.Table, names: Sequence[str], by: int) -> pa.Table:
 
 def take(source: pa.Table, rows: Ints | Bools) -> pa.Table:
     indices = np.flatnonzero(rows) if rows.dtype == bool else rows
+    if len(indices) == len(source) and (indices == np.arange(len(indices))).all():
+        return source
     return source.take(to_arrow(indices, pa.int64(), len(indices)))
 
 
@@ -172,7 +174,7 @@ def from_arrow(column: Any, kind: pa.DataType, dtype: type, null: float) -> npt.
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     validity, data = array.buffers()
     rows = slice(array.offset, array.offset + len(array))
-    stored = np.frombuffer(data, _DTYPES.get(array.type, dtype), rows.stop)[rows]
+    stored: npt.NDArray[Any] = np.frombuffer(data, _DTYPES.get(array.type, dtype), rows.stop)[rows]
     values: npt.NDArray[Any] = stored.astype(dtype, copy=False)
     if not array.null_count:
         return values

@@ -111,8 +111,8 @@ class Axis:
         self._first, self._last, self._shift = first, first + lengths - 2, self.origin - first
 
     def place(self, rank: Ints, time: Ints) -> Ints:
-        placed: Ints = np.maximum(time, self._first[rank])
-        placed = np.minimum(placed, self._last[rank]) + self._shift[rank]
+        placed: Ints = np.minimum(np.maximum(time, self._first[rank]), self._last[rank])
+        placed += self._shift[rank]
         return placed
 
     def time(self, place: Ints) -> Ints:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns, threads
+from tracecorr.model import columns
 from tracecorr.model.clock import ClockMap
 from tracecorr.model.columns import NULL, Bools, Ints
 from tracecorr.model.errors import InputError
@@ -136,14 +136,17 @@ def extent(run: Run) -> tuple[int, int]:
 
 def assemble(parts: Iterable[Mapping[str, pa.Table]], **facts: Any) -> Run:
     """Joins tables that were read apart. Give the parts in order of rank, each sorted by time."""
-    pieces: dict[str, list[pa.Table]] = {name: [] for name in SCHEMAS}
+    found = joined(parts)
+    tables = {n: found[n] if n in found else columns.table(s, 0) for n, s in SCHEMAS.items()}
+    return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
+
+
+def joined(parts: Iterable[Mapping[str, pa.Table]]) -> dict[str, pa.Table]:
+    pieces: dict[str, list[pa.Table]] = {}
     for part in parts:
         for name, table in part.items():
-            pieces[name].append(table)
-    tables = {}
-    for name, schema in SCHEMAS.items():
-        tables[name] = _joined(pieces.pop(name) or [columns.table(schema, 0)])
-    return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
+            pieces.setdefault(name, []).append(table)
+    return {name: _joined(own) for name, own in pieces.items()}
 
 
 def _joined(parts: list[pa.Table]) -> pa.Table:
@@ -157,7 +160,7 @@ def _joined(parts: list[pa.Table]) -> pa.Table:
         )
 
     table = pa.concat_tables(parts)
-    return pa.Table.from_arrays(threads.mapped(whole, table.columns), schema=table.schema)
+    return pa.Table.from_arrays(list(map(whole, table.columns)), schema=table.schema)
 
 
 def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:

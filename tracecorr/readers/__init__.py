@@ -74,10 +74,8 @@ def read(source: Source) -> Run:
         else:
             run = warned(run, [w for f in found[other] for w in warn("files_left_out", str(f))])
     # A folder may hold anything, but a file that was named was meant to be read.
-    known = {os.path.realpath(file) for own in found.values() for file in own}
-    for path in filter(os.path.isfile, source.paths):
-        if os.path.realpath(path) not in known:
-            run = warned(run, warn("unknown_format", str(path)))
+    unknown = set(files).intersection(source.paths).difference(*found.values())
+    run = warned(run, [w for path in sorted(unknown) for w in warn("unknown_format", str(path))])
     missing = missing_ranks(run)
     return warned(run, warn("missing_ranks", wording.numbered("rank", missing), len(missing)))
 

@@ -27,6 +27,7 @@ DEFAULT_LIMIT_GB = 10
 ABANDONED_AFTER_S = 86_400
 READER_FAULT = "the reader failed on it, which is a bug in tracecorr"
 _ENTRY, _PARTIAL = "entry-", "partial-"
+_EVICTED = "another analysis emptied the cache; try again, or raise TRACECORR_CACHE_GB"
 _UNSHARED = "the workers do not share this cache; set TRACECORR_CACHE_DIR to a folder that they do"
 
 
@@ -56,9 +57,10 @@ def reduced(
     tasks = [workers.Task(file, (reduce, file.absolute(), entries[file])) for file in missing]
     for at, error in workers.each(_fill, tasks, source):
         file = missing[at]
-        if source.scheduler and not error and not entries[file].exists():
-            raise InputError(f"{root}: {_UNSHARED}")
-        results[file] = error or load(file, entries[file])
+        try:
+            results[file] = error or load(file, entries[file])
+        except OSError as gone:
+            raise InputError(f"{root}: {_UNSHARED if source.scheduler else _EVICTED}") from gone
     if missing:
         _evict(root, limit, keep=set(entries.values()))
     return [results[file] for file in files]

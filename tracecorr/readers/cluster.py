@@ -36,7 +36,7 @@ def executor(address: str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
     except distributed.KilledWorker as error:
         raise refusal("one file killed each worker that read it; give them more memory") from error
-    except (CancelledError, distributed.comm.CommClosedError) as error:
+    except (CancelledError, OSError) as error:
         raise refusal("the scheduler went away") from error
     except (ImportError, RuntimeError) as error:
         cause = error.__cause__ or error

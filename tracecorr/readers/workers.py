@@ -31,10 +31,11 @@ WORKER_BYTES = 400 << 20
 
 
 class Task(NamedTuple):
-    """`file` names the task in errors, and its size orders the tasks and measures progress."""
+    """`file` names it in errors. Its bytes, or `size`, order the tasks and measure progress."""
 
     file: Path
     arguments: tuple[Any, ...]
+    size: int = 0
 
 
 def each(
@@ -44,7 +45,7 @@ def each(
 
     A worker may have another working folder, so paths among the arguments must be absolute.
     """
-    sizes = [_size(task.file) for task in tasks]
+    sizes = [task.size or _size(task.file) for task in tasks]
     done, total, report = 0, sum(sizes), source.progress or (lambda done, total: None)
     # A running job is followed from this process's memory.
     following = least_bytes and source.tails is not None

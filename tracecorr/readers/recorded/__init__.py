@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tracecorr.model import columns, schemas, wording
 from tracecorr.model.columns import Ints
 from tracecorr.model.errors import InputError
-from tracecorr.model.run import Run, assemble
+from tracecorr.model.run import Run, assemble, joined
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import CATALOGUE, RunWarning, warn
 from tracecorr.readers import workers
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 # Fewer bytes of logs are read before a pool has started.
 POOL_BYTES = 32 << 20
+BATCH_RANKS, BATCH_BYTES = 32, 4 << 20
 
 
 def recognise(path: Path) -> bool:
@@ -81,11 +82,12 @@ def read(given: Sequence[Path], source: Source) -> Run:
     for log in (*chosen, *helpers):
         warnings += _noted(log)
     groups, parts, event_files = Groups(), [], []
-    tasks = [
-        Task(log.path, (log, inferred.get(log), communications.group_names(log, groups)))
-        for log in chosen
-    ]
-    for log, (tables, refs, noticed) in zip(chosen, _all(_read_rank, tasks, source), strict=True):
+    batches, tasks = list(_batches(chosen, captured)), []
+    for batch in batches:
+        ranks = [(log, inferred.get(log), communications.group_names(log, groups)) for log in batch]
+        tasks.append(Task(batch[0].path, (ranks,), sum(log.size for log in batch)))
+    done = _all(_read_ranks, tasks, source)
+    for (log, *_), (tables, refs, noticed) in zip(batches, done, strict=True):
         parts.append(tables)
         warnings += noticed
         for window in captured.get(log, ()):
@@ -98,8 +100,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
     ended = endings.read(chosen, helpers, status, launched.outcome(chosen, logs))
     parts += ended.parts
-    for sampled in _all(agents.read, agents.tasks(helpers, chosen), source):
-        parts += sampled
+    parts += _all(agents.read, agents.tasks(helpers, chosen), source)
     return assemble(
         [*parts, {"groups": groups.table()}],
         world_size=max(max(log.world_size, log.rank + 1) for log in chosen),
@@ -108,6 +109,18 @@ def read(given: Sequence[Path], source: Source) -> Run:
         warnings=warnings + ended.warnings,
         event_files=tuple(event_files),
     )
+
+
+def _batches(logs: Sequence[Log], alone: Collection[Log]) -> Iterator[list[Log]]:
+    """Neighbours are read together, as a small table costs more to hand over than to make."""
+    batch: list[Log] = []
+    for log in logs:
+        full = len(batch) == BATCH_RANKS or sum(each.size for each in batch) > BATCH_BYTES
+        if batch and (full or log in alone or batch[0] in alone):
+            yield batch
+            batch = []
+        batch.append(log)
+    yield batch
 
 
 def _all(function: Callable[..., T], tasks: Sequence[Task], source: Source) -> Iterator[T]:
@@ -126,11 +139,18 @@ def _noted(log: Log) -> list[RunWarning]:
     return warnings
 
 
-def _read_rank(
-    log: Log, inferred: Ints | None, groups: communications.GroupNames
+def _read_ranks(
+    ranks: Sequence[tuple[Log, Ints | None, communications.GroupNames]],
 ) -> tuple[dict[str, pa.Table], Ints, list[RunWarning]]:
-    """The rank's tables, the log's id for each communication, and the warnings."""
+    """Their tables, the first log's id for each of its communications, and the warnings."""
     warnings: list[RunWarning] = []
+    parts, refs = zip(*(_read_rank(*rank, warnings) for rank in ranks), strict=True)
+    return joined(parts), refs[0], warnings
+
+
+def _read_rank(
+    log: Log, inferred: Ints | None, groups: communications.GroupNames, warnings: list[RunWarning]
+) -> tuple[dict[str, pa.Table], Ints]:
     recorded = device.on_device_time(log.records())
     training = loop.Training(log, recorded, inferred, warnings)
     anchors = recorded[records.CLOCK]
@@ -154,4 +174,4 @@ def _read_rank(
             wall_ns=anchors["a"].astype(np.int64),
         ),
     }
-    return tables, recorded[records.ISSUE]["ref"].astype(np.int64), warnings
+    return tables, recorded[records.ISSUE]["ref"].astype(np.int64)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tracecorr.model import columns, schemas
 from tracecorr.model.columns import NULL
+from tracecorr.model.run import joined
 from tracecorr.readers.recorded.log import Log, Records
 from tracecorr.readers.recorded.phases import name_column
 from tracecorr.readers.workers import Task
@@ -33,11 +34,11 @@ def tasks(agents: Sequence[Log], ranks: Sequence[Log]) -> list[Task]:
     return found
 
 
-def read(agent: Log, local: Sequence[Log], lowest: dict[str, int]) -> list[dict[str, pa.Table]]:
+def read(agent: Log, local: Sequence[Log], lowest: dict[str, int]) -> dict[str, pa.Table]:
     """`lowest` is the first rank of each clock that the agent probed."""
     recorded = agent.records()
     counters = ({"counters": _counters(agent, recorded, log)} for log in local)
-    return [{"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}, *counters]
+    return joined([{"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}, *counters])
 
 
 def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) -> pa.Table:

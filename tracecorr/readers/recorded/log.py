@@ -73,7 +73,7 @@ class Log:
         self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         content = self._content(-1)
         # A running job appends. Later records may use names that these notes lack.
-        self._length = len(content)
+        self.size = len(content)
         rows = self._rows(content)
         damaged = self._read_notes(rows)
         self.process = next(iter(self.notes["process"]), {})
@@ -107,7 +107,7 @@ class Log:
         return value if isinstance(value, str) else "unnamed"
 
     def records(self) -> Records:
-        rows = self._rows(self._content(self._length))
+        rows = self._rows(self._content(self.size))
         kinds = np.where(self._sound(rows), rows["kind"], 0)
         order = np.argsort(kinds, kind="stable")
         ends = np.cumsum(np.bincount(kinds, minlength=records.LAST_KIND + 1))

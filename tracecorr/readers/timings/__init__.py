@@ -9,7 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.model import columns, schemas
-from tracecorr.model.arrays import group_ids, group_max, group_min, ordinals, pick, split_by
+from tracecorr.model.arrays import (
+    distinct,
+    group_ids,
+    group_max,
+    group_min,
+    order_by,
+    ordinals,
+    pick,
+    run_starts,
+    split_by,
+)
 from tracecorr.model.columns import NULL, Ints, Names
 from tracecorr.model.errors import InputError
 from tracecorr.model.intervals import Intervals
@@ -33,11 +43,14 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     parts = [rows(files.cells(path)) for path in paths]
     table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    del parts
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
-    choose([Listed(len(np.unique(rank)), 0)], given.attempt, 0, paths[0])
+    choose([Listed(int(np.count_nonzero(np.bincount(rank))), 0)], given.attempt, 0, paths[0])
     if len(paths) > 1:
         _refuse_overlap(paths, source, rank, start)
-    order = np.lexsort((-end, start, rank))
+    order = order_by(rank, start)
+    if not run_starts(rank[order], start[order]).all():
+        order = order[order_by(np.cumsum(run_starts(rank[order], start[order])), -end[order])]
     table, source = columns.take(table, order), source[order]
     rank, start, end, step = (
         columns.ints(table, name) for name in ("rank", "start_ns", "end_ns", "step")
@@ -70,7 +83,8 @@ def read(paths: Sequence[Path], given: Source) -> Run:
         )
     )
     host = columns.names(table, "host")
-    work = columns.take(table, compute)
+    own = ["rank", "step", "name", "start_ns", "end_ns"]
+    work = columns.take(table.select(own), compute)
     tables = {
         "ranks": columns.table(
             schemas.RANKS,
@@ -84,7 +98,7 @@ def read(paths: Sequence[Path], given: Source) -> Run:
             schemas.PHASES,
             len(work),
             finished=True,
-            **{column: work[column] for column in ("rank", "step", "name", "start_ns", "end_ns")},
+            **{column: work[column] for column in own},
         ),
         **_communications(
             columns.take(table, ~compute),
@@ -151,12 +165,11 @@ def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[st
     ops = columns.encoded([*map(operation, name.values), "send", "recv"])
     op = ops.codes[np.where(paired, len(name.values) + kind.among("recv"), name.codes)]
     everyone = len(given.values)
-    used, group = np.unique(
-        np.where(paired | (given.codes < 0), everyone, given.codes), return_inverse=True
-    )
+    codes = np.where(paired | (given.codes < 0), everyone, given.codes)
+    used, group = np.flatnonzero(np.bincount(codes)), group_ids(codes)
     names = [[*given.values, EVERYONE][code] for code in used]
     members = {
-        names[group[each[0]]]: ranks if used[group[each[0]]] == everyone else np.unique(rank[each])
+        names[group[each[0]]]: ranks if used[group[each[0]]] == everyone else distinct(rank[each])
         for each in split_by(np.arange(len(rank)), group)
     }
     return {

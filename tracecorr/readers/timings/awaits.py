@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.model.arrays import pick
+from tracecorr.model.arrays import order_by, pick
 from tracecorr.model.columns import NULL, Bools, Ints
 from tracecorr.model.intervals import Intervals
 
@@ -29,7 +29,7 @@ def awaits(start: Ints, end: Ints, compute: Bools, recv: Bools, step_ends: Ints)
 
     # One that ended behind compute was needed by the time that the rank next stood still. What
     # is received is for the work that starts next.
-    pauses = np.sort(np.concatenate([begin[blocks], step_ends]))
+    pauses = np.sort(np.concatenate([begin[blocks], step_ends]), kind="stable")
     needed = pick(pauses, np.searchsorted(pauses, end))
     following = pick(work_start, np.searchsorted(work_start, end))
     needed = np.where(recv & (following != NULL), following, needed)
@@ -46,7 +46,7 @@ def _before_successor(start: Ints, end: Ints) -> Ints:
 
 def _innermost(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """Leaves out the rows that hold another, as a timer around the whole step does."""
-    order = np.lexsort((-end, start))
+    order = order_by(start, -end)
     order = order[end[order] - start[order] > 1]
     start, end = start[order], end[order]
     holds = np.append(end[1:] <= end[:-1], False)[: len(start)]

@@ -13,11 +13,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tracecorr.model.errors import InputError
+from tracecorr.model.schemas import NAME
 
-REQUIRED = ("rank", "name", "start_s", "duration_s")
+TIMES = ("start_s", "duration_s")
+REQUIRED = ("rank", "name", *TIMES)
 COLUMNS = (*REQUIRED, "kind", "step", "group", "peer", "bytes", "host")
 HEAD_BYTES = 1 << 16
 HEAD_LINES = 20
+THREADED_BYTES = 1 << 24
 MAX_ROWS = 50_000_000
 _UNREADABLE = (OSError, EOFError, zlib.error, UnicodeError, pa.ArrowException)
 
@@ -89,23 +92,32 @@ def _csv(path: Path) -> tuple[pa.Table, int]:
         return "skip"
 
     places = [str(at) for at in range(len(header.names))]
-    with pa.input_stream(path, "gzip" if _starts(path, b"\x1f\x8b") else None) as stream:
-        table = arrow_csv.read_csv(
-            stream,
-            arrow_csv.ReadOptions(
-                skip_rows=header.line + 1,
-                column_names=places,
-                encoding=header.encoding,
-                use_threads=False,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip,
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-        )
+    kinds = [pa.string() if name in TIMES else NAME for name in header.names]
+
+    def read(careful: bool) -> pa.Table:
+        with pa.input_stream(path, "gzip" if _starts(path, b"\x1f\x8b") else None) as stream:
+            return arrow_csv.read_csv(
+                stream,
+                arrow_csv.ReadOptions(
+                    skip_rows=header.line + 1,
+                    column_names=places,
+                    encoding=header.encoding,
+                    use_threads=not careful,
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=header.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=skip if careful else None,
+                ),
+                arrow_csv.ConvertOptions(column_types=dict(zip(places, kinds, strict=True))),
+            )
+
+    # Threads are quicker, but do not know a row's number.
+    try:
+        table = read(careful=header.encoding != "utf8" or path.stat().st_size < THREADED_BYTES)
+    except pa.ArrowInvalid:
+        table = read(careful=True)
     if ragged:
         row = ragged[0]
         raise InputError(

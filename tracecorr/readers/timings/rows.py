@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+import contextlib
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Bools, Floats, Ints, Names
 from tracecorr.model.errors import InputError
 from tracecorr.model.schemas import NAME
-from tracecorr.readers.timings.files import Cells
+from tracecorr.readers.timings.files import TIMES, Cells
 
 KINDS = ("compute", "collective", "send", "recv")
 MAX_RANK = 1 << 20
@@ -80,14 +81,28 @@ def _nanoseconds(seconds: Floats) -> Ints:
     return exact
 
 
+class _Text(NamedTuple):
+    """A column's distinct strings, and each row's among them; -1 is null."""
+
+    strings: pa.Array
+    codes: Ints
+
+
+def _found(strings: pa.Array, pattern: str) -> Bools:
+    return columns.bools(pa.table([pc.match_substring_regex(strings, pattern)], ["found"]), "found")
+
+
 class _Parser:
     def __init__(self, cells: Cells) -> None:
         self._cells, self._size = cells, len(cells.table)
-        self.used = np.ones(self._size, bool)
+        self._texts: dict[str, _Text] = {}
+        self._floats = {name: self._as_floats(name) for name in cells.table.column_names}
         # Empty rows, and the header again where files were joined.
-        empty = [self._absent(name) for name in cells.table.column_names]
+        empty = self._absent("rank")
+        for name in cells.table.column_names:
+            empty = empty & self._absent(name) if empty.any() else empty
         again = self._matches("rank", r"(?i)^\x{feff}?rank$")
-        self.used = ~np.all(empty, axis=0) & ~again
+        self.used = ~empty & ~again
 
     def refuse(self, wrong: Bools, column: str, cause: str) -> None:
         if (wrong & self.used).any():
@@ -96,10 +111,11 @@ class _Parser:
     def text(self, column: str) -> Names:
         if column not in self._cells.table.column_names:
             return Names(np.full(self._size, -1), [])
-        found = columns.names(pa.table([self._strings(column)], [column]), column)
+        strings, codes = self._text(column)
+        found = columns.names(pa.table([strings], [column]), column)
         absent = ("",) if column == "name" else _MISSING
         kept = columns.encoded([None if v.lower() in absent else v for v in found.values])
-        return Names(pick(kept.codes, found.codes, -1), kept.values)
+        return Names(pick(pick(kept.codes, found.codes, -1), codes, -1), kept.values)
 
     def kinds(self) -> Names:
         given = self.text("kind")
@@ -112,8 +128,8 @@ class _Parser:
         table = self._cells.table
         if column not in table.column_names:
             return np.full(self._size, np.nan)
-        if self._numeric(column):
-            return np.where(wanted, columns.floats(table, column), np.nan)
+        if (floats := self._floats[column]) is not None:
+            return floats if wanted is True else np.where(wanted, floats, np.nan)
         valid = self._matches(column, _NUMBER)
         wrong = wanted & ~valid & ~self._absent(column)
         if wrong.any():
@@ -125,11 +141,12 @@ class _Parser:
             if point.any():
                 later = comma if comma.argmax() > point.argmax() else point
                 self.refuse(later, column, "mixes decimal points and commas with earlier rows")
-        text = pc.replace_substring(self._strings(column), ",", ".")
-        values = np.full(self._size, np.nan)
-        kept = columns.take(pa.table([text], [column]), valid & wanted)
-        values[valid & wanted] = columns.floats(kept, column)
-        return values
+        strings, codes = self._text(column)
+        sound = _found(strings, _NUMBER)
+        numbers = columns.take(pa.table([pc.replace_substring(strings, ",", ".")], [column]), sound)
+        values = np.full(len(strings), np.nan)
+        values[sound] = columns.floats(numbers, column)
+        return np.where(wanted, pick(values, codes, np.nan), np.nan)
 
     def whole(self, column: str, limit: int, wanted: Bools | bool = True) -> Ints:
         values = self.number(column, wanted)
@@ -139,34 +156,47 @@ class _Parser:
             self.refuse(given & unclear, column, "has a mark that may be for thousands or decimals")
         wrong = given & ((values < 0) | (values >= limit) | (values != np.rint(values)))
         self.refuse(wrong, column, f"is not a whole number from 0 to {limit - 1:,}")
-        return np.where(given & ~wrong, np.where(given & ~wrong, values, 0).astype(np.int64), NULL)
+        return np.where(given & ~wrong, values, NULL).astype(np.int64)
 
-    def _numeric(self, column: str) -> bool:
-        kind = self._cells.table[column].type
-        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
-
-    def _strings(self, column: str) -> pa.ChunkedArray:
+    def _as_floats(self, column: str) -> Floats | None:
+        """None for text that must be looked at. Times nearly all differ, so that would be slow."""
         values = self._cells.table[column]
-        try:
+        if pa.types.is_string(values.type) and column in TIMES:
+            with contextlib.suppress(pa.ArrowInvalid):
+                values = values.cast(pa.float64())
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return columns.floats(pa.table([values], [column]), column)
+        return None
+
+    def _text(self, column: str) -> _Text:
+        if column not in self._texts:
+            self._texts[column] = self._encoded(column)
+        return self._texts[column]
+
+    def _encoded(self, column: str) -> _Text:
+        values = self._cells.table[column]
+        with contextlib.suppress(pa.ArrowException):
             if not pa.types.is_temporal(values.type):
-                return pc.utf8_trim_whitespace(values.cast(pa.string()))
-        except pa.ArrowException:
-            pass
+                if not pa.types.is_dictionary(values.type):
+                    values = values.cast(pa.string()).dictionary_encode()
+                whole = values.unify_dictionaries().combine_chunks()
+                strings = pc.utf8_trim_whitespace(whole.dictionary.cast(pa.string()))
+                return _Text(strings, columns.from_arrow(whole.indices, pa.int32(), np.int32, -1))
         raise InputError(
             f"{self._cells.path}: the column {column} holds {values.type}, not numbers or text"
         )
 
-    def _matches(self, column: str, pattern: str) -> Bools:
-        if self._numeric(column):
+    def _matches(self, column: str, pattern: str, null: bool = False) -> Bools:
+        if self._floats[column] is not None:
             return np.zeros(self._size, bool)
-        found = pc.match_substring_regex(self._strings(column), pattern)
-        return columns.bools(pa.table([found], [column]), column)
+        strings, codes = self._text(column)
+        found = np.append(_found(strings, pattern), null)
+        return found[codes] if found.any() else np.zeros(self._size, bool)
 
     def _absent(self, column: str) -> Bools:
-        if self._numeric(column):
-            return np.isnan(columns.floats(self._cells.table, column))
-        null = columns.bools(pa.table([pc.is_null(self._strings(column))], [column]), column)
-        return null | self._matches(column, f"(?i)^({'|'.join(_MISSING)})$")
+        if (floats := self._floats[column]) is not None:
+            return np.isnan(floats)
+        return self._matches(column, f"(?i)^({'|'.join(_MISSING)})$", null=True)
 
     def _fail(self, row: int, column: str, cause: str) -> NoReturn:
         path, table, first_row = self._cells
