@@ -19,6 +19,13 @@ from measuring import measured
 
 HERE = Path(__file__).resolve().parent
 SLOW_MS = 12
+# The command line, and then the CPU time of its workers, which is the part that Dask can take.
+CLI = """
+import atexit, resource
+from tracecorr.cli import main
+atexit.register(lambda: print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])))
+main()
+"""
 # Layout, steps and form; and the same at a tenth.
 CASES = [
     (("8x2x64", 1000, "run"), ("8x2x6", 1000, "run"), ("8x2x64", 100, "run")),
@@ -48,18 +55,19 @@ def run(layout, steps, form, repeats, scratch):
     subprocess.run([sys.executable, HERE / "synthetic.py", folder, *map(str, made)], check=True)
     env, runs = {**os.environ, "TRACECORR_CACHE_DIR": str(scratch / "cache")}, []
     for _ in range(repeats):
-        runs.append(measured([sys.executable, "-m", "tracecorr", "analyze", folder, "--json"], env))
+        runs.append(measured([sys.executable, "-c", CLI, "analyze", folder, "--json"], env))
         shutil.rmtree(scratch / "cache", ignore_errors=True)
     size = sum(file.stat().st_size for file in folder.iterdir())
     shutil.rmtree(folder)
     seconds, peaks, outputs = zip(*runs, strict=True)
-    report = json.loads(outputs[0])
+    printed, _, workers = outputs[0].rpartition("\n")
+    report = json.loads(printed)
     named = [finding["ranks"] for finding in report["findings"]] == [[slow]]
     operations = sum(rank["collectives"] for rank in report["ranks"])
     print(
         f"| {ranks:,} x {steps:,} | {form} | {size / 1e6:,.0f} MB | {operations / 1e6:.2f} "
         f"| {statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f}) "
-        f"| {max(peaks) / 1e9:.2f} GB | {'yes' if named else 'NO'} |",
+        f"| {float(workers):.1f} s | {max(peaks) / 1e9:.2f} GB | {'yes' if named else 'NO'} |",
         flush=True,
     )
 
@@ -69,8 +77,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="cases whose layout or form holds this")
     given = parser.parse_args()
-    print("| ranks x steps | form | input | million communications | time | memory | rank named |")
-    print("|---" * 7 + "|")
+    print("| ranks x steps | form | input | million ops | time | workers' CPU | memory | named |")
+    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for sizes in (each for each in CASES if given.only in " ".join(map(str, each[0]))):
             for size in sizes:

@@ -224,7 +224,7 @@ def _position(waits: Waits, rank: int, in_full: bool) -> str:
     if (in_full or not operation) and place.innermost != place.frame:
         words.append(f"inside {place.innermost}")
     if not operation and (unfinished := waits.inside.get(rank)):
-        words.append(f"with {unfinished[0]} not seen to finish")
+        words.append(f"not seen to finish {unfinished[0]}")
     return ", ".join(filter(None, words)) or "in no recorded communication or phase"
 
 
