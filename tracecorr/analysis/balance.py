@@ -30,16 +30,14 @@ def evened(graph: Graph, work: Work, pieces: Bools, among: Ints) -> Amounts:
     So does each stretch of it between two communications, as far as the phases are built alike.
     """
     chosen = pieces & work.in_steps(graph.steps.steady)
-    added = np.zeros(len(work.duration), np.float32)
+    added, codes = np.zeros(len(work.duration), np.float32), work.label.codes
 
     def even_out(labels: Ints) -> None:
-        rows = np.flatnonzero(
-            chosen & (work.label.codes >= labels[0]) & (work.label.codes <= labels[-1])
-        )
+        rows = np.flatnonzero(chosen & (codes >= int(labels[0])) & (codes <= int(labels[-1])))
         added[rows] = _evened(work, rows, among)
 
     # A label at a time, or a few that are rare, to bound the memory.
-    counts = np.bincount(work.label.codes[chosen])
+    counts = np.bincount(codes[chosen])
     labels = np.flatnonzero(counts)
     threads.mapped(even_out, split_by(labels, np.cumsum(counts) // PIECES_AT_ONCE))
     return added

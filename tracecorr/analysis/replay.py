@@ -45,6 +45,10 @@ def _sum(one: Any, other: Any) -> Any:
     return one if np.isscalar(other) and not other else one + other
 
 
+def _narrow(indices: Ints) -> Indices:
+    return indices.astype(np.int32)
+
+
 class Moments(NamedTuple):
     """Points on the ranks: the stop before each, the work since, and how many pieces have ended."""
 
@@ -60,10 +64,10 @@ class Waits(NamedTuple):
     that row is issued. One that `follows` its transfer depends on nothing else.
     """
 
-    row: Ints
+    row: Indices
+    match: Indices
+    sender: Indices
     stop: Ints
-    match: Ints
-    sender: Ints
     moving: Floats
     follows: Bools
 
@@ -105,7 +109,9 @@ class Replay:
 
         follows = (sender < 0) & (graph.await_start[rows] == graph.start[rows])
         follows &= self.issues.stop[rows] == stop - 1
-        self.waits_for = Waits(rows, stop, graph.match[rows], sender, moving, follows)
+        self.waits_for = Waits(
+            _narrow(rows), _narrow(graph.match[rows]), _narrow(sender), stop, moving, follows
+        )
         joined, match, sender = (each[~follows] for each in (stop, self.waits_for.match, sender))
         self._ready = Moments(joined - 1, between[joined - 1], self._pieces[joined])
         nodes, source = graph.matches + np.arange(len(joined)), graph.matches + len(joined)
@@ -119,9 +125,9 @@ class Replay:
         tails = np.concatenate(
             [self.node[self.issues.stop], self.node[joined - 1], origin, earlier]
         )
-        self.tails: Indices = tails.astype(np.int32)
+        self.tails = _narrow(tails)
         self.heads: Indices = np.concatenate([graph.match, nodes, nodes, later], dtype=np.int32)
-        del tails, origin, between
+        del tails, origin, between, rows, match, sender, joined, nodes
         self._search = LongestPaths(self.tails, self.heads, source + 1)
 
         self.training_ns = self._training_ns(self.schedule(Change()))
@@ -142,11 +148,13 @@ class Replay:
 
     def waits(self, change: Change) -> Floats:
         """For each row of the graph, how long its rank would be blocked waiting for others."""
-        schedule, waits = self.schedule(change), self.waits_for
-        issued = self.times(schedule, self.issues)
+        nodes, _, lengths, _ = self.schedule(change)
+        waits, issues = self.waits_for, len(self._graph.rank)
+        along = slice(issues + len(self._ready.stop))
+        issued, joined = np.split(nodes[self.tails[along]] + lengths[along], [issues])
         ready = issued[waits.row]
-        ready[~waits.follows] = self.times(schedule, self._ready)
-        origin = np.where(waits.sender < 0, schedule.nodes[waits.match], issued[waits.sender])
+        ready[~waits.follows] = joined
+        origin = np.where(waits.sender < 0, nodes[waits.match], issued[waits.sender])
         blocked = np.zeros(len(issued))
         blocked[waits.row] = (origin - ready).clip(0)
         return blocked
@@ -188,15 +196,17 @@ class Replay:
     def _own(self, moments: Moments, added: Floats | None) -> Floats:
         if added is None:
             return moments.own
-        more = added[moments.pieces] - added[self._pieces[moments.stop]]
-        return np.maximum(moments.own + more, 0)
+        own: Floats = added[moments.pieces]
+        own -= added[self._pieces[moments.stop]]
+        own += moments.own
+        return np.maximum(own, 0, out=own)
 
     def _moments(self, *wanted: tuple[Ints, Ints]) -> tuple[Ints, Floats, list[Moments]]:
         """How many pieces end by each stop, the work until the next, and these ranks' times."""
         axis, blocks, ends = self._graph.axis, self._graph.replayed_blocks(), self._work.end
 
         def located(at: Ints) -> tuple[Ints, Ints]:
-            return at - blocks.before(at), search(ends, at, "right").astype(np.int32)
+            return at - blocks.before(at), _narrow(search(ends, at, "right"))
 
         places = [axis.place(*each) for each in wanted]
         (active, pieces), *others = threads.mapped(located, [self.place, *places])

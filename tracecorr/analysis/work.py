@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from functools import cached_property
 from typing import Any
 
@@ -46,20 +45,26 @@ class Work:
     def __init__(self, run: Run, graph: Graph) -> None:
         self._graph = graph
         cutter = _Cutter(run, graph)
-        blocks = threads.mapped(cutter.pieces, cutter.blocks())
-        edges = np.cumsum([0, *(len(block["span"]) for block in blocks)]).tolist()
-        self._blocks = [slice(*each) for each in itertools.pairwise(edges) if each[1] > each[0]]
-        for block, first in zip(blocks, edges, strict=False):
-            block["span"] += first
-            block["part"] += first
-
-        def joined(name: str) -> Ints:
-            return np.concatenate([block.pop(name) for block in blocks])
-
-        self.start, self.duration = joined("start"), joined("duration")
-        self.rank, self.step = joined("rank"), joined("step")
-        self.span, self.part, self.stretch = joined("span"), joined("part"), joined("stretch")
-        self.label = Names(joined("label"), cutter.labels)
+        kinds = {**_COLUMNS, "label": np.int16 if len(cutter.labels) < 1 << 14 else np.int32}
+        found: dict[str, npt.NDArray[Any]] = {
+            name: np.empty(cutter.most_pieces, kind) for name, kind in kinds.items()
+        }
+        self._blocks: list[slice] = []
+        size = 0
+        for block in threads.streamed(cutter.pieces, cutter.blocks()):
+            rows = slice(size, size + len(block["start"]))
+            for name, values in block.items():
+                found[name][rows] = values + size if name in ("span", "part") else values
+            self._blocks += [rows] * (rows.stop > size)
+            size = rows.stop
+        for column in found.values():
+            column.resize(size, refcheck=False)
+        self.start: Ints = found["start"]
+        self.duration: Ints = found["duration"]
+        self.rank: Ints = found["rank"]
+        self.step: Ints = found["step"]
+        self.span, self.part, self.stretch = found["span"], found["part"], found["stretch"]
+        self.label = Names(found["label"], cutter.labels)
 
     @property
     def end(self) -> Ints:
@@ -112,6 +117,8 @@ class _Cutter:
         self._name = columns.names(run.phases, "name").take(order)
         self._steps = Intervals(*(axis.place(steps.rank, t) for t in (steps.start, steps.end)))
         self._issued = np.sort(axis.place(graph.rank, graph.start), kind="stable")
+        self.most_pieces = 2 * (len(start) + len(steps.rank) + len(graph.blocked.start))
+        self.most_pieces += len(self._issued)
         self.labels = list(dict.fromkeys([*self._name.values, OTHER, BLOCKED, *GAPS]))
         gap_of = {phase: self.labels.index(gap) for gap, phase in GAPS.items()}
         self._gap_before = np.array([gap_of.get(name, -1) for name in self._name.values], np.int64)
@@ -123,7 +130,7 @@ class _Cutter:
         edges = np.unique(axis.origin[axis.rank(self._start[BLOCK_PHASES::BLOCK_PHASES])]).tolist()
         return list(zip([0, *edges], [*edges, axis.length], strict=True))
 
-    def pieces(self, block: tuple[int, int]) -> dict[str, npt.NDArray[Any]]:
+    def pieces(self, block: tuple[int, int]) -> dict[str, Ints]:
         graph, labels = self._graph, self.labels
         phases, stepped, stopped, issues = (
             slice(*np.searchsorted(each, block))
@@ -156,10 +163,7 @@ class _Cutter:
         span, part = _firsts(order, opens), _firsts(order, opens | run_starts(count[order]))
         step = pick(graph.steps.step[stepped], row, -1)
         found = start, duration, label, rank, step, span, part, count - count[span]
-        return {
-            column: values.astype(kind, copy=False)
-            for (column, kind), values in zip(_COLUMNS.items(), found, strict=True)
-        }
+        return dict(zip(_COLUMNS, found, strict=True))
 
 
 def _firsts(order: Ints, opens: Bools) -> Ints:

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from tracecorr_dashboards.site import Site
 
 PROFILED_STEPS = 3
-_M_ARENA_MAX = -8
+# glibc's M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD.
+_MALLOPT = (-8, 1), (-4, 0), (-1, 1 << 30)
 
 
 def load(source: Source) -> Run:
@@ -44,10 +45,11 @@ def load(source: Source) -> Run:
 
 
 def _share_one_heap() -> None:
-    """Then what Arrow or a thread frees serves the rest, which saves a fifth of the memory."""
+    """What Arrow or a thread frees then serves the rest, and is not given back and taken again."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        for setting in _MALLOPT:
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def diagnose(source: Source) -> tuple[Run, Report]:

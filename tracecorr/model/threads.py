@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,8 +16,20 @@ MAX_THREADS = 4
 
 
 def mapped(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    items = list(items)
+    return list(streamed(function, items))
+
+
+def streamed(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """In order, and only a few ahead of whoever takes them."""
+    items, count = list(items), min(MAX_THREADS, os.cpu_count() or 1)
     if len(items) < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(function, items))
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        ahead: deque[Future[R]] = deque()
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > count + 1:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
