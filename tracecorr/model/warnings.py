@@ -9,6 +9,7 @@ from typing import Literal
 # "info" changes no figure; "warning" may; "error" means that part of the job is unseen.
 Severity = Literal["info", "warning", "error"]
 
+# Reports list them in this order, and some show only the first.
 CATALOGUE: dict[str, tuple[Severity, str]] = {
     "unreadable_file": ("error", "Files that could not be read were left out"),
     "missing_ranks": (
@@ -29,12 +30,12 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "error",
         "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0",
     ),
-    "progress_guessed": ("warning", "Dumps do not say how far some ranks got in some groups"),
     "graphs_opaque": (
         "error",
         "CUDA graphs were traced whole, so any communication inside them counts as compute; "
         "capture with --cuda-graph-trace=node",
     ),
+    "progress_guessed": ("warning", "Dumps do not say how far some ranks got in some groups"),
     "processes_left_out": (
         "warning",
         "Processes that used a GPU but never communicated were not taken for ranks",
@@ -192,6 +193,10 @@ def warn(code: str, detail: str = "", count: int = 1) -> list[RunWarning]:
     if code not in CATALOGUE:
         raise KeyError(code)
     return [RunWarning(code, int(count), (detail,) if detail else ())] if count else []
+
+
+def warn_each(code: str, details: Iterable[object]) -> list[RunWarning]:
+    return [warning for detail in details for warning in warn(code, str(detail))]
 
 
 def merge(warnings: Iterable[RunWarning]) -> tuple[RunWarning, ...]:

@@ -12,7 +12,7 @@ from tracecorr.model import wording
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, missing_ranks, warned
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import warn
+from tracecorr.model.warnings import warn, warn_each
 
 MAX_FILES = 200_000
 
@@ -72,10 +72,10 @@ def read(source: Source) -> Run:
         if hasattr(other.reader, "add"):
             run = other.reader.add(run, found[other], source)
         else:
-            run = warned(run, [w for f in found[other] for w in warn("files_left_out", str(f))])
+            run = warned(run, warn_each("files_left_out", found[other]))
     # A folder may hold anything, but a file that was named was meant to be read.
     unknown = set(files).intersection(source.paths).difference(*found.values())
-    run = warned(run, [w for path in sorted(unknown) for w in warn("unknown_format", str(path))])
+    run = warned(run, warn_each("unknown_format", sorted(unknown)))
     missing = missing_ranks(run)
     return warned(run, warn("missing_ranks", wording.numbered("rank", missing), len(missing)))
 

@@ -18,7 +18,7 @@ from tracecorr.model.columns import NULL
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, assemble, group_members, groups_table, warned
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import warn
+from tracecorr.model.warnings import warn, warn_each
 from tracecorr.readers import cache
 from tracecorr.readers.flight_recorder import dump
 from tracecorr.readers.flight_recorder.dump import Dump, Work
@@ -42,8 +42,7 @@ def read(files: Sequence[Path], source: Source) -> Run:
     results = cache.reduced(files, dump.reduce, f"flight {dump.VERSION}", dump.load, source)
     good = {f: each for f, each in zip(files, results, strict=True) if isinstance(each, Dump)}
     paths, warnings = by_rank(good)
-    for error in (each for each in results if isinstance(each, InputError)):
-        warnings += warn("unreadable_file", str(error))
+    warnings += warn_each("unreadable_file", (e for e in results if isinstance(e, InputError)))
     if not paths:
         raise InputError(warnings[0].details[0])
     dumps = {rank: good[path] for rank, path in paths.items()}
@@ -82,7 +81,7 @@ def add(run: Run, files: Sequence[Path], source: Source) -> Run:
     hang = read(files, source)
     same = hang.world_size == run.world_size and run.status == "unknown"
     if not same or len(run.clock_samples):
-        return warned(run, [w for file in files for w in warn("files_left_out", str(file))])
+        return warned(run, warn_each("files_left_out", files))
     # The dumps' sequence numbers are not the traces'.
     groups, group = group_members(run), columns.names(hang.communications, "group")
     apart = {name: name + " (dump)" * (name in groups) for name in group_members(hang)}

@@ -15,7 +15,7 @@ from tracecorr.model.errors import InputError
 from tracecorr.model.run import EventFile, Run, assemble
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn_each
 from tracecorr.readers import cache, choice, horovod, stream
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.kineto import reduce, windows
@@ -42,13 +42,10 @@ def recognise(path: Path) -> bool:
 
 
 def read_windows(files: Sequence[Path], source: Source) -> tuple[list[Window], list[RunWarning]]:
-    found, warnings = [], []
-    for result in cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source):
-        if isinstance(result, InputError):
-            warnings += warn("unreadable_file", str(result))
-        else:
-            found.append(result)
-    return found, warnings
+    results = cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source)
+    errors = (each for each in results if isinstance(each, InputError))
+    found = [each for each in results if isinstance(each, Window)]
+    return found, warn_each("unreadable_file", errors)
 
 
 def read(files: Sequence[Path], source: Source) -> Run:

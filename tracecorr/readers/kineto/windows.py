@@ -11,7 +11,7 @@ import msgspec
 
 from tracecorr.model import columns
 from tracecorr.model.errors import InputError
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn_each
 from tracecorr.readers.kineto import reduce
 from tracecorr.readers.profiles.facts import Facts, numbers_in_path, rank_in_path
 from tracecorr.readers.profiles.sweep import tables_beside
@@ -92,17 +92,12 @@ def _by_rank(windows: Sequence[Window]) -> tuple[dict[int, list[Window]], list[R
         return by_rank, []
     everything = [window for process in nameless.values() for window in process]
     if by_rank:
-        return by_rank, [
-            w
-            for each in everything
-            for w in warn(
-                "unreadable_file", f"{each.path}: its rank is in neither its header nor its name"
-            )
-        ]
+        cause = "its rank is in neither its header nor its name"
+        return by_rank, warn_each("unreadable_file", (f"{w.path}: {cause}" for w in everything))
     firsts = [process[0] for process in nameless.values()]
     if not any(first.overlaps(other) for first, other in itertools.pairwise(firsts)):
         return {0: sorted(everything, key=lambda window: window.facts.first_ns)}, []
     # Processes that ran side by side are ranks. Numbers in their names give at least the order.
     processes = sorted(nameless.values(), key=lambda each: numbers_in_path(each[0].path))
     names = [f"{process[0].path.name} is rank {rank}" for rank, process in enumerate(processes)]
-    return dict(enumerate(processes)), [w for name in names for w in warn("rank_guessed", name)]
+    return dict(enumerate(processes)), warn_each("rank_guessed", names)

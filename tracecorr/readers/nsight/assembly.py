@@ -12,7 +12,7 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import EventFile, Run, assemble
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import cache, choice
 from tracecorr.readers.nsight import files, jobs, joining, loop, reduce
 from tracecorr.readers.nsight.export import Export
@@ -69,7 +69,7 @@ def _exports(paths: Sequence[Path], source: Source) -> tuple[list[Export], list[
     if not exports:
         more = f" (and so on for {len(raw) - 1} more)" * (len(raw) == len(errors) > 1)
         raise InputError(errors[0] + more)
-    warnings += [w for error in errors for w in warn("unreadable_file", error)]
+    warnings += warn_each("unreadable_file", errors)
     return list(exports.values()), warnings
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import group_ids, ordinals, pick, run_starts, split_by
 from tracecorr.model.columns import NULL, Bools, Ints, Names
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn_each
 from tracecorr.readers import operations
 from tracecorr.readers.nsight.calls import Calls, Rows
 from tracecorr.readers.nsight.communicators import Communicators
@@ -76,8 +76,7 @@ def communications(
     if (later & (issue["request"] == NULL)).any() or (starts & (source < 0)).any():
         unseen.append("the export does not say which requests the waits are for")
     blocking = (issue["thread"] & ID_MASK == main_thread) | (main_thread is None)
-    warnings = [w for each in unseen for w in warn("mpi_unseen", each)]
-    return columns.take(table, blocking & (size != 1)), warnings
+    return columns.take(table, blocking & (size != 1)), warn_each("mpi_unseen", unseen)
 
 
 def _op(name: str) -> str | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracecorr.model.columns import NULL
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn_each
 from tracecorr.readers.nsight.database import ID_BITS, ID_MASK, Database, text
 from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.facts import valid_rank
@@ -62,7 +62,7 @@ def find(database: Database, mpi_pids: Collection[int]) -> tuple[list[Worker], l
         chosen: list[int | None] = [*devices] if shared else [next(iter(devices), None)]
         found += [Worker(pid, device, shared, ranks.get(pid), pid in nccl) for device in chosen]
     others = sorted(pid & ID_MASK for pid in kernels if pid not in pids)
-    warnings = [w for pid in others for w in warn("processes_left_out", f"process {pid}")]
+    warnings = warn_each("processes_left_out", (f"process {pid}" for pid in others))
     return sorted(found, key=lambda each: (each.device or 0, each.pid)), warnings
 
 

@@ -13,7 +13,7 @@ from tracecorr.model import columns, schemas, wording
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, assemble, warned
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import log_text
 from tracecorr.readers.nvidia_smi import fields, joining, layout, log, owners, zones
 from tracecorr.readers.nvidia_smi.log import Log
@@ -30,7 +30,7 @@ def read(files: Sequence[Path], source: Source) -> Run:
     logs, warnings, problems = _logs(files, source)
     if not logs:
         raise problems[0]
-    warnings += [each for problem in problems for each in warn("unreadable_file", str(problem))]
+    warnings += warn_each("unreadable_file", problems)
     ranks = _numbered(logs, source)
     samples, rows = Samples(), {}
     for each, placed in zip(logs, _side_by_side(logs, _zone(source)), strict=True):
@@ -66,7 +66,7 @@ def add(run: Run, files: Sequence[Path], source: Source) -> Run:
     if problems and not logs and (source.smi_columns or source.gpu_ranks):
         raise problems[0]
     # The job itself is all there, so a bad log is no reason to doubt the verdict.
-    warnings += [each for problem in problems for each in warn("counters_left_out", str(problem))]
+    warnings += warn_each("counters_left_out", problems)
     given = {} if source.gpu_ranks is None else owners.given(source.gpu_ranks, logs, run.world_size)
     return joining.join(warned(run, warnings), logs, _zone(source), given)
 

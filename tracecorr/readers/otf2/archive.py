@@ -16,7 +16,7 @@ from tracecorr.model.columns import NULL
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import EventFile, Run, assemble, groups_table
 from tracecorr.model.source import Source
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import cache, choice
 from tracecorr.readers.otf2 import definitions, files, library, phases, reduce, steps
 from tracecorr.readers.otf2.reduce import Reduced
@@ -122,7 +122,7 @@ def _reduced(
         errors = [each for each in results if isinstance(each, InputError)]
         if errors and len(errors) == len(results):
             raise errors[0]
-        warnings.extend(w for error in errors for w in warn("unreadable_file", str(error)))
+        warnings.extend(warn_each("unreadable_file", errors))
         return [each for each in results if isinstance(each, Reduced)]
 
     ranks = by(None, paths)
