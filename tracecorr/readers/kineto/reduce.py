@@ -8,14 +8,13 @@ from pathlib import Path
 import msgspec
 
 from tracecorr.model.errors import InputError
-from tracecorr.model.warnings import warn
 from tracecorr.readers.kineto import header
 from tracecorr.readers.kineto.events import Packer
 from tracecorr.readers.kineto.scanner import CHUNK, Scanner
 from tracecorr.readers.profiles.events import EVENT
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import SLICE, Spill
-from tracecorr.readers.profiles.sweep import sweep
+from tracecorr.readers.profiles.sweep import losses, sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
 VERSION = 3
@@ -41,8 +40,5 @@ def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE
         facts, base = header.facts(scanner.header), header.base_ns(scanner.header, host.first)
         sweep(spill, packer, host, facts, folder / EVENTS, base)
 
-    impossible = spill.count - host.kept
-    facts.warnings += scanner.warnings
-    facts.warnings += warn("impossible_times", f"{impossible:,} in {path.name}", impossible)
-    facts.warnings += warn("too_many_names", path.name, packer.overflowed)
+    facts.warnings += scanner.warnings + losses(path, spill, packer, host)
     (folder / FACTS).write_bytes(msgspec.json.encode(facts))

@@ -12,16 +12,17 @@ import msgspec
 from tracecorr.model import columns
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn_each
+from tracecorr.readers import stored
 from tracecorr.readers.kineto import reduce
 from tracecorr.readers.profiles.facts import Facts, numbers_in_path, rank_in_path
-from tracecorr.readers.profiles.sweep import tables_beside
+from tracecorr.readers.profiles.sweep import TABLES
 
 
 class Window:
     def __init__(self, path: Path, folder: Path) -> None:
         self.path, self.events = path, folder / reduce.EVENTS
         self.facts = msgspec.json.decode((folder / reduce.FACTS).read_bytes(), type=Facts)
-        self.tables = tables_beside(self.events)
+        self.tables = stored.read_tables(self.events, TABLES)
         self.steps = set(columns.ints(self.tables["steps"], "step").tolist())
 
     def overlaps(self, other: Window) -> bool:

@@ -7,10 +7,11 @@ from pathlib import Path
 import msgspec
 
 from tracecorr.model.warnings import RunWarning
+from tracecorr.readers import stored
 from tracecorr.readers.nsight.nccl import Place
 from tracecorr.readers.nsight.session import Session
 from tracecorr.readers.profiles.facts import Facts
-from tracecorr.readers.profiles.sweep import tables_beside
+from tracecorr.readers.profiles.sweep import TABLES
 
 CONTENTS = "contents.json"
 
@@ -45,6 +46,6 @@ class Export:
         self.path, self.session = path, contents.session
         self.profiles, self.warnings = contents.profiles, contents.warnings
         self.events = [events_of(folder, at) for at in range(len(self.profiles))]
-        self.tables = [tables_beside(events) for events in self.events]
+        self.tables = [stored.read_tables(events, TABLES) for events in self.events]
         self.first_ns = min(profile.facts.first_ns for profile in self.profiles)
         self.last_ns = max(profile.facts.last_ns for profile in self.profiles)

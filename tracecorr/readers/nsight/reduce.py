@@ -22,7 +22,7 @@ from tracecorr.readers.nsight.workers import NVTX, RUNTIME
 from tracecorr.readers.profiles.events import MAX_NS
 from tracecorr.readers.profiles.facts import Facts
 from tracecorr.readers.profiles.host import Host
-from tracecorr.readers.profiles.sweep import sweep
+from tracecorr.readers.profiles.sweep import losses, sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
 VERSION = 1
@@ -104,9 +104,7 @@ def _swept(
     table, warnings = mpi.communications(own, known, main_thread)
     facts = Facts(rank=worker.rank, warnings=warnings)
     sweep(spill, packed.catalogue, host, facts, events, capture.base_ns(host.first), table)
-    impossible = spill.count - host.kept
-    facts.warnings += warn("impossible_times", f"{impossible:,} in {path.name}", impossible)
-    facts.warnings += warn("too_many_names", path.name, packed.catalogue.overflowed)
+    facts.warnings += losses(path, spill, packed.catalogue, host)
     facts.warnings += warn("graphs_opaque", count=packed.graphs)
     initialises = [at for at, name in enumerate(own.names) if name.startswith("MPI_Init")]
     return Profile(

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
-from tracecorr.model.columns import NULL, Bools, Ints, Names
+from tracecorr.model.columns import Ints, Names
 from tracecorr.model.intervals import Intervals
+from tracecorr.readers import stored, totals
 from tracecorr.readers.otf2.definitions import Region
 from tracecorr.readers.otf2.timeline import Timeline
 
 KINDS = ["operator", "runtime", "annotation", "kernel", "comm_kernel", "memcpy"]
 ROW_GROUP = 1 << 16
-_TIMES = schemas.TIME_COLUMNS["events"]
 _DATA_TRANSFER, _ARTIFICIAL, _MEASUREMENT = 30, 31, 6
 _BARRIERS = (15, 16, 22, 33)
 # CUDA, OpenACC, OpenCL and HIP.
@@ -54,14 +53,7 @@ def write(path: Path, line: Timeline, kind: Names, numbers: Ints, steps: Interva
         [e.name if uses[e.name] == 1 else f"{e.name} #{e.ref}".strip() for e in line.locations]
     )
     order = np.argsort(line.start, kind="stable")
-    with pq.ParquetWriter(
-        path,
-        schemas.EVENTS,
-        compression="zstd",
-        use_dictionary=[name for name in schemas.EVENTS.names if name not in _TIMES],
-        column_encoding=dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
-        write_statistics=["start_ns", "end_ns"],
-    ) as writer:
+    with stored.events_writer(path) as writer:
         for rows in (order[at : at + ROW_GROUP] for at in range(0, len(order), ROW_GROUP)):
             caller = pick(line.name.codes, line.parent[rows], -1)
             table = columns.table(
@@ -79,52 +71,29 @@ def write(path: Path, line: Timeline, kind: Names, numbers: Ints, steps: Interva
 
 
 def operators(line: Timeline, kind: Names, numbers: Ints, steps: Intervals) -> pa.Table:
-    summed, names = ~kind.among("annotation"), max(len(line.name.values), 1)
-    step = steps.holding(line.start)
-    time = line.self_ns(np.ones(len(step), bool))
-    key = ((step + 1) * names + line.name.codes) * len(KINDS) + kind.codes
-    keys, which = np.unique(key[summed], return_inverse=True)
-    rest, kinds = np.divmod(keys, len(KINDS))
-    step, name = np.divmod(rest, names)
-    return columns.table(
-        schemas.OPERATORS,
-        len(keys),
-        step=pick(numbers, step - 1),
-        kind=Names(kinds, KINDS),
-        name=Names(name, line.name.values),
-        count=np.bincount(which),
-        self_ns=np.bincount(which, time[summed]),
-    )
+    rows, sums = ~kind.among("annotation"), totals.Operators(line.name.values, KINDS)
+    time = line.self_ns(np.ones(len(rows), bool))[rows]
+    step = steps.holding(line.start[rows])
+    sums.add(step, line.name.codes[rows], kind.codes[rows], np.ones(len(time), np.int64), time)
+    return sums.table(numbers)
 
 
 def gpu(line: Timeline, kind: Names, numbers: Ints, steps: Intervals) -> pa.Table:
     """Of all the process's streams together: in each step, and then outside the steps."""
     busy = kind.among("kernel", "comm_kernel", "memcpy")
     if not busy.any():
-        return columns.table(schemas.GPU, 0)
-
-    def split(spans: Intervals) -> Ints:
-        inside = spans.within(*steps)
-        return np.append(inside, spans.total() - inside.sum())
-
-    def time(rows: Bools) -> Ints:
-        return split(Intervals.union(line.start[rows], line.end[rows]))
-
-    first, last = line.start[busy].min(keepdims=True), line.end[busy].max(keepdims=True)
-    total, either = split(Intervals(first, last)), time(kind.among("kernel", "comm_kernel"))
-    compute, active = time(kind.among("kernel")), time(busy)
-    return columns.table(
-        schemas.GPU,
-        len(numbers) + 1,
-        step=np.append(numbers, NULL),
-        total_ns=total,
-        compute_ns=compute,
-        comm_ns=time(kind.among("comm_kernel")),
-        exposed_comm_ns=either - compute,
-        memcpy_ns=time(kind.among("memcpy")),
-        exposed_memcpy_ns=active - either,
-        idle_ns=total - active,
-        # No launch is known, so as in a profiler trace neither cause can claim any idle time.
-        idle_host_ns=0,
-        idle_stream_ns=0,
-    )
+        return totals.gpu(numbers, {})
+    states = {
+        "compute": kind.among("kernel"),
+        "comm": kind.among("comm_kernel"),
+        "memcpy": kind.among("memcpy"),
+        "either": kind.among("kernel", "comm_kernel"),
+        "busy": busy,
+    }
+    times = {
+        name: totals.by_step(Intervals.union(line.start[rows], line.end[rows]), steps)
+        for name, rows in states.items()
+    }
+    whole = Intervals(line.start[busy].min(keepdims=True), line.end[busy].max(keepdims=True))
+    # No launch is known, so as in a profiler trace neither cause can claim any idle time.
+    return totals.gpu(numbers, times | {"idle": totals.by_step(whole, steps) - times["busy"]})

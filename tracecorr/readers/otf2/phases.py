@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
-from tracecorr.model.columns import Bools, Ints, Names
+from tracecorr.model.columns import Bools, Ints
 from tracecorr.model.intervals import Intervals
 from tracecorr.readers.otf2 import steps as rules
 from tracecorr.readers.otf2.events import LEFT, SKIPPED, Mark
 from tracecorr.readers.otf2.timeline import Timeline
+from tracecorr.readers.totals import only_used
 
 INIT, FLUSH = "init", "trace buffer flush"
 # The user's own regions, the compiler's, and those found by unwinding or of no stated paradigm.
@@ -93,9 +94,7 @@ def agreed(shares: Sequence[Mapping[str, float]]) -> list[str]:
 
 def only(table: pa.Table, wanted: Sequence[str]) -> pa.Table:
     table = columns.take(table, columns.names(table, "name").among(*wanted))
-    name = columns.names(table, "name")
-    used, codes = np.unique(name.codes, return_inverse=True)
-    return columns.replace(table, name=Names(codes, [name.values[at] for at in used.tolist()]))
+    return columns.replace(table, name=only_used(columns.names(table, "name")))
 
 
 def _extent(line: Timeline, steps: Intervals) -> tuple[int, int]:

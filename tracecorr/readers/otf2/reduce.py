@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 import msgspec
-import pyarrow as pa
 
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers import stored
 from tracecorr.readers.otf2 import communications, definitions, dense, metrics, phases, steps
 from tracecorr.readers.otf2.timeline import Timeline
 
 # Raise it whenever the result for an archive changes: it is part of the cache's key.
-VERSION = 2
+VERSION = 3
 TABLES = ("steps", "phases", "communications", "counters", "gpu", "operators")
 FACTS = "facts.json"
 EVENTS = "events.parquet"
@@ -36,10 +36,7 @@ class Reduced:
     def __init__(self, path: Path, folder: Path) -> None:
         self.path, self.events = path, folder / EVENTS
         self.facts = msgspec.json.decode((folder / FACTS).read_bytes(), type=Facts)
-        self.tables: dict[str, pa.Table] = {
-            name: pa.ipc.open_file(pa.py_buffer((folder / f"{name}.arrow").read_bytes())).read_all()
-            for name in TABLES
-        }
+        self.tables = stored.read_tables(self.events, TABLES)
 
 
 def reduce(anchor: Path, packed: bytes, rule: str | None, path: Path, folder: Path) -> None:
@@ -67,10 +64,8 @@ def reduce(anchor: Path, packed: bytes, rule: str | None, path: Path, folder: Pa
         "gpu": dense.gpu(line, kind, numbers, spans),
         "operators": dense.operators(line, kind, numbers, spans),
     }
-    for name, table in tables.items():
-        table = columns.replace(table, rank=process.rank).unify_dictionaries().combine_chunks()
-        with pa.ipc.new_file(str(folder / f"{name}.arrow"), table.schema) as file:
-            file.write_table(table)
+    ranked = {name: columns.replace(table, rank=process.rank) for name, table in tables.items()}
+    stored.write_tables(folder / EVENTS, ranked)
 
     off, on = line.pauses()
     amid = ((off > issued[0]) & (on < issued[-1])).sum() if len(issued) else 0

@@ -9,6 +9,7 @@ import numpy as np
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.intervals import Intervals
+from tracecorr.readers import totals
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import Slice, Spill
@@ -50,7 +51,7 @@ class Device:
         return Intervals(*(drained[np.searchsorted(self._bounds, times)] for times in spans))
 
     def measure(self, steps: Intervals, comm_ends: Ints) -> tuple[dict[str, Ints], Ints]:
-        """GPU time in each step, then outside them; and when compute last ran before each end."""
+        """The times that `totals.gpu` takes, and when compute last ran before each end."""
         times: dict[str, Ints] = {}
         last_compute = np.full(len(comm_ends), NULL)
         idle_since = computed_until = NULL
@@ -60,27 +61,12 @@ class Device:
             compute = _union(piece, Kind.KERNEL, Kind.MEMSET)
             parts, idle_since = _partition(piece, compute, idle_since)
             for name, intervals in parts.items():
-                inside = intervals.within(*steps)
-                times[name] = times.get(name, 0) + np.append(
-                    inside, intervals.total() - inside.sum()
-                )
+                times[name] = times.get(name, 0) + totals.by_step(intervals, steps)
             rows = np.flatnonzero((comm_ends > piece.begin) & (comm_ends <= piece.end))
             before = np.searchsorted(compute.start, comm_ends[rows]) - 1
             last_compute[rows] = pick(compute.end, before, computed_until)
             computed_until = int(compute.end.max(initial=computed_until))
-        if not times:
-            return {}, last_compute
-        return {
-            "total_ns": times["busy"] + times["idle"],
-            "compute_ns": times["compute"],
-            "comm_ns": times["comm"],
-            "exposed_comm_ns": times["either"] - times["compute"],
-            "memcpy_ns": times["memcpy"],
-            "exposed_memcpy_ns": times["busy"] - times["either"],
-            "idle_ns": times["idle"],
-            "idle_host_ns": times["host"],
-            "idle_stream_ns": times["stream"],
-        }, last_compute
+        return times, last_compute
 
 
 def _union(piece: Slice, *kinds: Kind) -> Intervals:

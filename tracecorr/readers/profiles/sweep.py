@@ -12,7 +12,8 @@ import pyarrow as pa
 from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints, Names
-from tracecorr.model.warnings import warn
+from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers import stored, totals
 from tracecorr.readers.profiles import communications
 from tracecorr.readers.profiles.dense import DenseWriter
 from tracecorr.readers.profiles.device import Device
@@ -49,20 +50,17 @@ def sweep(
     facts.first_ns, facts.last_ns = host.first + base, facts.last_ns + base
     facts.numbered = host.numbered
     for name, table in tables.items():
-        table = columns.shifted(table, schemas.TIME_COLUMNS.get(name, ()), base)
-        with pa.ipc.new_file(str(_beside(events, name)), table.schema) as file:
-            file.write_table(table)
+        tables[name] = columns.shifted(table, schemas.TIME_COLUMNS.get(name, ()), base)
+    stored.write_tables(events, tables)
 
 
-def tables_beside(events: Path) -> dict[str, pa.Table]:
-    return {
-        name: pa.ipc.open_file(pa.py_buffer(_beside(events, name).read_bytes())).read_all()
-        for name in TABLES
-    }
-
-
-def _beside(events: Path, table: str) -> Path:
-    return events.with_suffix(f".{table}.arrow")
+def losses(path: Path, spill: Spill, catalogue: Catalogue, host: Host) -> list[RunWarning]:
+    """The events and names of the file that a sweep leaves out."""
+    impossible = spill.count - host.kept
+    return [
+        *warn("impossible_times", f"{impossible:,} in {path.name}", impossible),
+        *warn("too_many_names", path.name, catalogue.overflowed),
+    ]
 
 
 def _tables(
@@ -110,7 +108,6 @@ def _tables(
     # Where there is a GPU, its timeline is the rank's, and gloo's waits are not on it.
     if not len(kernels) and not len(calls):
         found = gloo.columns()
-    size = len(host.step) + 1 if times else 0
     return {
         "steps": columns.table(
             schemas.STEPS, len(host.step), step=host.step, start_ns=steps.start, end_ns=steps.end
@@ -127,8 +124,8 @@ def _tables(
         "communications": _in_order(
             _described(found, host, facts), _placed(calls, host, behind_calls)
         ),
-        "gpu": columns.table(schemas.GPU, size, step=np.append(host.step, NULL)[:size], **times),
-        "operators": dense.totals(),
+        "gpu": totals.gpu(host.step, times),
+        "operators": dense.operators(),
     }
 
 
