@@ -20,11 +20,9 @@ def head(path: Path) -> str:
 
 
 def whole(path: Path) -> str:
-    blocks, data = stream.Stream(path), bytearray()
-    for block in blocks:
-        data += block
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; give only the job's part")
+    blocks = stream.Stream(path)
+    if (data := blocks.whole(MAX_BYTES)) is None:
+        raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; give only the job's part")
     if blocks.damaged:
         raise InputError(f"{path}: it cannot be read, as its compression is cut off or damaged")
     return _decoded(data)

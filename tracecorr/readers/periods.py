@@ -13,6 +13,19 @@ MAX_PERIOD = 2000
 LEAST_SHARE = 0.5
 
 
+def step_bounds(symbols: Ints, start: Ints, done: Ints) -> Ints:
+    """The first step's start and each step's end, from `all_ended`; empty if there is no loop."""
+    first, stop, period = main_loop(symbols)
+    if not period:
+        return np.empty(0, np.int64)
+    return np.append(start[0], done)[first : stop + 1 : period]
+
+
+def all_ended(start: Ints, end: Ints) -> Ints:
+    """When each operation and all before it had ended. None takes no time, so no step does."""
+    return np.maximum.accumulate(np.maximum(end, start + 1))
+
+
 def main_loop(symbols: Ints) -> tuple[int, int, int]:
     """The stretch through the middle that repeats over the most, and its shortest period."""
     middle, best = len(symbols) // 2, (0, 0, 0)

@@ -40,6 +40,15 @@ class Stream:
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from error
 
+    def whole(self, most_bytes: int) -> bytearray | None:
+        """None if there is more."""
+        content = bytearray()
+        for block in self:
+            content += block
+            if len(content) > most_bytes:
+                return None
+        return content
+
     def _inflated(self, file: BinaryIO) -> Iterator[bytes]:
         data = file.read(BLOCK)
         magic = next((magic for magic in _DECOMPRESSORS if data.startswith(magic)), None)

@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 import msgspec
 
 from tracecorr.model.errors import InputError
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.operations import element_bytes, operation
 from tracecorr.readers.stream import Stream
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
 VERSION = 2
 MAX_BYTES = 1 << 30
-MAX_RANK = 1 << 20
 _PAIRED = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
 
 
@@ -105,11 +105,8 @@ def load(path: Path, folder: Path) -> Dump:
 
 
 def _parsed(path: Path) -> _File:
-    content = bytearray()
-    for block in Stream(path):
-        content += block
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path}: a dump of more than {MAX_BYTES >> 30} GiB is not read")
+    if (content := Stream(path).whole(MAX_BYTES)) is None:
+        raise InputError(f"{path}: a dump of more than {MAX_BYTES >> 30} GiB is not read")
     try:
         pickled = content.startswith(b"\x80")
         data = _DataOnly(io.BytesIO(content)).load() if pickled else msgspec.json.decode(content)

@@ -11,7 +11,7 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import group_ids
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.intervals import Intervals
-from tracecorr.readers.periods import LEAST_STEPS, main_loop
+from tracecorr.readers.periods import LEAST_STEPS, all_ended, step_bounds
 
 Tables = dict[str, pa.Table]
 
@@ -29,12 +29,9 @@ def with_steps(ranks: Sequence[Tables]) -> list[Tables] | None:
 def _bounds(table: pa.Table, fields: Sequence[str]) -> Ints:
     table = columns.take(table, columns.ints(table, "stream") == NULL)
     keys = (columns.ints(table, name) for name in fields)
-    first, stop, period = main_loop(group_ids(columns.names(table, "op").codes, *keys))
-    if not period:
-        return np.empty(0, np.int64)
-    start = columns.ints(table, "start_ns")
-    done = np.maximum.accumulate(np.maximum(columns.ints(table, "end_ns"), start + 1))
-    return np.append(start[0], done)[first : stop + 1 : period]
+    symbols = group_ids(columns.names(table, "op").codes, *keys)
+    start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+    return step_bounds(symbols, start, all_ended(start, end))
 
 
 def _stepped(tables: Tables, bounds: Ints) -> Tables:

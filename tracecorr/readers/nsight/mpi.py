@@ -16,6 +16,7 @@ from tracecorr.readers.nsight.calls import Calls, Rows
 from tracecorr.readers.nsight.communicators import Communicators
 from tracecorr.readers.nsight.database import ID_MASK
 from tracecorr.readers.profiles.facts import MAX_RANK
+from tracecorr.readers.totals import only_used
 
 _OPERATION = re.compile(
     r"MPI_(?P<later>I)?(?P<op>[bsr]?send|m?recv|sendrecv(_replace)?|bcast|barrier|(ex)?scan"
@@ -30,8 +31,8 @@ def communications(
 ) -> tuple[pa.Table, list[RunWarning]]:
     """With `main_thread`, other threads' calls are left out: they hold no GPU up."""
     calls = own.rows[np.lexsort((own.rows["end"], own.rows["start"]))]
-    used, codes = np.unique(calls["name"], return_inverse=True)
-    name = Names(codes, [own.names[at] for at in used.tolist()])
+    name = only_used(Names(calls["name"], own.names))
+    codes = name.codes
     parsed = [_OPERATION.fullmatch(each) for each in name.values]
     later = np.array([bool(p and (p["later"] or p["kept"])) for p in parsed], bool)[codes]
     kept = np.array([bool(p and p["kept"]) for p in parsed], bool)[codes]

@@ -14,7 +14,7 @@ from tracecorr.model.columns import Ints
 from tracecorr.model.intervals import Intervals
 from tracecorr.readers.otf2.events import LEFT
 from tracecorr.readers.otf2.timeline import Timeline
-from tracecorr.readers.periods import LEAST_STEPS, main_loop
+from tracecorr.readers.periods import LEAST_STEPS, all_ended, step_bounds
 
 # A rule is the name of a way. These are followed by the region's name, or the pattern's kind.
 BY_REGION, BY_PATTERN, NO_STEPS = "region ", "pattern of ", "no steps"
@@ -88,7 +88,7 @@ def _says_step(name: str) -> bool:
 def _by_pattern(table: pa.Table) -> Iterator[tuple[str, Ints]]:
     op, group = columns.names(table, "op"), columns.names(table, "group")
     start, peer, size = (columns.ints(table, name) for name in ("start_ns", "peer", "bytes"))
-    done = np.maximum.accumulate(np.maximum(columns.ints(table, "end_ns"), start + 1))
+    done = all_ended(start, columns.ints(table, "end_ns"))
     every, collectives = np.arange(len(table)), np.flatnonzero(~op.among("send", "recv"))
     for kind, rows, sized in (
         ("sizes", every, True),
@@ -96,10 +96,6 @@ def _by_pattern(table: pa.Table) -> Iterator[tuple[str, Ints]]:
         ("collectives", collectives, False),
     ):
         keys = op.codes, group.codes, peer, size * sized
-        first, stop, period = main_loop(group_ids(*(key[rows] for key in keys)))
-        if period and stop - first >= LEAST_STEPS * period:
-            begin = done[rows[first - 1]] if first else start[rows[0]]
-            yield (
-                BY_PATTERN + kind,
-                np.append(begin, done[rows[first + period - 1 : stop : period]]),
-            )
+        bounds = step_bounds(group_ids(*(key[rows] for key in keys)), start[rows], done[rows])
+        if len(bounds) > LEAST_STEPS:
+            yield BY_PATTERN + kind, bounds

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.model.arrays import find, pick
 from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.intervals import Axis
+from tracecorr.model.intervals import Axis, depths
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.spill import Slice
 from tracecorr.readers.profiles.vocabulary import Kind
@@ -68,7 +68,7 @@ def _parents(events: Events) -> Ints:
     axis = Axis(np.full(thread[-1] + 1, start.min()), np.full(thread[-1] + 1, end.max() + 1))
     start, end = axis.place(thread, start), axis.place(thread, np.maximum(end, start + 1))
     position = np.arange(len(rows))
-    depth = position - np.searchsorted(np.sort(end), start, "right")
+    depth = depths(start, end)
     # The parent is the last span, one level up, that began earlier.
     levels = np.sort(depth * len(rows) + position)
     above = pick(levels, np.searchsorted(levels, (depth - 1) * len(rows) + position) - 1, 0) % len(
