@@ -9,7 +9,7 @@ from dash import html
 from tracecorr.model.run import extent
 from tracecorr.model.studies import Comparison
 from tracecorr.model.wording import printable
-from tracecorr.reports import studies as said
+from tracecorr.reports import comparisons as said
 from tracecorr.studies import targets
 from tracecorr.studies.measured import Measured
 from tracecorr_dashboards import widgets

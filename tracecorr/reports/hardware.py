@@ -8,7 +8,7 @@ from pathlib import PurePath
 from tracecorr.model import wording
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.report import Communication, Report, SampledGpu
-from tracecorr.reports.studies import Rows
+from tracecorr.reports.rows import Rows
 
 # Each one's heading and form, and whether its peak says more than its mean.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str], bool]] = {

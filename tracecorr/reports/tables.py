@@ -11,7 +11,7 @@ from tracecorr.analysis import causes
 from tracecorr.model import wording
 from tracecorr.model.report import Rank, Report
 from tracecorr.reports import hardware
-from tracecorr.reports.studies import Rows
+from tracecorr.reports.rows import Rows, sized
 from tracecorr.reports.text import plain
 
 MAX_RANKS = 8
@@ -35,15 +35,17 @@ def of(report: Report) -> Iterator[Table]:
         yield from _of_job(report)
     if report.gpus and (alone or any(gpu.stands_out for gpu in report.gpus)):
         most = MAX_LOGGED if alone else MAX_RANKS
-        yield _listed(hardware.gpus(report, most), hardware.gpus_note(report, most))
+        yield listed(hardware.gpus(report, most), hardware.gpus_note(report, most))
     if report.baselines and not report.communication:
-        yield _listed(hardware.baselines(report, MAX_LOGGED))
+        yield listed(hardware.baselines(report, MAX_LOGGED))
 
 
-def _listed(rows: Rows, note: str = "") -> Table:
-    table = bare()
+def listed(rows: Rows, note: str = "") -> Table:
+    table = _bare()
     for at, heading in enumerate(rows.headings):
-        table.add_column(heading, justify="left" if at < rows.words else "right", overflow="fold")
+        table.add_column(
+            plain(heading), justify="left" if at < rows.words else "right", overflow="fold"
+        )
     for row in rows.rows:
         table.add_row(*map(plain, row))
     table.caption, table.caption_justify = note, "left"
@@ -122,7 +124,7 @@ def _scale(seconds: float) -> tuple[str, Callable[[float | None], str]]:
     return unit, lambda value: "-" if value is None else f"{value / length:.{decimals}f}"
 
 
-def bare(expand: bool = False) -> Table:
+def _bare(expand: bool = False) -> Table:
     return Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim", expand=expand)
 
 
@@ -134,7 +136,7 @@ def _by_rank(
     rows: list[list[str]],
     culprits: set[int],
 ) -> Table:
-    table, hosts = bare(), len({rank.host for rank in report.ranks}) > 1
+    table, hosts = _bare(), len({rank.host for rank in report.ranks}) > 1
     table.add_column(title, no_wrap=True)
     for heading in [*headings, "waited", "blame"][: len(rows[0])]:
         table.add_column(plain(heading), justify="right", no_wrap=True)
@@ -148,7 +150,7 @@ def _by_rank(
 
 
 def _named(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    table = bare(expand=True)
+    table = _bare(expand=True)
     for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=1)
@@ -161,7 +163,7 @@ def _bandwidth(report: Report) -> Table:
     rows = [
         (
             wording.duration(each.median_transfer_s),
-            "-" if each.bytes is None else wording.size(each.bytes),
+            sized(each.bytes),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",
             *[hardware.against_baseline(each)] * bool(report.baselines),
             f"{wording.operation(each.op)} in group {each.group}",

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tracecorr.model import wording
 from tracecorr.model.report import Finding, Job, Report
-from tracecorr.reports import hardware, studies, tables
+from tracecorr.reports import hardware, predictions, tables
 from tracecorr.reports.text import plain
 
 MAX_WARNINGS = 3
@@ -32,7 +32,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     yield ""
     yield _verdict(report)
     if (waste := report.job.padding_waste or 0) >= NOTABLE_PADDING:
-        said = studies.padding(waste, report.job.length_imbalance)
+        said = predictions.padding(waste, report.job.length_imbalance)
         yield Text(f"\n{said} `tracecorr whatif --buckets 8` says what bucketing would give.")
     for table in tables.of(report):
         yield ""

@@ -8,7 +8,8 @@ from rich.text import Text
 from tracecorr.model import wording
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Comparison
-from tracecorr.reports import studies, tables
+from tracecorr.reports import comparisons, predictions, tables
+from tracecorr.reports.rows import Rows
 from tracecorr.reports.terminal import VERDICTS, WIDTH
 from tracecorr.reports.text import plain
 
@@ -17,11 +18,11 @@ _OF_SIZE = {"ranks", "global batch", "command", "OMP_NUM_THREADS"}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    _table(console, studies.overall(comparison), gap=False)
-    _table(console, studies.goals(comparison))
-    if studies.is_scaling(comparison):
-        _table(console, studies.parts(comparison))
-        for at, flag in enumerate(studies.flags(comparison)):
+    _table(console, comparisons.overall(comparison), gap=False)
+    _table(console, comparisons.goals(comparison))
+    if comparisons.is_scaling(comparison):
+        _table(console, comparisons.parts(comparison))
+        for at, flag in enumerate(comparisons.flags(comparison)):
             _say(console, flag, gap=not at)
     for at, run in enumerate(comparison.runs):
         differs = {each.name for each in run.changes.settings} if run.changes else set()
@@ -29,13 +30,13 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         if run.changes and ("ranks" not in differs or differs - _OF_SIZE):
             _say(
                 console,
-                studies.verdict(comparison, at),
+                comparisons.verdict(comparison, at),
                 "bold red" if run.changes.regression else "bold",
             )
-            _table(console, studies.shifts(run, MAX_SHIFTS))
-            headings, rows, words = studies.settings(run)
+            _table(console, comparisons.shifts(run, MAX_SHIFTS))
+            headings, rows, words = comparisons.settings(run)
             more = [[f"and {len(rows) - MAX_SETTINGS} more", "", ""]] * (len(rows) > MAX_SETTINGS)
-            _table(console, studies.Rows(headings, rows[:MAX_SETTINGS] + more, words))
+            _table(console, Rows(headings, rows[:MAX_SETTINGS] + more, words))
     grave = (
         f"{run.path}: {w.message}"
         for run in comparison.runs
@@ -54,25 +55,25 @@ def print_prediction(console: Console, prediction: Prediction, change: str) -> N
     links, buckets = prediction.links, prediction.buckets
     console.print(
         Text.assemble(
-            f"With {studies.link(links) if links else change}, a step takes ",
+            f"With {predictions.link(links) if links else change}, a step takes ",
             f"{wording.duration(then)} instead of {wording.duration(now)}: ",
             (f"{prediction.speedup:.2f}x", "bold"),
             " the speed.",
         )
     )
     if links:
-        _say(console, studies.traffic(links), gap=False)
-        _table(console, studies.sweep(links, now))
-        _table(console, studies.cuts(links, now))
+        _say(console, predictions.traffic(links), gap=False)
+        _table(console, predictions.sweep(links, now))
+        _table(console, predictions.cuts(links, now))
     elif buckets:
         _say(
             console,
-            f"Now {studies.padding(buckets.padding_waste, buckets.length_imbalance)}",
+            f"Now {predictions.padding(buckets.padding_waste, buckets.length_imbalance)}",
             gap=False,
         )
-        _table(console, studies.bucketings(buckets))
+        _table(console, predictions.bucketings(buckets))
         console.print(
-            f"\nFor the DataLoader: {studies.sampler(buckets)}", markup=False, soft_wrap=True
+            f"\nFor the DataLoader: {predictions.sampler(buckets)}", markup=False, soft_wrap=True
         )
     else:
         error = wording.percent(prediction.replay_error or 0)
@@ -88,16 +89,9 @@ def _say(console: Console, text: str, style: str = "", gap: bool = True) -> None
     console.print("\n" * gap, plain(text, style), sep="", width=min(console.width, WIDTH))
 
 
-def _table(console: Console, listed: studies.Rows, gap: bool = True) -> None:
+def _table(console: Console, listed: Rows, gap: bool = True) -> None:
     if not listed.rows:
         return
-    table = tables.bare()
-    for at, heading in enumerate(listed.headings):
-        table.add_column(
-            plain(heading), justify="left" if at < listed.words else "right", overflow="fold"
-        )
-    for row in listed.rows:
-        table.add_row(*map(plain, row))
     if gap:
         console.print()
-    console.print(table)
+    console.print(tables.listed(listed))

@@ -4,7 +4,7 @@ from dash import html
 
 from tracecorr.analysis.samples import Batches
 from tracecorr.model import wording
-from tracecorr.reports import studies as said
+from tracecorr.reports import predictions as said
 from tracecorr.studies import bucketing
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import studies

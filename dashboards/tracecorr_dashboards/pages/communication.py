@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from tracecorr.model import wording
 from tracecorr.reports import hardware
+from tracecorr.reports.rows import sized
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import communication, heat_maps
 from tracecorr_dashboards.pages import gaps, stalls
@@ -98,7 +99,7 @@ def _sizes(scene: Scene) -> Part:
         [
             wording.operation(each.op),
             f"{wording.shortened(each.group, 12)} ({each.members} ranks)",
-            "-" if each.bytes is None else wording.size(each.bytes),
+            sized(each.bytes),
             f"{each.count:,}",
             wording.duration(each.median_transfer_s),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",

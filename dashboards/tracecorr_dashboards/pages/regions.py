@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from tracecorr.model import units, wording
 from tracecorr.model.errors import InputError
-from tracecorr.reports import studies as said
+from tracecorr.reports import predictions as said
 from tracecorr.studies import placement
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates, studies

@@ -6,6 +6,7 @@ from tracecorr.analysis.work import BLOCKED, GAPS, OTHER, phase_of
 from tracecorr.model import wording
 from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.errors import InputError
+from tracecorr.reports.rows import timed
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import heat_maps
 from tracecorr_dashboards.pages import gaps
@@ -93,10 +94,10 @@ def _steps(scene: Scene, view: View) -> Ints:
 def _ranks(scene: Scene) -> Part:
     ranks = [scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]]
     rows = [
-        [f"rank {rank.rank}", rank.host or "-"]
-        + [
-            "-" if s is None else wording.duration(s)
-            for s in (rank.blame_s, rank.exposed_wait_s, rank.wait_s)
+        [
+            f"rank {rank.rank}",
+            rank.host or "-",
+            *map(timed, (rank.blame_s, rank.exposed_wait_s, rank.wait_s)),
         ]
         for rank in ranks
     ]

@@ -1,12 +1,10 @@
-"""The studies in words and as rows of text, for the terminal and the dashboard alike."""
+"""A comparison of jobs in words and as rows, for the terminal and the dashboard alike."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from tracecorr.model import wording
-from tracecorr.model.studies import Buckets, Compared, Comparison, Links, Part, Placement, Shift
+from tracecorr.model.studies import Compared, Comparison, Part, Shift
+from tracecorr.reports.rows import Rows, known, money, timed
 
 _STAYS = {
     "init": "Start-up does not shrink. Cache what each rank prepares, or launch less often",
@@ -18,14 +16,6 @@ _STAYS = {
     "waiting": "Waiting for other ranks does not shrink. `tracecorr analyze` says for which",
     "other": "Time outside any phase does not shrink. Name it with tracecorr.phase",
 }
-
-
-class Rows(NamedTuple):
-    """The first `words` columns hold text, and the rest figures."""
-
-    headings: list[str]
-    rows: list[list[str]]
-    words: int = 1
 
 
 def short_names(comparison: Comparison) -> list[str]:
@@ -44,28 +34,8 @@ def is_scaling(comparison: Comparison) -> bool:
     return len({run.ranks for run in comparison.runs}) > 1
 
 
-def money(amount: float | None) -> str:
-    return (
-        "-"
-        if amount is None
-        else f"{amount:,.2f}"
-        if amount >= 1 or not amount
-        else f"{amount:.3g}"
-    )
-
-
-def _timed(seconds: float | None) -> str:
-    return "-" if seconds is None else wording.duration(seconds)
-
-
 def _signed(seconds: float) -> str:
     return "+" * (seconds > 0) + wording.duration(seconds)
-
-
-def _known(headings: list[str], rows: list[list[str]], words: int = 1) -> Rows:
-    """Without the columns that hold nothing."""
-    kept = [at for at in range(len(headings)) if any(row[at] != "-" for row in rows)]
-    return Rows([headings[at] for at in kept], [[row[at] for at in kept] for row in rows], words)
 
 
 def overall(comparison: Comparison) -> Rows:
@@ -82,7 +52,7 @@ def overall(comparison: Comparison) -> Rows:
         ]
         for name, run in zip(short_names(comparison), comparison.runs, strict=True)
     ]
-    return _known(
+    return known(
         ["run", "ranks", "batch", "step", "samples/s", "speed-up", "efficiency", "bound by"], rows
     )
 
@@ -93,7 +63,7 @@ def goals(comparison: Comparison) -> Rows:
         [
             name,
             wording.duration(run.epoch_s),
-            "never" if target and run.target_s is None else _timed(run.target_s),
+            "never" if target and run.target_s is None else timed(run.target_s),
             "-" if run.target_energy_j is None else wording.energy(run.target_energy_j),
             money(run.cost_per_million_samples),
             money(run.cost_per_epoch),
@@ -101,7 +71,7 @@ def goals(comparison: Comparison) -> Rows:
         for name, run in zip(short_names(comparison), comparison.runs, strict=True)
     ]
     goal = f"time to {target.metric} {target.value:.3g}" if target else ""
-    return _known(
+    return known(
         ["run", "an epoch", goal, "energy to it", "cost a million samples", "cost an epoch"], rows
     )
 
@@ -200,76 +170,3 @@ def _differing(*texts: str) -> list[str]:
         min(map(len, words)),
     )
     return [" ".join(["…", *each[same - 1 :]] if same > 3 else each) for each in words]
-
-
-def link(links: Links) -> str:
-    given = links.placement
-    words = [wording.bit_rate(given.bandwidth_bytes_per_s)] if given.bandwidth_bytes_per_s else []
-    words += [] if links.latency_s is None else [f"{wording.duration(links.latency_s)} of latency"]
-    between = "hosts" if given.name == "by host" else "regions"
-    return f"{' and '.join(words)} between {len(given.regions):,} {between}"
-
-
-def traffic(links: Links) -> str:
-    given = links.placement
-    said = "It is not known how many bytes cross between them."
-    if given.crossing_bytes is not None:
-        said = f"{wording.size(given.crossing_bytes)} a step cross between them."
-    if given.step_cost is not None:
-        said += f" 1,000 steps cost {money(1000 * given.step_cost)}"
-        before = links.measured_step_cost
-        said += "." if before is None else f" instead of {money(1000 * before)}."
-    return said
-
-
-def _placements(
-    title: str, names: Sequence[str], listed: Sequence[Placement], step_s: float
-) -> Rows:
-    rows = [
-        [
-            name,
-            wording.duration(each.step_time_s),
-            f"{step_s / each.step_time_s:.2f}x",
-            "-" if each.crossing_bytes is None else wording.size(each.crossing_bytes),
-            money(each.step_cost and 1000 * each.step_cost),
-        ]
-        for name, each in zip(names, listed, strict=True)
-    ]
-    return _known([title, "step", "speed", "crossing", "1,000 steps cost"], rows)
-
-
-def sweep(links: Links, step_s: float) -> Rows:
-    names = [wording.bit_rate(each.bandwidth_bytes_per_s or 0) for each in links.sweep]
-    return _placements("bandwidth", names, links.sweep, step_s)
-
-
-def cuts(links: Links, step_s: float) -> Rows:
-    names = [f"{each.name}: {wording.shortened('/'.join(each.regions), 30)}" for each in links.cuts]
-    return _placements("cut across", names, links.cuts, step_s)
-
-
-def padding(waste: float, imbalance: float | None) -> str:
-    said = f"{wording.percent(waste)} of the batches is padding"
-    if imbalance is None:
-        return f"{said}."
-    return f"{said}, and a step's fullest rank has {wording.percent(imbalance)} more than the mean."
-
-
-def bucketings(buckets: Buckets) -> Rows:
-    rows = [
-        [
-            str(each.buckets),
-            wording.shortened(str(each.bounds), 50),
-            wording.percent(each.padding_waste),
-            wording.duration(each.step_time_s),
-            f"{each.speedup:.2f}x",
-        ]
-        for each in buckets.counts
-    ]
-    return Rows(["buckets", "bounds", "padding", "step", "speed"], rows, 2)
-
-
-def sampler(buckets: Buckets) -> str:
-    return (
-        f"batch_sampler=tracecorr.BucketSampler(lengths, batch_size, {buckets.counts[-1].bounds})"
-    )

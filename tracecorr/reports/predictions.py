@@ -1,0 +1,82 @@
+"""Other links and buckets in words and as rows, for the terminal and the dashboard alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracecorr.model import wording
+from tracecorr.model.studies import Buckets, Links, Placement
+from tracecorr.reports.rows import Rows, known, money, sized
+
+
+def link(links: Links) -> str:
+    given = links.placement
+    words = [wording.bit_rate(given.bandwidth_bytes_per_s)] if given.bandwidth_bytes_per_s else []
+    words += [] if links.latency_s is None else [f"{wording.duration(links.latency_s)} of latency"]
+    between = "hosts" if given.name == "by host" else "regions"
+    return f"{' and '.join(words)} between {len(given.regions):,} {between}"
+
+
+def traffic(links: Links) -> str:
+    given = links.placement
+    said = "It is not known how many bytes cross between them."
+    if given.crossing_bytes is not None:
+        said = f"{wording.size(given.crossing_bytes)} a step cross between them."
+    if given.step_cost is not None:
+        said += f" 1,000 steps cost {money(1000 * given.step_cost)}"
+        before = links.measured_step_cost
+        said += "." if before is None else f" instead of {money(1000 * before)}."
+    return said
+
+
+def _placements(
+    title: str, names: Sequence[str], listed: Sequence[Placement], step_s: float
+) -> Rows:
+    rows = [
+        [
+            name,
+            wording.duration(each.step_time_s),
+            f"{step_s / each.step_time_s:.2f}x",
+            sized(each.crossing_bytes),
+            money(each.step_cost and 1000 * each.step_cost),
+        ]
+        for name, each in zip(names, listed, strict=True)
+    ]
+    return known([title, "step", "speed", "crossing", "1,000 steps cost"], rows)
+
+
+def sweep(links: Links, step_s: float) -> Rows:
+    names = [wording.bit_rate(each.bandwidth_bytes_per_s or 0) for each in links.sweep]
+    return _placements("bandwidth", names, links.sweep, step_s)
+
+
+def cuts(links: Links, step_s: float) -> Rows:
+    names = [f"{each.name}: {wording.shortened('/'.join(each.regions), 30)}" for each in links.cuts]
+    return _placements("cut across", names, links.cuts, step_s)
+
+
+def padding(waste: float, imbalance: float | None) -> str:
+    said = f"{wording.percent(waste)} of the batches is padding"
+    if imbalance is None:
+        return f"{said}."
+    return f"{said}, and a step's fullest rank has {wording.percent(imbalance)} more than the mean."
+
+
+def bucketings(buckets: Buckets) -> Rows:
+    rows = [
+        [
+            str(each.buckets),
+            wording.shortened(str(each.bounds), 50),
+            wording.percent(each.padding_waste),
+            wording.duration(each.step_time_s),
+            f"{each.speedup:.2f}x",
+        ]
+        for each in buckets.counts
+    ]
+    return Rows(["buckets", "bounds", "padding", "step", "speed"], rows, 2)
+
+
+def sampler(buckets: Buckets) -> str:
+    return (
+        f"batch_sampler=tracecorr.BucketSampler(lengths, batch_size, {buckets.counts[-1].bounds})"
+    )
