@@ -61,6 +61,11 @@ class Scene:
     def seconds(self, time: Ints) -> Floats:
         return (time - self.origin) / 1e9
 
+    def x(self, time: Ints) -> list[float]:
+        """The same, as a figure's coordinates."""
+        found: list[float] = np.round(self.seconds(time), 8).tolist()
+        return found
+
     @cached_property
     def blind_spot(self) -> str | None:
         """Why it is not known who waited for whom, if it is not."""

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from tracecorr.model.columns import Floats, Ints
 from tracecorr.model.wording import printable, shortened
-from tracecorr_dashboards.palette import PEER
+from tracecorr_dashboards.palette import CULPRIT, PEER, tint
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
@@ -45,6 +45,15 @@ def axis(title: str = "", **more: Any) -> dict[str, Any]:
         "minexponent": 5,
         **more,
     }
+
+
+def step_axis(numbers: Ints) -> dict[str, Any]:
+    return axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
+
+
+def shade(opacity: float) -> dict[str, Any]:
+    """The look of a rectangle that marks a fault behind the lines."""
+    return {"fillcolor": tint(CULPRIT, opacity), "line": {"width": 0}, "layer": "below"}
 
 
 def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) -> Figure:
@@ -101,6 +110,16 @@ def on_click(link: str, **sets: tuple[str, list[Any]]) -> dict[str, Any]:
 def bins(size: int, most: int) -> Ints:
     """Where each of at most so many runs of equal length starts."""
     return np.arange(0, size, max(-(-size // most), 1))
+
+
+def bin_of(first: Ints, size: int) -> Ints:
+    """For each of so many rows, its run among those that start at `first`."""
+    return np.searchsorted(first, np.arange(size), "right") - 1
+
+
+def time_edges(start: int, end: int, count: int) -> Ints:
+    """Of so many even stretches. Epoch nanoseconds do not fit a float, so only offsets are one."""
+    return start + np.linspace(0, end - start, count + 1).astype(np.int64)
 
 
 def peaks(series: Floats, most: int = POINTS) -> Ints:

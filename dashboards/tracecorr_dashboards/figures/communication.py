@@ -21,6 +21,7 @@ from tracecorr_dashboards.figures.base import (
     line,
     on_click,
     peaks,
+    step_axis,
     text,
     values,
 )
@@ -146,7 +147,7 @@ def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:
         trace["name"] = f"group {text(group)}"
         traces.append(trace | {"meta": on_click(view.to("timeline"), step=("x", steps))})
     title = f"{'bus bandwidth' if sized else 'transfer time a step'} ({unit})"
-    x = axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
+    x = step_axis(numbers)
     return figure(
         traces, HEIGHT, x, axis(title, rangemode="tozero", fixedrange=True), uirevision="kept"
     )

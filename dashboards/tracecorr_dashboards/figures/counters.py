@@ -18,7 +18,9 @@ from tracecorr_dashboards.figures.base import (
     figure,
     line,
     peaks,
+    shade,
     text,
+    time_edges,
     values,
 )
 from tracecorr_dashboards.palette import CULPRIT, INK, PEER, tint
@@ -75,8 +77,8 @@ def lines(
     scene: Scene, name: str, picked: Sequence[int], start: int, end: int, shifts: Ints
 ) -> list[Trace]:
     """A line for each of a few ranks. Of many, the picked ones, and the band that all lie in."""
-    edges = start + np.linspace(0, end - start, BINS + 1).astype(np.int64)
-    x, unit = times(scene, (edges[:-1] + edges[1:]) // 2), GAUGES[name].unit
+    edges = time_edges(start, end, BINS)
+    x, unit = scene.x((edges[:-1] + edges[1:]) // 2), GAUGES[name].unit
     found = {rank: sampled(scene, name, rank, edges - shifts[rank]) for rank in scene.series[name]}
     traces, shown = [], list(found)
     if len(found) > MAX_LINES:
@@ -94,11 +96,6 @@ def lines(
     return [trace | {"mode": "lines"} for trace in traces]
 
 
-def times(scene: Scene, time: Ints) -> list[float]:
-    found: list[float] = np.round(scene.seconds(time), 8).tolist()
-    return found
-
-
 def from_zero(traces: Sequence[Trace]) -> list[float]:
     """A range with room above the lines."""
     seen = [0, *(y for trace in traces for y in trace["y"] if y is not None)]
@@ -111,22 +108,21 @@ def over_time(scene: Scene, name: str, picked: Sequence[int]) -> Figure:
     traces = lines(scene, name, picked, start, end, np.zeros(len(scene.numbers), np.int64))
     shades = throttling(scene, picked, start, end) if name.startswith("gpu_") else []
     y = axis(GAUGES[name].unit, range=from_zero(traces), fixedrange=True)
-    x = axis(TIME, range=times(scene, np.array([start, end])))
+    x = axis(TIME, range=scene.x(np.array([start, end])))
     return figure(traces, HEIGHT, x, y, shapes=shades, uirevision="kept")
 
 
 def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> list[dict[str, Any]]:
     """Shades the times at which any of these ranks was throttled; without any, any rank."""
-    edges = start + np.linspace(0, end - start, BINS + 1).astype(np.int64)
+    edges = time_edges(start, end, BINS)
     on = np.zeros(BINS, bool)
     for rank in scene.series.get(THROTTLED, ()):
         if rank in picked or not picked:
             on |= sampled(scene, THROTTLED, rank, edges) > 0
     spans = Intervals.union(edges[:-1][on], edges[1:][on])
-    shade = {"fillcolor": tint(CULPRIT, 0.12), "line": {"width": 0}, "layer": "below"}
     return [
-        {"type": "rect", "x0": low, "x1": high, "yref": "paper", "y0": 0, "y1": 1, **shade}
-        for low, high in zip(times(scene, spans.start), times(scene, spans.end), strict=True)
+        {"type": "rect", "x0": low, "x1": high, "yref": "paper", "y0": 0, "y1": 1, **shade(0.12)}
+        for low, high in zip(scene.x(spans.start), scene.x(spans.end), strict=True)
     ]
 
 

@@ -13,6 +13,7 @@ from tracecorr_dashboards.figures.base import (
     Figure,
     Trace,
     axis,
+    bin_of,
     bins,
     figure,
     on_click,
@@ -87,7 +88,7 @@ def by_step(scene: Scene, view: View, grid: Floats, steps: Ints, title: str, col
 def who_waits(scene: Scene) -> Figure:
     graph = scene.graph
     first = bins(len(graph.ranks), MAX_PAIRS)
-    size, place = len(first), np.searchsorted(first, np.arange(len(graph.ranks)), "right") - 1
+    size, place = len(first), bin_of(first, len(graph.ranks))
     pair = place[graph.rank] * size + place[graph.rank[graph.needs]]
     cells = group_sum(pair, graph.exposed, size * size).reshape(size, size)
     labels = _spans(scene, first)
@@ -127,7 +128,7 @@ def _heat(cells: Floats, length: float, colour: str, title: str) -> dict[str, An
 
 def _worst(size: Floats, first: Ints) -> Ints:
     """The largest in each run."""
-    run = np.searchsorted(first, np.arange(len(size)), "right") - 1
+    run = bin_of(first, len(size))
     rows = np.flatnonzero(size == np.maximum.reduceat(size, first)[run])
     return -group_max(run[rows], -rows, len(first))
 

@@ -8,8 +8,18 @@ import numpy as np
 
 from tracecorr.model import wording
 from tracecorr.model.arrays import pick
-from tracecorr_dashboards.figures.base import Figure, axis, figure, line, on_click, peaks, values
-from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, tint
+from tracecorr_dashboards.figures.base import (
+    Figure,
+    axis,
+    figure,
+    line,
+    on_click,
+    peaks,
+    shade,
+    step_axis,
+    values,
+)
+from tracecorr_dashboards.palette import CULPRIT, INK, KINDS
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 
@@ -51,15 +61,14 @@ def step_time(scene: Scene, view: View) -> Figure:
             }
         )
         if last - first < 0.9 * (numbers[-1] - numbers[0]):
-            shade = {"fillcolor": tint(CULPRIT, 0.08), "line": {"width": 0}, "layer": "below"}
-            shapes.append({"type": "rect", **span, "y0": 0, "y1": level, **shade})
+            shapes.append({"type": "rect", **span, "y0": 0, "y1": level, **shade(0.08)})
         who = f"{wording.numbered('rank', finding.ranks)}: " * bool(finding.ranks)
         late = first > (numbers[0] + numbers[-1]) / 2
         place = {"x": span["x1" if late else "x0"], "xanchor": "right" if late else "left"}
         said = who + finding.cause.replace("_", " ")
         notes.append({**place, "y": level, "yanchor": "bottom", "text": said, "showarrow": False})
     y = axis(f"step time ({unit})", range=[0, top * (1.1 + 0.14 * len(marked))], fixedrange=True)
-    x = axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
+    x = step_axis(steps.numbers[rows])
     return figure(traces, _height(scene), x, y, shapes=shapes, annotations=notes, uirevision="kept")
 
 

@@ -67,7 +67,7 @@ class Timeline(Sheet):
                 {**name, "y": (low + PANEL + TITLE - 8) / total, "text": title, "showarrow": False}
             )
             self.traces += [trace | {"yaxis": f"y{at + 2}"} for trace in traces]
-        span = counters.times(scene, np.array([window.start, window.end]))
+        span = scene.x(np.array([window.start, window.end]))
         x = axis(
             TIME, range=span, side="top", showgrid=True, exponentformat="none", automargin=False
         )
@@ -180,7 +180,7 @@ class Timeline(Sheet):
                 and start[0] < window.start
             ):
                 continue
-            (x,) = counters.times(scene, start[at : at + 1].clip(window.start))
+            (x,) = scene.x(start[at : at + 1].clip(window.start))
             label = f"step {scene.steps.numbers[scene.steps.step[rows[at]]]}"
             self.notes.append(
                 {
@@ -219,6 +219,6 @@ class Timeline(Sheet):
         first, stop = np.searchsorted(scene.step_end, [window.start, window.end])
         rows = np.arange(max(first - 1, 0), min(stop + 1, len(loss)))
         if len(rows := rows[peaks(loss[rows])]):
-            x = counters.times(scene, scene.step_end[rows])
+            x = scene.x(scene.step_end[rows])
             panels["loss"] = [line(x, values(loss[rows], 7), INK, "loss %{y:.4~g}")]
         return panels

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tracecorr.model.columns import Ints
-from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.figures.base import (
     CLEAR,
     Trace,
     bins,
     on_click,
+    time_edges,
 )
 from tracecorr_dashboards.figures.overview import rank_label
 from tracecorr_dashboards.figures.timeline.canvas import WIDTH
@@ -44,7 +44,7 @@ def strip(sheet: Sheet) -> None:
     top = sheet.height + 12
     y = top + row * (np.arange(len(ranks)) + 0.5)
     numbers = [scene.numbers[rank] for rank in ranks.tolist()]
-    start, end = counters.times(scene, edges[[0, -1]])
+    start, end = scene.x(edges[[0, -1]])
     click = on_click(sheet.view.link(step="", start=start, end=end), ranks=("y", numbers))
     sheet.traces.append(_image(sheet, kinds, edges, y) | {"meta": click, "hoverinfo": "none"})
     for at in bins(len(ranks), max(len(ranks) * row // 30, 1)).tolist():
@@ -60,7 +60,7 @@ def strip(sheet: Sheet) -> None:
 
 def _binned(sheet: Sheet, ranks: Ints, count: int) -> tuple[Ints, Ints]:
     window = sheet.window
-    edges = window.start + np.linspace(0, window.end - window.start, count + 1).astype(np.int64)
+    edges = time_edges(window.start, window.end, count)
     return edges, sheet.scene.activity.between(ranks, edges - window.shifts[ranks][:, None])
 
 
@@ -73,7 +73,7 @@ def _image(sheet: Sheet, kinds: Ints, edges: Ints, y: Any) -> Trace:
     return {
         "type": "heatmap",
         "z": {"dtype": "u1", "bdata": cells, "shape": f"{kinds.shape[0]},{kinds.shape[1]}"},
-        "x": counters.times(sheet.scene, edges),
+        "x": sheet.scene.x(edges),
         "y": np.round(y, 2).tolist(),
         "zmin": -0.5,
         "zmax": len(colours) - 0.5,

@@ -9,11 +9,7 @@ import numpy as np
 from tracecorr.model import columns, wording
 from tracecorr.model.arrays import find, pick
 from tracecorr.model.columns import NULL, Ints
-from tracecorr_dashboards.figures import counters
-from tracecorr_dashboards.figures.base import (
-    line,
-    text,
-)
+from tracecorr_dashboards.figures.base import line, text
 from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, PHASES, Sheet
 from tracecorr_dashboards.palette import INK, KINDS, TRANSFER, UNMATCHED, WAITING
 
@@ -76,7 +72,7 @@ def _links(sheet: Sheet, waits: Ints) -> None:
     waits = waits[sheet.top[graph.rank[graph.needs[waits]]] >= 0]
     late = graph.needs[waits]
     x = [
-        counters.times(sheet.scene, time + shifts[graph.rank[rows]])
+        sheet.scene.x(time + shifts[graph.rank[rows]])
         for time, rows in ((graph.start[late], late), (graph.wait_end[waits], waits))
     ]
     y = [
@@ -104,7 +100,7 @@ def critical_path(sheet: Sheet) -> None:
     rows = np.flatnonzero((sheet.top[rank] >= 0) & (end > window.start) & (start < window.end))
     if 0 < len(rows) <= MAX_PATH:
         y = (sheet.top[rank[rows]] - 2).tolist()
-        x = _broken(counters.times(scene, start[rows]), counters.times(scene, end[rows]))
+        x = _broken(scene.x(start[rows]), scene.x(end[rows]))
         trace = line(x, _broken(y, y), INK, "", 3, name="critical path", showlegend=True)
         sheet.traces.append(trace | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None})
 

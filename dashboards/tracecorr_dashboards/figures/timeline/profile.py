@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from tracecorr.analysis.operators import GPU_KINDS
 from tracecorr.model import columns, wording
-from tracecorr.model.arrays import split_by
+from tracecorr.model.arrays import order_by, split_by
 from tracecorr.model.columns import Ints
+from tracecorr.model.intervals import depths
 from tracecorr.model.run import event_blocks
 from tracecorr_dashboards.figures.base import text
 from tracecorr_dashboards.figures.timeline.canvas import Canvas
@@ -66,9 +67,9 @@ class Profile:
                 continue
             level = np.zeros(len(table), np.int64)
             for own in split_by(rows, track.codes) if title == "CPU" else ():
-                own = own[np.lexsort((-end[own], start[own]))]
-                ended = np.searchsorted(np.sort(end[own]), start[own], "right")
-                level[own] = (np.arange(len(own)) - ended).clip(0)
+                own = own[order_by(start[own], -end[own])]
+                # An empty span counts as ended when it starts, which may come out below none.
+                level[own] = depths(start[own], end[own]).clip(0)
             rows = rows[level[rows] < self._depth]
 
             def describe(
