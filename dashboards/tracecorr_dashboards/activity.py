@@ -21,8 +21,9 @@ class Activity:
         self._axis, self._ranks = graph.axis, len(graph.ranks)
         waits = graph.union(graph.rank, *graph.exposed_span())
         matched = graph.union(graph.rank, graph.await_start, graph.resume)
-        edges = np.sort(np.concatenate([work.start, work.end, *waits, *matched]), kind="stable")
-        piece = Intervals(work.start, work.end).holding(edges[:-1])
+        pieces = Intervals(work.start, work.end)
+        edges = np.sort(np.concatenate([*pieces, *waits, *matched]), kind="stable")
+        piece = pieces.holding(edges[:-1])
         kept = (piece >= 0) & (edges[1:] > edges[:-1])
         start, end, piece = edges[:-1][kept], edges[1:][kept], piece[kept]
 

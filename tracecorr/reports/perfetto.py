@@ -15,7 +15,7 @@ from isal import igzip
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.critical_path import paths
 from tracecorr.model import columns
-from tracecorr.model.arrays import group_ids, pick, split_by
+from tracecorr.model.arrays import distinct, group_ids, group_max, pick, split_by
 from tracecorr.model.columns import NULL, Floats, Ints, Names
 from tracecorr.model.intervals import lanes
 from tracecorr.model.run import event_blocks, extent
@@ -51,7 +51,7 @@ class _Trace:
         run = self._run
         self._write(EXPORT_MARK + b',"originNs":"%d","traceEvents":[\n' % self._origin)
         steps = columns.ints(run.steps, "step")
-        numbers, which = np.unique(steps, return_inverse=True)
+        numbers, which = distinct(steps), group_ids(steps)
         self._spans(run.steps, "steps", Names(which, [f"step {n}" for n in numbers.tolist()]))
         self._spans(run.phases, "phases", columns.names(run.phases, "name"))
         self._communications()
@@ -126,10 +126,10 @@ class _Trace:
         for rows in split_by(np.arange(len(rank)), rank):
             lane[rows] = lanes(start[rows], end[rows], nesting)
         which = group_ids(rank, lane)
-        first = np.unique(which, return_index=True)[1]
+        one = group_max(which, np.arange(len(which)), int(which.max(initial=-1)) + 1)
         numbers = [
             self._number(own, track + f" {at + 1}" * (at > 0))
-            for own, at in zip(rank[first].tolist(), lane[first].tolist(), strict=True)
+            for own, at in zip(rank[one].tolist(), lane[one].tolist(), strict=True)
         ]
         return pick(np.array(numbers, np.int64), which)
 

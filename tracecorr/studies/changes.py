@@ -11,7 +11,7 @@ import numpy as np
 
 from tracecorr.analysis.operators import waiting
 from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_ids, group_sum, pick
+from tracecorr.model.arrays import distinct, find, group_ids, group_max, group_sum, pick
 from tracecorr.model.columns import Floats, Ints, Names
 from tracecorr.model.studies import Changes, Setting, Shift
 from tracecorr.studies import scaling
@@ -98,7 +98,7 @@ def _error(seconds: Floats, kind: Ints) -> float:
 
 
 def _by_name(name: Names, step: Ints, seconds: Floats, steps: int) -> dict[str, Floats]:
-    used, which = np.unique(name.codes, return_inverse=True)
+    used, which = distinct(name.codes), group_ids(name.codes)
     sums = group_sum(which * steps + step, seconds, len(used) * steps).reshape(-1, steps or 1)
     return {name.values[code]: sums[at] for at, code in enumerate(used.tolist())}
 
@@ -113,7 +113,7 @@ def _operators(job: Measured) -> dict[str, Floats]:
         return {}
     step = group_ids(step[rows])
     cell = group_ids(step, columns.ints(table, "rank")[rows])
-    ranks = np.bincount(step[np.unique(cell, return_index=True)[1]])
+    ranks = np.bincount(group_max(cell, step, int(cell.max()) + 1))
     seconds = columns.ints(table, "self_ns")[rows] / ranks[step] / 1e9
     return _by_name(name.take(rows), step, seconds, len(ranks))
 

@@ -69,7 +69,7 @@ class Measured:
         """Seconds in each training step, as the mean over ranks."""
         graph, work = self.job.graph, self.job.work
         found: dict[str, Floats] = {}
-        for code in np.unique(work.label.codes[work.in_steps(self.steps.steady)]).tolist():
+        for code in np.flatnonzero(work.steady_by_label.any(axis=0)).tolist():
             label = work.label.values[code]
             name = phase_of(label)
             found[name] = found.get(name, 0) + self.mean(work.grid(work.label.codes == code))

@@ -17,7 +17,9 @@ from tracecorr.analysis.replay import Change
 from tracecorr.model.arrays import (
     group_ids,
     group_lower_median,
+    group_max,
     group_sum,
+    order_by,
     pick,
     run_starts,
     split_by,
@@ -61,7 +63,7 @@ class Network:
         """`region` has a number for each rank."""
         graph, transfers = self._job.graph, self._job.transfers
         sends_first = np.where(graph.paired, graph.op.among("recv"), graph.rank)
-        order = np.lexsort((sends_first, graph.match))
+        order = order_by(graph.match, sends_first)
         match, here = graph.match[order], region[graph.rank[order]]
         first = np.flatnonzero(run_starts(match))
         following = np.arange(len(order)) + 1
@@ -82,15 +84,13 @@ class Network:
             hops = np.where(graph.paired[transfers.row], hops, 2 * self._turns * (edges > 0))
         apart = group_sum(match, elsewhere, graph.matches) > 0
         hops = np.where(transfers.op.among("all_to_all"), apart, hops)
-        both, link = np.append(match, match), np.append(2 * here, 2 * there + 1)
         used = np.tile(size > 0, 2)
-        row = group_ids(both[used], link[used])
-        one = np.unique(row, return_index=True)[1]
+        loading, link = np.tile(match, 2)[used], np.append(2 * here, 2 * there + 1)[used]
+        row = group_ids(loading, link)
+        one = group_max(row, np.arange(len(row)), int(row.max(initial=-1)) + 1)
         loads = np.bincount(row, np.tile(size, 2)[used]).astype(float)
-        loads /= np.where(self._gloo & (edges > 2), GLOO_RING_SHARE, 1)[both[used][one]]
-        return Traffic(
-            both[used][one], link[used][one], loads, group_sum(match, size, graph.matches), hops
-        )
+        loads /= np.where(self._gloo & (edges > 2), GLOO_RING_SHARE, 1)[loading[one]]
+        return Traffic(loading[one], link[one], loads, group_sum(match, size, graph.matches), hops)
 
     def change(
         self, traffic: Traffic, bandwidth: float | None, latency_s: float, replaces: bool
@@ -133,7 +133,8 @@ class Network:
         already leaving the receiver's region. Gives when each transfer's has left, or NaN."""
         graph = self._job.graph
         posted, freed = np.full(graph.matches, np.nan), np.full(graph.matches, np.nan)
-        posted[graph.match[graph.op.among("recv")]] = issued[graph.op.among("recv")]
+        receives = graph.op.among("recv")
+        posted[graph.match[receives]] = issued[receives]
         arriving = (traffic.link % 2 == 1) & np.isfinite(posted[traffic.match]) & self._gloo
         for rows in split_by(np.flatnonzero(arriving), traffic.link):
             leaving = np.flatnonzero(traffic.link == traffic.link[rows[0]] - 1)

@@ -11,7 +11,7 @@ from tracecorr.analysis import samples, whatif
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.untraced import UNTRACED
 from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, pick, split_by
+from tracecorr.model.arrays import distinct, find, group_ids, pick, split_by
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.model.errors import InputError
 from tracecorr.model.report import Prediction
@@ -56,7 +56,7 @@ def predict(job: Attribution, plan: Plan) -> Prediction:
     ]
     cuts = [
         study.placed(name, each, plan.bandwidth)
-        for name, each in _cuts(job, len(plan.regions or "ab")).items()
+        for name, each in _cuts(job, len(plan.regions) if plan.regions else 2).items()
     ]
     return replace(
         base,
@@ -107,7 +107,7 @@ def _regions(job: Attribution, given: Sequence[Sequence[int]] | None) -> Ints:
         if host.min() < 0 or not np.ptp(host):
             where = "are on one host" if host.min() >= 0 else "are on hosts that are not known"
             raise InputError(f"the ranks {where}, so say which to part, as with --regions 0-3,4-7")
-        return np.unique(host, return_inverse=True)[1]
+        return group_ids(host)
     listed = np.array([rank for each in given for rank in each], np.int64)
     numbers, counts = np.unique(listed, return_counts=True)
     for wrong, what in (
@@ -136,12 +136,13 @@ def _cuts(job: Attribution, regions: int) -> dict[str, Ints]:
     """For each parallel dimension, the regions that part its members and no other's."""
     graph, size = job.graph, len(job.graph.ranks)
     forward = samples.in_forward(job) & graph.op.among("all_reduce")
+    untraced, all_to_all = graph.op.among(UNTRACED), graph.op.among("all_to_all")
     families: dict[tuple[str, int, int], Ints] = {}
     for rows in split_by(np.flatnonzero(~graph.paired & graph.counted), graph.channel):
-        members = np.unique(graph.rank[rows])
-        if 1 < len(members) < size and not graph.op.among(UNTRACED)[rows[0]]:
+        members = distinct(graph.rank[rows])
+        if 1 < len(members) < size and not untraced[rows[0]]:
             name = "tensor" if forward[rows].any() else "data"
-            name = "expert" if graph.op.among("all_to_all")[rows].any() else name
+            name = "expert" if all_to_all[rows].any() else name
             key = name, len(members), int(members[1] - members[0])
             families.setdefault(key, np.full(size, -1))[members] = np.arange(len(members))
     places = {"pipeline": job.replicas.role} if job.replicas.pipeline else {}
