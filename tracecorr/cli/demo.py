@@ -4,11 +4,15 @@ import importlib.util
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tracecorr.cli import answer
 from tracecorr.cli.run import RUNS, record
 from tracecorr.model.source import Source
 from tracecorr_collectors import launch
+
+if TYPE_CHECKING:
+    from tracecorr_dashboards.site import Site
 
 PACKAGE = Path(__file__).parent.parent
 SAMPLE = PACKAGE / "samples" / "ddp-slow-data"
@@ -20,8 +24,9 @@ def demo() -> None:
     if importlib.util.find_spec("torch") is None:
         print("PyTorch is not installed, so this analyses a recorded sample of the demo job:")
         print("4 ranks, with a slow data loader planted on rank 2.\n")
-        answer.show(*answer.diagnose(Source([SAMPLE])), Source([SAMPLE]))
-        _leave_report(SAMPLE, folder)
+        site = answer.site(Source([SAMPLE]))
+        answer.show(site.scene.run, site.scene.report, Source([SAMPLE]))
+        _leave_report(site, folder)
         return
     print("Training a small model on 4 CPU ranks, with a slow data loader planted on rank 2.")
     sys.stdout.flush()
@@ -30,10 +35,10 @@ def demo() -> None:
     job = str(PACKAGE / "samples" / "demo_job.py")
     status = record([*torchrun, *rendezvous, job], folder, report_to_stderr=False)
     if not status:
-        _leave_report(folder, folder)
+        _leave_report(answer.site(Source([folder])), folder)
     launch.exit_like(status)
 
 
-def _leave_report(run: Path, folder: Path) -> None:
-    answer.write_html(answer.site(Source([run])), folder / "report.html", [run])
+def _leave_report(site: Site, folder: Path) -> None:
+    answer.write_html(site, folder / "report.html", inputs=())
     print(f"Or open {folder / 'report.html'} in a browser.", flush=True)
