@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -142,12 +143,8 @@ def _settings(before: Measured, after: Measured) -> list[Setting]:
 def _described(job: Measured) -> dict[str, dict[str, str]]:
     def text(value: object) -> str:
         if isinstance(value, list):
-            return (
-                ", ".join(
-                    f"{value.count(each)} x {each}" for each in dict.fromkeys(map(str, value))
-                )
-                or "none"
-            )
+            counts = Counter(map(str, value)).items()
+            return ", ".join(f"{count} x {each}" for each, count in counts) or "none"
         return str(value)
 
     manifest, found = job.job.run.manifest, {"job": {"ranks": str(job.ranks)}}
