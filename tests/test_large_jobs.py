@@ -71,3 +71,10 @@ def test_the_report_of_many_ranks_is_one_screen(tmp_path):
     shown = cli("analyze", written(tmp_path, layout=(8, 2, 16), steps=20), check=True).stdout
     assert "Rank 11 spends" in shown
     assert len(shown.splitlines()) <= 24
+
+
+def test_more_rank_years_than_fit_are_refused(tmp_path):
+    rows = [f"{rank},forward,{at * 10**9},1,{at}" for rank in range(10) for at in (0, 1)]
+    (tmp_path / "t.csv").write_text("\n".join(["rank,name,start_s,duration_s,step", *rows]))
+    with pytest.raises(tracecorr.InputError, match="285 rank-years"):
+        report_of(tmp_path)

@@ -119,3 +119,17 @@ def test_a_change_that_makes_no_sense_is_refused(flags, words):
     done = cli("whatif", SAMPLES / "ddp-slow-data", *flags)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+def test_a_rank_whose_operation_took_no_time_still_waits_in_it():
+    def job(late):
+        def program(rank, step):
+            yield Work("forward", 20 + late.get(rank, 0))
+            yield Collective((0, 1, 2, 3, 4), 0)
+            yield Work("optimizer", 2)
+
+        return Simulation(5, 20, program)
+
+    faulty, fixed = job({1: 20, 2: 30}), job({1: 20})
+    predicted = tracecorr.whatif(faulty.run(), fix_ranks=[2]).speedup
+    assert predicted == pytest.approx(faulty.seconds / fixed.seconds, rel=0.01)

@@ -1,9 +1,12 @@
 """Slow transfers, as opposed to late ranks, on synthetic jobs."""
 
+from dataclasses import replace
+
 import pytest
 
 import tracecorr
-from simulation import Collective, Simulation, Work, analyzed, ddp, grid, slow
+from simulation import Collective, Message, Simulation, Work, analyzed, ddp, grid, slow
+from tracecorr.model import columns
 
 WORLD = (0, 1, 2, 3)
 
@@ -74,3 +77,22 @@ def test_a_step_that_is_mostly_transfer():
 def test_with_a_member_unrecorded_the_network_is_never_blamed():
     report = analyzed(4, 40, ddp(4, slow([2], "data", 200, range(10, 40))), 0.02, without=[2])
     assert (report.verdict.kind, report.findings, report.communication) == ("cannot_tell", [], [])
+
+
+def test_links_between_other_stages_are_no_siblings_where_sizes_are_unknown():
+    def program(rank, step):
+        stage, ms = rank % 3, {0: 1, 1: 8}
+        if stage:
+            yield Message("recv", rank - 1, ms[stage - 1])
+        yield Work("forward", 10)
+        if stage < 2:
+            yield Message("send", rank + 1, ms[stage])
+            yield Message("recv", rank + 1, ms[stage])
+        yield Work("backward", 20)
+        if stage:
+            yield Message("send", rank - 1, ms[stage - 1])
+        yield Collective(tuple(range(12)), op="barrier")
+
+    run = Simulation(12, 12, program).run()
+    run = replace(run, communications=columns.replace(run.communications, bytes=None))
+    assert stalls(tracecorr.analyze(run)) == []

@@ -91,12 +91,10 @@ class _Tree:
         samples = run.clock_samples
         own = self._clock_of(samples)
         time, wall = columns.ints(samples, "time_ns"), columns.ints(samples, "wall_ns")
-        self._walls = {}
-        for rows in split_by(np.argsort(time, kind="stable"), own):
-            ahead = wall[rows] - time[rows]
-            self._walls[int(own[rows[0]])] = ClockMap(
-                int(ahead[0]), time[rows], (ahead - ahead[0]).astype(float)
-            )
+        self._walls = {
+            int(own[rows[0]]): ClockMap.through(time[rows], wall[rows])
+            for rows in split_by(np.arange(len(own)), own)
+        }
 
     def place(self, root: int) -> list[Placed]:
         placed: dict[int, Placed] = {}

@@ -17,7 +17,7 @@ from tracecorr.model.arrays import (
     selection,
 )
 from tracecorr.model.columns import NULL
-from tracecorr.model.run import Run, group_members, warned
+from tracecorr.model.run import Run, directions, group_members, warned
 from tracecorr.model.warnings import warn
 
 
@@ -26,11 +26,10 @@ def match(run: Run) -> Run:
     table = run.communications
     rank, seq, peer, tag = (columns.ints(table, name) for name in ("rank", "seq", "peer", "tag"))
     op, group = columns.names(table, "op"), columns.names(table, "group")
-    paired, sends = op.among("send", "recv"), op.among("send")
+    paired = op.among("send", "recv")
     rows = selection((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))
 
-    sender = np.where(paired, np.where(sends, rank, peer), -1)
-    receiver = np.where(paired, np.where(sends, peer, rank), -1)
+    sender, receiver = directions(table)
     ids = group_ids(*(key[rows] for key in (group.codes, sender, receiver, tag, seq)))
     size = int(ids.max(initial=-1)) + 1
     kind = np.where(paired, -1, op.codes)[rows]

@@ -13,7 +13,7 @@ from tracecorr.align.pairing import Lane
 from tracecorr.model import columns, wording
 from tracecorr.model.arrays import find, group_ids, group_max, group_min, split_by
 from tracecorr.model.columns import NULL, Bools, Ints, Names
-from tracecorr.model.run import Run, group_members, groups_table, one_sided, warned
+from tracecorr.model.run import Run, directions, group_members, groups_table, one_sided, warned
 from tracecorr.model.schemas import SCHEMAS
 from tracecorr.model.warnings import warn
 
@@ -65,8 +65,7 @@ class _Numbering:
 
         self._shifts = self._step_shifts()
         self._step = _shifted_steps(self._rank, self._step, self._shifts)
-        sends = op.among("send")
-        ends = np.where(sends, self._rank, self._peer), np.where(sends, self._peer, self._rank)
+        ends = directions(columns.replace(table, peer=self._peer))
         channel = group_ids(self._group, *ends, columns.ints(table, "tag"))
         for rows in split_by(np.flatnonzero(todo & addressed), channel):
             lanes = [self._lane(own) for own in split_by(rows, self._rank)]

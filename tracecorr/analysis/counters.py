@@ -75,7 +75,7 @@ def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Se
             time=times - window // 2,
             integral=np.append(0, np.cumsum(steps * unbroken)),
             total=counter.total,
-            resolution=max(float(np.sort(gaps)[len(gaps) // 2]) if len(gaps) else 0, window),
+            resolution=max(float(np.median(gaps)) if len(gaps) else 0, window),
             covered=np.append(0.0, np.cumsum(gaps * unbroken)),
             peak=float(values.max()),
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import pyarrow as pa
 
 from tracecorr.analysis.steps import Steps
 from tracecorr.analysis.untraced import synchronisations
@@ -21,7 +20,7 @@ from tracecorr.model.arrays import (
     selection,
 )
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
-from tracecorr.model.intervals import Axis, Intervals, unshared
+from tracecorr.model.intervals import MAX_LENGTH_NS, Axis, Intervals, unshared
 from tracecorr.model.run import Run, one_sided
 
 # A wait that returns within this found its operation already complete.
@@ -43,7 +42,7 @@ class Graph:
         untraced = synchronisations(run, self.ranks, self.steps, self.axis)
         table = run.communications
         if len(untraced):
-            table = pa.concat_tables([table, untraced]).unify_dictionaries().combine_chunks()
+            table = columns.stacked([table, untraced])
         self.table = table
         rank = find(self.ranks, columns.ints(table, "rank"))
         start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
@@ -167,10 +166,13 @@ class Graph:
         """When each row's rank last resumed from the same channel before it, or NULL."""
         lanes = group_ids(self.rank, self.channel)
         size = int(lanes.max(initial=-1)) + 1
-        axis = Axis(group_min(lanes, self.start, size), group_max(lanes, self.resume, size))
-        resumed = axis.place(lanes, self.resume)
+        first, last = group_min(lanes, self.start, size), group_max(lanes, self.resume, size)
+        # Lanes outnumber ranks, so on a very long job they fit only in coarser units.
+        unit = 1 + int(2 * (last - first).sum(dtype=float) / MAX_LENGTH_NS)
+        axis = Axis(first // unit, last // unit)
+        resumed = axis.place(lanes, self.resume // unit)
         order = order_by(resumed)
-        arrived = axis.place(lanes[rows], self.start[rows])
+        arrived = axis.place(lanes[rows], self.start[rows] // unit)
         before = pick(order, search(resumed[order], arrived, "right") - 1, -1)
         return np.where(pick(lanes, before) == lanes[rows], pick(self.resume, before), NULL)
 

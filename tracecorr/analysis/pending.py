@@ -12,7 +12,7 @@ from tracecorr.analysis.places import moments
 from tracecorr.model import columns
 from tracecorr.model.arrays import find, group_ids, group_max, ordinals, pick
 from tracecorr.model.columns import NULL, Bools
-from tracecorr.model.run import Run, group_members
+from tracecorr.model.run import Run, directions, group_members
 
 # More than a GPU's queue holds. Earlier ones only lack a recorded end.
 MOST_A_RANK = 1024
@@ -50,13 +50,9 @@ def pending(run: Run) -> dict[int, list[Pending]]:
     """For each rank, what it is inside, oldest first. Ranks in one operation share the object."""
     table = run.communications
     table = columns.take(table, columns.ints(table, "start_ns") <= moments(run, table))
-    rank, seq, peer, tag, match = (
-        columns.ints(table, name) for name in ("rank", "seq", "peer", "tag", "match")
-    )
+    rank, seq, tag, match = (columns.ints(table, name) for name in ("rank", "seq", "tag", "match"))
     op, group = columns.names(table, "op"), columns.names(table, "group")
-    paired, sends = op.among("send", "recv"), op.among("send")
-    sender = np.where(paired, np.where(sends, rank, peer), -1)
-    receiver = np.where(paired, np.where(sends, peer, rank), -1)
+    sender, receiver = directions(table)
     channel = group_ids(group.codes, sender, receiver, tag)
     # By the highest number, not by a partner's row: a source may keep only its latest rows.
     lane = group_ids(channel, rank)

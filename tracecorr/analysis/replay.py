@@ -107,6 +107,10 @@ class Replay:
             (graph.rank, graph.start), (steps.rank, steps.start), (steps.rank, steps.end)
         )
 
+        # An operation that took no time is still issued before its own stop.
+        instant = np.flatnonzero(self.issues.stop[rows] >= stop)
+        self.issues.stop[rows[instant]] = stop[instant] - 1
+        self.issues.own[rows[instant]] = between[stop[instant] - 1]
         follows = (sender < 0) & (graph.await_start[rows] == graph.start[rows])
         follows &= self.issues.stop[rows] == stop - 1
         self.waits_for = Waits(
@@ -226,9 +230,8 @@ class Replay:
         origin = np.where(whole, self._transfers.begin[graph.match[rows]], graph.start[sender])
         # Within the clocks' error, an operation may seem to end before it began.
         moving = np.maximum(end, origin) - (end - graph.resume[rows]).clip(0) - origin
-        # A wait that returned before its operation began was not for that operation; and one that
-        # took no time from its own issue can hold nothing up.
-        kept = (moving > -PROMPT_NS) & (graph.resume[rows] > graph.start[rows])
+        # A wait that returned before its operation began was not for that operation.
+        kept = (moving > -PROMPT_NS) & (graph.resume[rows] >= graph.start[rows])
         return rows[kept], np.where(whole, -1, sender)[kept], moving[kept].clip(0).astype(float)
 
     def _training_ns(self, schedule: Schedule) -> float:

@@ -16,7 +16,14 @@ from tracecorr.analysis.replay import Change
 from tracecorr.analysis.suspects import LEAST_SHARE, Suspect
 from tracecorr.analysis.symptoms import Symptoms
 from tracecorr.model import wording
-from tracecorr.model.arrays import group_ids, group_max, group_quantile, group_sum, run_starts
+from tracecorr.model.arrays import (
+    group_ids,
+    group_max,
+    group_min,
+    group_quantile,
+    group_sum,
+    run_starts,
+)
 from tracecorr.model.columns import NULL, Bools, Floats, Ints
 from tracecorr.model.report import Finding
 
@@ -93,7 +100,8 @@ class Stalls:
         transfers, like = job.transfers, self._like
         sized = transfers.bytes[rows] != NULL
         # Stages move different amounts, and a link within a host is no measure for one between.
-        role = job.replicas.role[job.graph.rank[transfers.row]] * (transfers.bytes == NULL)
+        role = group_min(job.graph.match, job.replicas.role[job.graph.rank], job.graph.matches)
+        role *= transfers.bytes == NULL
         crosses = self._links.crosses_hosts[transfers.channel].astype(np.int64)
         family = group_ids(transfers.kinds(role, crosses)[rows])
         size = int(like.max(initial=-1)) + 1

@@ -38,6 +38,11 @@ class Steps:
         return float(self.duration[self.steady].sum())
 
     @property
+    def mean_s(self) -> float | None:
+        count = int(self.steady.sum())
+        return self.training_ns / count / 1e9 if count else None
+
+    @property
     def typical_ns(self) -> float:
         return float(np.median(self.duration[self.steady]))
 

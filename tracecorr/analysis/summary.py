@@ -37,7 +37,7 @@ def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job
         steps=len(steps.numbers),
         warmup_steps=steps.warmup,
         warmup_s=float(steps.duration[: steps.warmup].sum()) / 1e9 if len(steps.numbers) else None,
-        step_time_s=steps.training_ns / steady / 1e9 if steady else None,
+        step_time_s=steps.mean_s,
         training_s=steps.training_ns / 1e9 if steady else None,
         lost_s=_seconds(lost_ns),
         balanced_speedup=balanced.speedup,

@@ -39,11 +39,9 @@ def predict(job: Attribution, fix_ranks: Collection[int] = (), balance: bool = F
 
 def unchanged(job: Attribution) -> Prediction:
     """With no prediction yet, and the reason if none can be made."""
-    steps = job.graph.steps
-    count = int(steps.steady.sum())
-    measured = steps.training_ns / count / 1e9 if count else None
+    measured = job.graph.steps.mean_s
     error = job.replay.error if replayable(job) else None
-    reason = _doubt(job) if count else "There are no steps to replay."
+    reason = _doubt(job) if measured is not None else "There are no steps to replay."
     return Prediction(measured, None, None, error, reason)
 
 

@@ -22,6 +22,13 @@ class ClockMap:
     def constant(cls, shift: int) -> ClockMap:
         return cls(shift, np.zeros(1, np.int64), np.zeros(1))
 
+    @classmethod
+    def through(cls, raw: Ints, other: Ints) -> ClockMap:
+        """From readings of two clocks at the same instants."""
+        order = np.argsort(raw, kind="stable")
+        ahead = (other - raw)[order]
+        return cls(int(ahead[0]), raw[order], (ahead - ahead[0]).astype(float))
+
     def to_shared(self, raw: Ints) -> Ints:
         return np.where(raw == NULL, NULL, raw + self.base + self._shift(raw, self.knots))
 

@@ -114,6 +114,20 @@ def flattened(source: pa.Table, name: str) -> tuple[Ints, Ints]:
     return lengths, values
 
 
+def stacked(parts: Sequence[pa.Table]) -> pa.Table:
+    """One below the other, in one chunk."""
+    table = pa.concat_tables(parts)
+    return pa.Table.from_arrays(list(map(_whole, table.columns)), schema=table.schema)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if column.null_count == len(column):
+        return pa.nulls(len(column), column.type)
+    return column.unify_dictionaries().combine_chunks()
+
+
 def replace(source: pa.Table, **columns: Any) -> pa.Table:
     for name, values in columns.items():
         field = source.schema.field(name)
@@ -154,9 +168,7 @@ def names(source: pa.Table, name: str) -> Names:
         column = column.dictionary_encode()
     if not len(column):
         return Names(np.empty(0, np.int64), [])
-    array = (
-        column.chunk(0) if column.num_chunks == 1 else column.unify_dictionaries().combine_chunks()
-    )
+    array = _whole(column)
     return Names(from_arrow(array.indices, pa.int64(), np.int64, -1), array.dictionary.to_pylist())
 
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from tracecorr.model.arrays import order_by, pick, search
 from tracecorr.model.columns import Ints
+from tracecorr.model.errors import InputError
+
+MAX_LENGTH_NS = 9e18
 
 
 class Intervals(NamedTuple):
@@ -106,6 +109,11 @@ class Axis:
 
     def __init__(self, first: Ints, last: Ints) -> None:
         lengths = np.maximum(first, last) - first + 2
+        if lengths.sum(dtype=float) >= MAX_LENGTH_NS:
+            raise InputError(
+                f"{len(first):,} ranks over {lengths.max() / 864e11:,.0f} days are more than the "
+                "285 rank-years that one analysis can hold; give a shorter stretch of the job"
+            )
         self.origin: Ints = np.cumsum(lengths) - lengths
         self.length = int(lengths.sum())
         self._first, self._last, self._shift = first, first + lengths - 2, self.origin - first

@@ -146,21 +146,7 @@ def joined(parts: Iterable[Mapping[str, pa.Table]]) -> dict[str, pa.Table]:
     for part in parts:
         for name, table in part.items():
             pieces.setdefault(name, []).append(table)
-    return {name: _joined(own) for name, own in pieces.items()}
-
-
-def _joined(parts: list[pa.Table]) -> pa.Table:
-    def whole(column: pa.ChunkedArray) -> pa.Array:
-        if column.null_count == len(column):
-            return pa.nulls(len(column), column.type)
-        return (
-            column.chunk(0)
-            if column.num_chunks == 1
-            else column.unify_dictionaries().combine_chunks()
-        )
-
-    table = pa.concat_tables(parts)
-    return pa.Table.from_arrays(list(map(whole, table.columns)), schema=table.schema)
+    return {name: columns.stacked(own) for name, own in pieces.items()}
 
 
 def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:
@@ -206,6 +192,15 @@ def groups_table(groups: Mapping[str, Sequence[int]]) -> pa.Table:
 def group_members(run: Run) -> dict[str, list[int]]:
     members = (ranks or [] for ranks in run.groups["members"].to_pylist())
     return dict(zip(run.groups["group"].to_pylist(), members, strict=True))
+
+
+def directions(communications: pa.Table) -> tuple[Ints, Ints]:
+    """The sender and the receiver of each row that is a message; -1 for a collective."""
+    rank, peer = (columns.ints(communications, name) for name in ("rank", "peer"))
+    op = columns.names(communications, "op")
+    paired, sends = op.among("send", "recv"), op.among("send")
+    sender, receiver = np.where(sends, rank, peer), np.where(sends, peer, rank)
+    return np.where(paired, sender, -1), np.where(paired, receiver, -1)
 
 
 def one_sided(communications: pa.Table) -> Bools:

@@ -90,7 +90,7 @@ def add(run: Run, files: Sequence[Path], source: Source) -> Run:
     new = ~np.isin(columns.ints(hang.ranks, "rank"), columns.ints(run.ranks, "rank"))
     ranks = pa.concat_tables([run.ranks, columns.take(hang.ranks, new)]).sort_by("rank")
     both = [run.communications, columns.replace(hang.communications, group=renamed)]
-    joined = pa.concat_tables(both).unify_dictionaries().combine_chunks().sort_by("rank")
+    joined = columns.stacked(both).sort_by("rank")
     return replace(
         warned(run, hang.warnings),
         ranks=ranks,

@@ -59,7 +59,7 @@ def read(files: Sequence[Path], source: Source) -> Run:
 
 def add(run: Run, files: Sequence[Path], source: Source) -> Run:
     _, tables, warnings = _baselines(files, "baseline_left_out")
-    table = pa.concat_tables([run.baselines, *tables]).unify_dictionaries().combine_chunks()
+    table = columns.stacked([run.baselines, *tables])
     return warned(replace(run, baselines=table), warnings)
 
 

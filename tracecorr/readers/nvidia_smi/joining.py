@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from tracecorr.model import columns, wording
 from tracecorr.model.clock import ClockMap
@@ -57,7 +56,7 @@ def join(
                 else:
                     samples.add(rank, name, walls[rank].to_raw(gpu.time), value)
     added = samples.tables({rank for rank, name in held if name == ENERGY})
-    counters = pa.concat_tables([run.counters, *added]).unify_dictionaries().combine_chunks()
+    counters = columns.stacked([run.counters, *added])
     index = np.array(
         [NULL if row["gpu_index"] is None else row["gpu_index"] for row in rows.values()]
     )
@@ -77,10 +76,7 @@ def _wall(run: Run, rank: int) -> ClockMap:
     table = columns.take(run.clock_samples, columns.ints(run.clock_samples, "rank") == rank)
     if not len(table):
         return ClockMap.constant(0)
-    time = columns.ints(table, "time_ns")
-    order = np.argsort(time)
-    ahead = (columns.ints(table, "wall_ns") - time)[order]
-    return ClockMap(int(ahead[0]), time[order], (ahead - ahead[0]).astype(float))
+    return ClockMap.through(*(columns.ints(table, name) for name in ("time_ns", "wall_ns")))
 
 
 def _span(run: Run, walls: dict[int, ClockMap]) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from tracecorr.model import columns, schemas, wording
 from tracecorr.model.arrays import group_ids, group_max, group_min
 from tracecorr.model.columns import NULL
 from tracecorr.model.errors import InputError
-from tracecorr.model.run import EventFile, Run, assemble, groups_table
+from tracecorr.model.run import EventFile, Run, assemble, directions, groups_table
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import cache, choice
@@ -135,10 +135,8 @@ def _reduced(
 
 def _uncounted(table: pa.Table) -> pa.Table:
     """Where members saw different numbers of operations, alignment must pair them by timing."""
-    rank, peer, tag = (columns.ints(table, name) for name in ("rank", "peer", "tag"))
-    op, group = columns.names(table, "op"), columns.names(table, "group")
-    sends, recvs = op.among("send"), op.among("recv")
-    channel = group_ids(group.codes, np.where(sends, rank, peer), np.where(recvs, rank, peer), tag)
+    rank, group = columns.ints(table, "rank"), columns.names(table, "group")
+    channel = group_ids(group.codes, *directions(table), columns.ints(table, "tag"))
     lane = group_ids(channel, rank)
     count, size = np.bincount(lane)[lane], len(table)
     uneven = (group_min(channel, count, size) < group_max(channel, count, size))[channel]

@@ -66,7 +66,7 @@ def read(line: Timeline) -> tuple[pa.Table, list[RunWarning]]:
                 logged=False,
             )
         )
-    table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
+    table = columns.stacked(tables)
     warnings = warn("damaged_records", "samples of undefined metrics", undefined)
     warnings += warn("counters_thinned", f"to {MOST_SAMPLES:,} a series", thinned)
     return columns.take(table, np.argsort(columns.ints(table, "time_ns"), kind="stable")), warnings

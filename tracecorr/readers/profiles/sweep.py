@@ -171,5 +171,5 @@ def _placed(calls: pa.Table, host: Host, last_compute: Ints) -> pa.Table:
 
 
 def _in_order(*parts: pa.Table) -> pa.Table:
-    table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
+    table = columns.stacked(parts)
     return columns.take(table, np.argsort(columns.ints(table, "start_ns"), kind="stable"))

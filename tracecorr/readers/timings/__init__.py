@@ -41,7 +41,7 @@ EVERYONE = "(all)"
 
 def read(paths: Sequence[Path], given: Source) -> Run:
     parts = [rows(files.cells(path)) for path in paths]
-    table = pa.concat_tables(parts).unify_dictionaries().combine_chunks()
+    table = columns.stacked(parts)
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     del parts
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))

@@ -14,10 +14,10 @@ from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Bools, Floats, Ints, Names
 from tracecorr.model.errors import InputError
 from tracecorr.model.schemas import NAME
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.timings.files import TIMES, Cells
 
 KINDS = ("compute", "collective", "send", "recv")
-MAX_RANK = 1 << 20
 # Nanoseconds must fit 64 bits, with room for sums.
 MAX_SECONDS = 4e9
 ROWS = pa.schema(
