@@ -53,7 +53,7 @@ def pending(run: Run) -> dict[int, list[Pending]]:
     rank, seq, tag, match = (columns.ints(table, name) for name in ("rank", "seq", "tag", "match"))
     op, group = columns.names(table, "op"), columns.names(table, "group")
     sender, receiver = directions(table)
-    channel = group_ids(group.codes, sender, receiver, tag)
+    group = columns.names(table, "group")
     # By the highest number, not by a partner's row: a source may keep only its latest rows.
     lane = group_ids(channel, rank)
     _, first = np.unique(lane, return_index=True)
