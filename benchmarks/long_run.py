@@ -31,7 +31,7 @@ def read(process):
 
 
 def sample(processes, seconds):
-    """For each process, rows of hours and what `read` gives. The last row is from before the end."""
+    """For each process, rows of hours and what `read` gives. It stops before the job does."""
     series, start = {name: [] for name in processes}, time.monotonic()
     for at in range(int(SAMPLES * WARMUP), SAMPLES - 1):
         time.sleep(max(start + at * seconds / SAMPLES - time.monotonic(), 0))

@@ -1,5 +1,6 @@
 """`tracecorr run` must leave the job as it would have been."""
 
+import contextlib
 import json
 import os
 import pty
@@ -14,6 +15,9 @@ import pytest
 
 import tracecorr
 from helpers import TRACECORR, cli, codes, environment, eventually, execute, python, record
+from tracecorr.model.errors import InputError
+from tracecorr.readers.recorded import endings
+from tracecorr.readers.recorded.log import Log
 
 STEPS = "import tracecorr\nfor _ in range({}): tracecorr.step()\n"
 COUNT_SIGNALS = """
@@ -128,7 +132,8 @@ def test_a_full_disk_stops_the_recording_and_not_the_job(tmp_path):
     script = (
         'mount -t tmpfs -o size=600k none "$1" && d=$1 k=$2 && shift 2 && "$@" && cp -r "$d" "$k"'
     )
-    job = python(STEPS.format(50_000) + "print('trained')")
+    fill = f"import os; os.system('cat /dev/zero >{disk}/.filler 2>&-')\n"
+    job = python(STEPS.format(50_000) + fill + "print('trained')")
     wrapped = [*TRACECORR, "run", "-o", disk, "--", *job]
     done = execute("unshare", "-m", "sh", "-c", script, "sh", disk, kept, *wrapped, check=True)
     assert done.stdout == "trained\n"
@@ -136,6 +141,73 @@ def test_a_full_disk_stops_the_recording_and_not_the_job(tmp_path):
     run = tracecorr.load(kept)
     assert 1000 < len(run.steps) < 50_000
     assert "log_cut_short" in codes(run)
+    assert run.status == "completed"
+
+
+@pytest.mark.parametrize("fault", ["agent.kill()", "agent.rlimit(psutil.RLIMIT_FSIZE, (0, 0))"])
+def test_an_agent_that_dies_or_cannot_write_is_one_line_and_a_warning(tmp_path, fault):
+    code = f"""
+import glob, psutil, select, sys, time, tracecorr
+from tracecorr_collectors import startup
+tracecorr.step()
+lifeline = startup.annotations_api._loop.lifeline
+def holders(path):
+    everyone = psutil.process_iter(["open_files"])
+    return [p for p in everyone if path in [file.path for file in p.info["open_files"] or ()]]
+while not (logs := glob.glob(sys.argv[1] + "/agent-*")) or open(logs[0], "rb").read(1) != b"t":
+    time.sleep(0.01)
+(agent,) = holders(logs[0])
+{fault}
+while not select.select([lifeline._connection], [], [], 0)[0]:
+    lifeline.say("unrecorded")  # which it notes, until its log must grow
+for _ in range(2):
+    lifeline.next_check = 0
+    tracecorr.step()
+print("trained")
+"""
+    done = record(tmp_path, *python(code), tmp_path)
+    assert done.stdout == "trained\n"
+    assert done.stderr.count("the job runs on") == 1
+    run = tracecorr.load(tmp_path)
+    assert (run.status, len(run.steps)) == ("completed", 3)
+    assert codes(run) == {"counters_off", "watchdog_off"}
+
+
+def test_a_log_that_stopped_is_no_silence_when_the_job_is_interrupted(tmp_path, monkeypatch):
+    code = """
+import os, signal, time, tracecorr
+from tracecorr_collectors import channels, startup
+recorder = startup.annotations_api._loop.recorder
+tracecorr.step(); tracecorr.step()
+channels.Group(recorder, "0", [0]).collective(time.monotonic_ns(), "all_reduce", None, 4, 1)
+recorder._sink._fail(OSError(28, "full"))
+print("ready", flush=True)
+time.sleep(600)
+"""
+    wrapper, _ = start(tmp_path, code)
+
+    def noted(kind):
+        with contextlib.suppress(InputError):
+            return any(Log(log).notes[kind] for log in tmp_path.glob("agent-*"))
+
+    eventually(lambda: noted("unrecorded"))
+    wrapper.terminate()
+    wrapper.communicate()
+    monkeypatch.setattr(endings, "LEAST_SILENCE_NS", 0)
+    monkeypatch.setattr(endings, "LEAST_STEPS_OF_SILENCE", 0)
+    assert tracecorr.load(tmp_path).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("file_system", "status", "expected"),
+    [("ext4", 0, set()), ("nfs", 0, set()), ("ext4", 3, {"log_cut_short"})],
+)
+def test_leaving_by_os_exit_is_no_kill(tmp_path, file_system, status, expected):
+    code = f"import tracecorr_collectors.sinks as s; s.file_system = lambda path: {file_system!r}\n"
+    code += STEPS.format(3) + f"import os, pickle; pickle.loads(pickle.dumps(os._exit))({status})"
+    assert record(tmp_path, *python(code), check=False).returncode == status
+    run = tracecorr.load(tmp_path)
+    assert (len(run.steps), codes(run)) == (3, expected)
 
 
 @pytest.mark.parametrize(("file_system", "pause"), [("ext4", 0), ("btrfs", 0), ("nfs", 1)])

@@ -1,10 +1,12 @@
-"""Notes the exception that ends a rank."""
+"""Notes how a rank ends: by an exception, or by an `os._exit` that must not pass for a kill."""
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
 import traceback
-from typing import Callable
+from typing import Any, Callable, NoReturn
 
 from .guard import Guard
 from .masking import mask_text
@@ -21,6 +23,27 @@ class Failures:
         self.check = Guard(recorder, "exception")(self._check)
         # First, as the other callbacks may wait.
         recorder.before_close.insert(0, self.check)
+        self._watching_exit = False
+
+    def watch_exit(self) -> None:
+        if self._watching_exit:
+            return
+        self._watching_exit = True
+        original, leave = os._exit, Guard(self._recorder, "exit")(self._leave)
+
+        @functools.wraps(original)
+        def _exit(status: int) -> NoReturn:
+            try:
+                leave(status)
+            finally:
+                original(status)
+
+        _exit.__module__ = "os"  # where pickle looks for it
+        os._exit = _exit
+
+    def _leave(self, now: int, status: Any) -> None:
+        if status == 0:
+            self._recorder.leave()
 
     def _check(self, now: int) -> None:
         """Call it as the rank winds up. Leaving the group can fail its peers before it exits."""

@@ -10,9 +10,10 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, NoReturn
+from typing import Any, Callable, Iterator, NamedTuple, NoReturn
 
 from . import host, records
 from .recorder import complain
@@ -24,6 +25,7 @@ RELAYED = (
 )
 WITNESS_PATIENCE_S = 0.1
 PR_SET_PDEATHSIG = 1
+EXIT_ROOM = 1 << 14
 
 
 class Outcome(NamedTuple):
@@ -49,6 +51,20 @@ def prepare(settings: Settings, command: list[str]) -> bool:
         complain(f"cannot write to {settings.folder} ({error.strerror}): the job runs unrecorded")
         return False
     return True
+
+
+@contextlib.contextmanager
+def room_to_finish(settings: Settings) -> Iterator[None]:
+    """Holds some of the disk, so that the exit status can be written even if the job fills it."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            file = held.enter_context(
+                tempfile.TemporaryFile("wb", 0, prefix=".", dir=settings.folder)
+            )
+            file.write(bytes(EXIT_ROOM))
+        yield
+        with contextlib.suppress(OSError):  # a file server reports a failed write only now
+            held.close()
 
 
 def finish(settings: Settings, outcome: Outcome, killed: bool) -> None:
@@ -80,10 +96,16 @@ def run(
     on_start: Callable[[int], None] | None = None,
 ) -> Outcome:
     """`on_start` is given the command's process id."""
-    relay = _Relay()
+    relay, wrapper = _Relay(), os.getpid()
+
+    def tie() -> None:
+        tie_to_parent()
+        if os.getppid() != wrapper:  # killed before the tie held
+            os._exit(1)
+
     try:
         # The job shares our process group and descriptors, so the terminal stays its own.
-        job = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie_to_parent)
+        job = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
     except OSError as error:
         complain(f"cannot run {command[0]}: {error.strerror}")
         return Outcome(127 if isinstance(error, FileNotFoundError) else 126, started=False)

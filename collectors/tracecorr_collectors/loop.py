@@ -63,6 +63,7 @@ class Loop:
         if not self.recorder.opened and not _is_loader_worker():
             self.thread = get_ident()
             self.recorder.open(rank)
+            self.failures.watch_exit()
             if alone:
                 self.lifeline.join(self.recorder.settings.launch)
 
@@ -150,6 +151,8 @@ class Loop:
         )
         if now >= recorder.next_anchor:
             recorder.anchor()
+        if now >= self.lifeline.next_check:
+            self.lifeline.check()
         if self.device is not None:
             self.device.collect()
 

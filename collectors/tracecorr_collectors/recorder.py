@@ -106,12 +106,6 @@ class Recorder:
         place = re.sub(r"[^\w.-]", "_", host.name())
         file = f"{title}-{place}-{self.settings.launch}-{os.urandom(4).hex()}"
         self.path = os.path.join(self.settings.folder, file + records.LOG_SUFFIX)
-        try:
-            os.makedirs(self.settings.folder, exist_ok=True)
-            self._sink = open_sink(self.path, self._stop)
-        except OSError as error:
-            self._stop(error)
-            return
         process = host.describe([] if "agent_of" in identity else sys.argv)
         process["software"].update(self.software)
         process.update(
@@ -122,6 +116,13 @@ class Recorder:
             started_ns=self._started_ns,
             dropped=self._dropped,
         )
+        # Only now, as a kill between making the file and writing to it leaves an unreadable one.
+        try:
+            os.makedirs(self.settings.folder, exist_ok=True)
+            self._sink = open_sink(self.path, self._stop)
+        except OSError as error:
+            self._stop(error)
+            return
         self.write = self._sink.write
         self.write(b"".join([records.header(), records.note(process), *self._lasting_notes]))
         self.write(b"".join(self._early))
@@ -145,6 +146,13 @@ class Recorder:
         self.write = _discard
         with contextlib.suppress(OSError):
             sink.close()
+
+    def leave(self) -> None:
+        """Ends the log without `close`'s waits and locks: any thread or handler may call it."""
+        sink = self._sink
+        if sink is not None:
+            self.emit(records.EXIT, monotonic_ns())
+            sink.drain()
 
     def start_over(self) -> None:
         """Ends this log: the process is about to join another job."""

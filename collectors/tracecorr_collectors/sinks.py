@@ -51,6 +51,9 @@ class Sink:
     def write(self, data: bytes) -> None:
         self._append(data)
 
+    def drain(self) -> None:
+        """Gets all that was written to the file. Nothing may be written afterwards."""
+
     def close(self) -> None:
         # The descriptor stays open: a thread still writing must not meet its number reused.
         self._open = False
@@ -132,9 +135,12 @@ class BackgroundSink(Sink):
         elif self._open:
             self._fail(OSError(errno.ETIMEDOUT, "the file system does not keep up"))
 
-    def close(self) -> None:
+    def drain(self) -> None:
         self._closing.set()
         self._thread.join(timeout=5)
+
+    def close(self) -> None:
+        self.drain()
         super().close()
 
     def _flush(self) -> None:

@@ -130,7 +130,8 @@ def record(
     if not launch.prepare(settings, command):
         return launch.run(command, None).status
     watch = Watch(settings, kill_on_hang)
-    outcome = launch.run(command, settings.environment(), watch.start)
+    with launch.room_to_finish(settings):
+        outcome = launch.run(command, settings.environment(), watch.start)
     launch.finish(settings, outcome, watch.killed)
     if not outcome.started:
         return outcome.status

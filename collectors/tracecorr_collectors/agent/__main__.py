@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import selectors
@@ -34,6 +35,7 @@ class Agent:
         self._selector.register(self._listener, selectors.EVENT_READ, self._admit)
         # Each rank's process id, and a descriptor of that process.
         self._ranks: dict[socket.socket, tuple[int, int | None]] = {}
+        self._recorder.on_stop.append(self._tell_of_stop)
         self._woke_ns = 0
         self._watchdog = None
         if self._recorder.settings.hang_timeout:
@@ -92,10 +94,18 @@ class Agent:
             return
         self._ranks[connection] = pid, exits.handle(pid)
         self._selector.register(connection, selectors.EVENT_READ, self._hear)
+        if self._recorder.descriptor() is None:
+            self._tell_of_stop()
         if self._host is not None:
             self._host.watch(pid)
         if self._watchdog is not None:
             self._watchdog.add(pid, None)
+
+    def _tell_of_stop(self) -> None:
+        """Our log has stopped, and only the ranks' logs can still say so."""
+        for connection in list(self._ranks):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_WR)
 
     def _hear(self, connection: socket.socket) -> None:
         said, rights, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_DESCRIPTORS.size))
@@ -104,6 +114,8 @@ class Agent:
             self._part(connection)
         for line in said.decode(errors="replace").splitlines():
             word, _, rest = line.partition(" ")
+            if word == lifeline.UNRECORDED:
+                self._recorder.note("unrecorded", pid=pid, time_ns=self._woke_ns)
             if word == lifeline.GPU and self._recorder.settings.gpu_hz:
                 self._gpu_guard.attempt(self._watch_gpu, rest)
             elif self._watchdog is None:

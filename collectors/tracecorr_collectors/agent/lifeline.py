@@ -7,10 +7,12 @@ import os
 import re
 import struct
 import threading
+from time import monotonic_ns
 from typing import TYPE_CHECKING, Callable
 
+from .. import host
 from ..guard import Guard
-from ..recorder import Recorder
+from ..recorder import Recorder, complain
 from ..stacks import Dumper
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 # What a rank says, a line each. WATCH comes with its log and the two ends of its Dumper.
 GPU, WATCH, UNRECORDED, FAILING = "gpu", "watch", "unrecorded", "failing"
 RENDEZVOUS_PATIENCE_S = 60
+CHECK_PERIOD_NS = 1_000_000_000
 
 _NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL
 _UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]{36}")
@@ -34,10 +37,12 @@ class Lifeline:
         self._dumper = Dumper(training_thread)
         self._connection: socket.socket | None = None
         self._timer: threading.Timer | None = None
+        self.next_check = 0
+        self._lost = False
         self._forget()
         # A loader's worker must not keep the agent alive; and the agent should end before we do.
         os.register_at_fork(after_in_child=self._forget)
-        recorder.before_close.append(self._forget)
+        recorder.before_close += [self.check, self._forget]
         # A log that has stopped must not pass for a rank that has.
         recorder.on_stop.append(lambda: self.say(UNRECORDED))
 
@@ -45,6 +50,7 @@ class Lifeline:
         from . import joining  # every Python process of the job has a Lifeline, and few use it
 
         self._close()
+        self._lost = False
         self._connection = self._guard.attempt(
             joining.join, job, self._recorder.settings, store, master
         )
@@ -69,6 +75,25 @@ class Lifeline:
         if timer is not None and timer.is_alive():
             timer.cancel()
             timer.join()
+
+    def check(self) -> None:
+        """Says, once, if the agent has died or its log has stopped. Due again at `next_check`."""
+        self.next_check = monotonic_ns() + CHECK_PERIOD_NS
+        connection = self._connection
+        if connection is None or self._lost:
+            return
+        try:
+            connection.recv(1)  # an agent never speaks, so this returns only at the end
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self._lost = True
+        detail = f"the agent of {host.name()} was killed or cannot write"
+        complain(f"{detail}: counters and the hang watchdog stop, the job runs on")
+        self._recorder.note("warning", code="counters_off", detail=detail)
+        if self._recorder.settings.hang_timeout:
+            self._recorder.note("warning", code="watchdog_off", detail=detail)
 
     def use_gpu(self, uuid: str) -> None:
         self._gpu = uuid

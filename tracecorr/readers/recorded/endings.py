@@ -47,7 +47,8 @@ def read(logs: Sequence[Log], agents: Sequence[Log], status: Status, outcome: Ou
         status = "failed"
     reports = _standing_reports(fates, status, outcome)
     silences = _reported(fates, reports, status, outcome)
-    if not silences and status in ("failed", "unknown"):
+    # A log that stopped, as on a full disk, shows a silence that never was.
+    if not silences and status in ("failed", "unknown") and not _any_stopped(logs, agents):
         silences = _inferred(fates)
     warnings = _recoveries(fates, reports)
     over = status not in ("running", "completed")
@@ -64,6 +65,15 @@ def read(logs: Sequence[Log], agents: Sequence[Log], status: Status, outcome: Ou
 def _is_eventful(log: Log) -> bool:
     failed = any(note.get("status") for note in log.notes["exited"])
     return failed or bool(log.notes["stacks"] or log.notes["exception"])
+
+
+def _any_stopped(logs: Sequence[Log], agents: Sequence[Log]) -> bool:
+    stopped = {
+        (agent.process["clock"], str(note.get("pid")))
+        for agent in agents
+        for note in agent.notes["unrecorded"]
+    }
+    return any((log.process["clock"], str(log.process["pid"])) in stopped for log in logs)
 
 
 def _was_struck(fate: Fate) -> bool:
