@@ -11,9 +11,9 @@ from helpers import SCRIPTS, codes, record
 FIVE_STEPS = [
     *("scaler", "two_optimizers", "gan", "new_optimizer_each_step", "closure"),
     *("optimizer_in_backward", "recomputation", "teacher", "in_a_thread", "compiled_function"),
-    *("housekeeping", "annotated"),
+    *("housekeeping", "annotated", "rollouts", "no_optimizer", "no_backward"),
 ]
-LOOPS = ["accumulation", *FIVE_STEPS]
+LOOPS = ["accumulation", "sharded_checkpoint", *FIVE_STEPS]
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +64,29 @@ def test_one_forward_and_one_backward_a_step(runs, name):
 
 def test_a_frozen_teacher_is_not_evaluation(runs):
     assert phase_counts(runs["teacher"])["eval"] == 0
+
+
+def test_acting_without_gradients_is_evaluation_only_in_eval_mode(runs):
+    phases = runs["rollouts"].to_pandas("phases")
+    assert phases[phases["name"] == "eval"]["step"].tolist() == [3]
+
+
+@pytest.mark.parametrize("name", ["no_optimizer", "no_backward"])
+def test_updates_by_hand_end_a_step_with_its_collectives(runs, name):
+    assert Counter(runs[name].communications["step"].to_pylist()) == {0: 4, 1: 4, 2: 5, 3: 4, 4: 4}
+    assert column(runs[name], "samples") == [8] * 5
+    assert "steps_inferred" in codes(runs[name])
+
+
+def test_a_call_that_is_awaited_at_once_is_not_the_ranks_own_work(runs):
+    calls = runs["no_optimizer"].to_pandas("communications").query("op == 'all_reduce'")
+    blocking = calls["await_start_ns"] == calls["start_ns"]
+    assert blocking[calls["step"] < 4].any()
+    assert not blocking[calls["step"] == 4].any()
+
+
+def test_a_distributed_checkpoint_is_one_phase(runs):
+    assert phase_counts(runs["sharded_checkpoint"])["checkpoint"] == 1
 
 
 def test_evaluation_checkpoints_and_gc_are_phases(runs):

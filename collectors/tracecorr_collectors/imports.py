@@ -29,7 +29,7 @@ class _Loader:
 
 class _Finder:
     def __init__(self) -> None:
-        self.callbacks: dict[str, Callback] = {}
+        self.callbacks: dict[str, list[Callback]] = {}
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -46,8 +46,7 @@ class _Finder:
         return spec  # type: ignore[no-any-return]
 
     def _imported(self, name: str, module: ModuleType) -> None:
-        callback = self.callbacks.pop(name, None)
-        if callback is not None:
+        for callback in self.callbacks.pop(name, ()):
             callback(module)
 
 
@@ -58,6 +57,6 @@ def when_imported(name: str, callback: Callback) -> None:
     if name in sys.modules:
         callback(sys.modules[name])
         return
-    _finder.callbacks[name] = callback
+    _finder.callbacks.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

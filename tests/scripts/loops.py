@@ -10,6 +10,7 @@ import threading
 import time
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -152,6 +153,51 @@ def housekeeping():
             assert b"tracecorr" not in pickle.dumps((model, optimizer, torch.save))
         if at == 3:
             gc.collect()
+
+
+def rollouts():
+    model, optimizer = setup()
+    for at in range(5):
+        with torch.no_grad():
+            if at == 1:
+                model(torch.ones(3))
+            if at == 3:
+                model.eval()(torch.ones(3))
+        model.train()(torch.ones(4, 3)).sum().backward()
+        optimizer.step()
+
+
+def by_hand(differentiate):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    model, _ = setup()
+    for at in range(5):
+        for _ in range(2):
+            gradients = differentiate(model(torch.ones(4, 3)).sum(), list(model.parameters()))
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+            work = dist.all_reduce(gradient, async_op=True)
+            if at == 4:
+                time.sleep(0.002)
+            work.wait()
+            parameter.data -= 0.1 * gradient
+        if at == 2:
+            dist.barrier()
+
+
+def no_optimizer():
+    by_hand(lambda loss, parameters: loss.backward() or [each.grad for each in parameters])
+
+
+def no_backward():
+    by_hand(torch.autograd.grad)
+
+
+def sharded_checkpoint():
+    import torch.distributed.checkpoint as dcp
+
+    model, optimizer = setup()
+    optimizer.step()
+    with tempfile.TemporaryDirectory() as folder:
+        dcp.save(model.state_dict(), checkpoint_id=folder)
 
 
 def annotated():

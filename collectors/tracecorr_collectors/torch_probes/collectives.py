@@ -50,6 +50,8 @@ OPERATORS = {
 }
 CROSSING_SAMPLE = 64
 MAX_UNAWAITED = 1024
+# A wait this soon after its call makes one blocking call with it, as in `dist.recv`.
+AT_ONCE_NS = 200_000
 SETTLE_LIMIT_S = 0.1
 EXIT_LIMIT_S = 300
 FAILED_EXIT_LIMIT_S = 2
@@ -99,6 +101,8 @@ class Collectives:
         self._works: weakref.WeakKeyDictionary[Any, Awaited]
         self._works = weakref.WeakKeyDictionary()
         self._newest: Any = None
+        # The last asynchronous operation: its id, and when its call began and returned.
+        self._last_call = 0, 0, 0
         self._unawaited: dict[int, int] = {}
         self._unfinished: set[int] = set()
         self._echoed: Any = None
@@ -225,6 +229,7 @@ class Collectives:
         else:
             work = self._unbox_work(result[-1] if type(result) is tuple else result)
             self._follow(operator, work, Awaited((ref,), on_device, wildcard), args[0], queues)
+            self._last_call = ref, start, monotonic_ns()
 
     def _follow(
         self, operator: Operator, work: Any, awaited: Awaited, output: Any, queues: bool
@@ -300,9 +305,14 @@ class Collectives:
         return self._awaiting(now, None, self._works.pop(args[0], None))
 
     def _awaiting(self, now: int, work: Any, awaited: Awaited | None) -> Any:
-        if awaited is not None and awaited.on_device:
+        if awaited is None:
+            return None
+        ref, called, returned = self._last_call
+        if awaited.on_device:
             self._clock.mark_stream(now)
-        return awaited and (now, work, awaited)
+        elif awaited.refs[0] == ref and now - returned < AT_ONCE_NS:
+            now = called  # or a call that yields its core to the peer would pass for work
+        return now, work, awaited
 
     def _after_wait(self, now: int, token: Any, result: Any, returned: bool) -> None:
         start, work, awaited = token

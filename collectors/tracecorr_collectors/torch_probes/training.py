@@ -138,8 +138,9 @@ class Training:
 
     def _before_forward(self, now: int, args: Args, kwargs: Any) -> Begun | None:
         module, differentiable = args[0], torch.is_grad_enabled()
-        training = differentiable and getattr(module, "training", True)
-        begun = self._enter(now, self._forward, 0 if training else records.INFERENCE)
+        mode = records.TRAINING_MODE if getattr(module, "training", True) else 0
+        training = differentiable and mode
+        begun = self._enter(now, self._forward, 0 if training else records.INFERENCE | mode)
         if begun and not training:
             self._batch_seen = False  # that may have been an evaluation batch
         # The first module of a step is the model. Later ones, such as the loss, see no new samples.

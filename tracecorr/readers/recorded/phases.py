@@ -93,9 +93,13 @@ def with_evaluation(spans: Spans, steps: int) -> Spans:
         start = np.where(opens, pick(calls.start, first - back), start)
         loading &= ~opens
 
+    # With neither eval mode nor a loader it may as well be acting in an environment, or sampling.
+    signs = np.append(0, np.cumsum(is_data | (calls.flags & records.TRAINING_MODE == 0)))
+    evident = (signs[last + 1] > signs[first]) | (start < calls.start[first])
+
     marked = spans.named("eval")
     evaluation = Intervals.union(
-        np.append(marked.start, start), np.append(marked.end, calls.end[last])
+        np.append(marked.start, start[evident]), np.append(marked.end, calls.end[last[evident]])
     )
     absorbed = spans.name.among(*TRAINING, "eval") & (evaluation.holding(spans.start) >= 0)
     return spans.take(~absorbed).plus("eval", *evaluation)
