@@ -12,8 +12,9 @@ FIVE_STEPS = [
     *("scaler", "two_optimizers", "gan", "new_optimizer_each_step", "closure"),
     *("optimizer_in_backward", "recomputation", "teacher", "in_a_thread", "compiled_function"),
     *("housekeeping", "annotated", "rollouts", "no_optimizer", "no_backward"),
+    "faulty_probe",
 ]
-LOOPS = ["accumulation", "sharded_checkpoint", *FIVE_STEPS]
+LOOPS = ["accumulation", "sharded_checkpoint", "traced", *FIVE_STEPS]
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,18 @@ def test_a_call_that_is_awaited_at_once_is_not_the_ranks_own_work(runs):
     blocking = calls["await_start_ns"] == calls["start_ns"]
     assert blocking[calls["step"] < 4].any()
     assert not blocking[calls["step"] == 4].any()
+
+
+def test_reading_the_loss_is_hidden_from_the_jobs_tracer(runs):
+    assert column(runs["traced"], "loss") == [2]
+    assert "probe_off" not in codes(runs["traced"])
+
+
+def test_a_probe_that_fails_inside_its_phase_leaves_the_others_working(runs):
+    run = runs["faulty_probe"]
+    assert "probe_off" in codes(run)
+    assert phase_counts(run)["forward"] == 5
+    assert all(run.phases["finished"].to_pylist())
 
 
 def test_a_distributed_checkpoint_is_one_phase(runs):

@@ -23,6 +23,7 @@ class Guard:
         self._probe = probe
         self._account = account
         self.on = True
+        self.on_fault: Callable[[], None] | None = None
 
     def __call__(self, hook: Callable[..., T]) -> Callable[..., T | None]:
         """The guarded hook is passed the time of the call first, and gives None once off."""
@@ -53,6 +54,8 @@ class Guard:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         complain(f"the {self._probe} probe is off ({cause}); the job runs on")
         self._recorder.warn(self._warning, f"{self._probe} ({cause})")
+        if self.on_fault is not None:
+            self.on_fault()
 
 
 def _raised_by_signal_handler(error: Exception) -> bool:

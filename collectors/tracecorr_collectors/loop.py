@@ -230,7 +230,8 @@ def host_number(value: Any) -> float | None:
     if torch is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
         if not (value.is_cpu and value.numel() == 1):
             return None
-        value = value.item()
+        with torch._C._DisableTorchDispatch():  # or the job's own tracer would see this read
+            value = value.item()
     elif not isinstance(value, (int, float)) and kind.__module__ != "numpy":
         return None
     try:

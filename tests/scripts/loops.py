@@ -3,6 +3,7 @@
 import copy
 import gc
 import multiprocessing
+import os
 import pickle
 import sys
 import tempfile
@@ -198,6 +199,23 @@ def sharded_checkpoint():
     optimizer.step()
     with tempfile.TemporaryDirectory() as folder:
         dcp.save(model.state_dict(), checkpoint_id=folder)
+
+
+def traced():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    model, optimizer = setup()
+    make_fx(lambda batch: loss_of(model(batch), 2).backward())(torch.ones(4, 3))
+    optimizer.step()
+
+
+def faulty_probe():
+    model, optimizer = setup()
+    sys.modules["tracecorr_collectors.torch_probes.training"]._first = None
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the other loops must not complain
+    for (batch,) in batches(5):
+        model(batch).sum().backward()
+        optimizer.step()
 
 
 def annotated():

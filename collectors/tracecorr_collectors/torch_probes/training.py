@@ -45,6 +45,7 @@ def install(loop: Loop, clock: DeviceClock) -> None:
         ("lengths", probe.lengths.patch),
     ):
         guard = Guard(loop.recorder, name)
+        guard.on_fault = functools.partial(probe.abandon, name)
         guard.attempt(patch, guard)
 
 
@@ -63,6 +64,7 @@ class Training:
     def _forget(self) -> None:
         self._in_optimizer = self._stepped_in_backward = False
         self._fetched = self._batch_seen = self._differentiated = self._loss_skipped = False
+        self._entered: Begun | None = None
         self._model: int | None = None
         self._scaled_loss: Any = None
         self._optimizers: set[int] = set()
@@ -72,14 +74,21 @@ class Training:
         loop = self._loop
         if loop.busy or get_ident() != loop.thread:
             return None
-        loop.busy = True
         if not loop.steps:
             loop.announce_step()
-        return loop.begin(now, name, flags)
+        self._entered = loop.begin(now, name, flags)
+        loop.busy = True
+        return self._entered
 
     def _leave(self, now: int, begun: Begun, result: Any = None, returned: bool = True) -> None:
         self._loop.busy = False
         self._loop.end(now, begun)
+
+    def abandon(self, phase: str) -> None:
+        """A probe that fails inside its phase would otherwise keep all the others out for good."""
+        begun = self._entered
+        if self._loop.busy and begun and begun[1] == self._loop.recorder.name(phase):
+            self._leave(monotonic_ns(), begun)
 
     # Data
 
