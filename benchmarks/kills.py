@@ -76,9 +76,8 @@ def rehearse(folder):
 
 def strike(job, victim, rank, stage, delay_s):
     """False if the victim had already ended."""
-    stages = list(STAGES)
     job.wait_until(lambda: STAGES[LIVES[victim][0]](job.said(rank)))
-    job.wait_until(lambda: find(job, victim, rank) or STAGES[stages[-1]](job.said(rank)))
+    job.wait_until(lambda: find(job, victim, rank) or STAGES["shutdown"](job.said(rank)))
     process = find(job, victim, rank)
     job.wait_until(lambda: STAGES[stage](job.said(rank)))
     time.sleep(delay_s)
@@ -112,7 +111,7 @@ def losses(job, run):
                 yield f"rank {rank} completed {done} {what}, and {recorded} are recorded"
 
 
-def examine(job, folder, victim, rank, weights):
+def examine(job, folder, victim, stage, rank, weights):
     """The run's status, and what is wrong."""
     problems = lingering(job)
     if victim == "agent" and (job.process.poll() or job.said(0).get("weights") != weights):
@@ -127,6 +126,9 @@ def examine(job, folder, victim, rank, weights):
     except Exception as error:  # noqa: BLE001 - any is what this looks for
         return "does not open", [*problems, repr(error)]
     problems += losses(job, run)
+    codes = {warning.code for warning in run.warnings}
+    if victim == "agent" and stage != "shutdown" and "counters_off" not in codes:
+        problems.append("the run does not say that the agent was lost")
     guilty = {rank} if victim == "rank" else set()
     for finding in report.findings:
         if finding.kind == "hang" or (finding.kind == "crash" and set(finding.ranks) - guilty):
@@ -141,7 +143,7 @@ def trial(folder, victim, stage, generator, weights, length_s):
         with Witnessed(folder, STEPS, 0, folder / "run") as job:
             delay_s = generator.uniform(0, length_s)
             if strike(job, victim, rank, stage, delay_s):
-                return examine(job, folder / "run", victim, rank, weights)
+                return examine(job, folder / "run", victim, stage, rank, weights)
         shutil.rmtree(folder)
         length_s = delay_s
 

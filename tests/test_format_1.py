@@ -79,7 +79,9 @@ def test_what_the_ranks_recorded(runs):
     assert Counter(run.phases["name"].to_pylist()) == {
         **dict.fromkeys(("augment", "forward", "backward", "optimizer"), 24),
         **dict.fromkeys(("init", "process_group_init", "checkpoint", "eval"), 2),
-        **{"data": 32, "gc": 208, "profiler": 4},
+        "data": 32,
+        "gc": 208,
+        "profiler": 4,
     }
     calls = rows(run.communications, "rank", "step", "op", "seq", "root", "peer", "tag", "bytes")
     assert [call[2:] for call in calls if call[:2] == (1, 3)] == [

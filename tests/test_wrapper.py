@@ -1,6 +1,7 @@
 """`tracecorr run` must leave the job as it would have been."""
 
 import contextlib
+import errno
 import json
 import os
 import pty
@@ -18,6 +19,9 @@ from helpers import TRACECORR, cli, codes, environment, eventually, execute, pyt
 from tracecorr.model.errors import InputError
 from tracecorr.readers.recorded import endings
 from tracecorr.readers.recorded.log import Log
+from tracecorr_collectors import sinks
+from tracecorr_collectors.recorder import Recorder
+from tracecorr_collectors.settings import Settings
 
 STEPS = "import tracecorr\nfor _ in range({}): tracecorr.step()\n"
 COUNT_SIGNALS = """
@@ -171,6 +175,16 @@ print("trained")
     run = tracecorr.load(tmp_path)
     assert (run.status, len(run.steps)) == ("completed", 3)
     assert codes(run) == {"counters_off", "watchdog_off"}
+
+
+def test_an_agent_with_no_room_leaves_no_empty_log(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(sinks, "file_system", lambda path: "ext4")
+    monkeypatch.setattr(os, "posix_fallocate", full)
+    Recorder(Settings(str(tmp_path), "launch")).open_as_agent("job")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_log_that_stopped_is_no_silence_when_the_job_is_interrupted(tmp_path, monkeypatch):

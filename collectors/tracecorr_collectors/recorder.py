@@ -100,6 +100,9 @@ class Recorder:
 
     def open_as_agent(self, job: str) -> None:
         self._open("agent", rank=0, agent_of=job)
+        if self._sink is None:  # the ranks note its loss, and an empty log could be a rank's
+            with contextlib.suppress(OSError):
+                os.unlink(self.path)
 
     def _open(self, title: str, **identity: Any) -> None:
         self.opened = True
