@@ -1,6 +1,7 @@
 """Pipelines, rotating stragglers and job-wide waste, on synthetic jobs."""
 
 import dataclasses
+import random
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,17 @@ from hypothesis import strategies as st
 
 import tracecorr
 from helpers import codes
-from simulation import AwaitAll, Collective, Simulation, Work, analyzed, ddp, pipeline, slow
+from simulation import (
+    AwaitAll,
+    Collective,
+    Message,
+    Simulation,
+    Work,
+    analyzed,
+    ddp,
+    pipeline,
+    slow,
+)
 from tracecorr.align import align
 from tracecorr.model.schemas import SCHEMAS
 
@@ -148,3 +159,21 @@ def test_waiting_in_an_unrecorded_collective_does_not_pass_for_work():
     assert found(report) == [("compute", [2])]
     assert report.findings[0].lost_s == pytest.approx(0.2, rel=0.05)
     assert "untraced_syncs" in codes(report)
+
+
+@pytest.mark.parametrize(("ms", "found"), [(3, []), (12, [[1]])])
+def test_short_delays_at_no_rhythm_are_taken_for_a_busy_host(ms, found):
+    chosen = set(random.Random(1).sample(range(200), 60))
+
+    def extra(rank, step, phase):
+        return ms * (rank == 1 and phase == "forward" and step in chosen)
+
+    assert [each.ranks for each in analyzed(4, 200, ddp(4, extra), 0.01).findings] == found
+
+
+def test_a_message_one_way_makes_no_pipeline_of_replicas():
+    def program(rank, step):
+        yield Message("recv", 0) if rank else Message("send", 1)
+        yield from ddp(2)(rank, step)
+
+    assert "pipeline" not in analyzed(2, 20, program, 0.01).verdict.summary

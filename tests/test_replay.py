@@ -1,6 +1,7 @@
 """Predictions against a simulation of the changed job, which shares no code with the replay."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 import tracecorr
 from helpers import SAMPLES, cli
 from simulation import Collective, Simulation, Work, ddp, grid, pipeline, slow
+from tracecorr.align import align
 from tracecorr.analysis import longest_path
+from tracecorr.model import columns
 
 LAYOUTS = {
     "ddp": lambda *extra: ddp(4, *extra),
@@ -133,3 +136,13 @@ def test_a_rank_whose_operation_took_no_time_still_waits_in_it():
     faulty, fixed = job({1: 20, 2: 30}), job({1: 20})
     predicted = tracecorr.whatif(faulty.run(), fix_ranks=[2]).speedup
     assert predicted == pytest.approx(faulty.seconds / fixed.seconds, rel=0.01)
+
+
+def test_steps_that_one_rank_did_not_record_do_not_dilute_the_gain():
+    simulation = Simulation(4, 30, ddp(4, slow([2], "forward", 20)))
+    raw, tables = simulation.raw(), {}
+    for name in ("steps", "phases", "communications"):
+        rank, step = (columns.ints(getattr(raw, name), each) for each in ("rank", "step"))
+        tables[name] = columns.take(getattr(raw, name), (rank != 1) | (step < 10))
+    (cut,), (whole,) = (tracecorr.analyze(align(r)).findings for r in (replace(raw, **tables), raw))
+    assert cut.speedup_if_fixed == pytest.approx(whole.speedup_if_fixed, rel=0.01)

@@ -17,10 +17,11 @@ from tracecorr.analysis import (
     whatif,
 )
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.delays import Delays
+from tracecorr.analysis.delays import Delay, Delays
 from tracecorr.analysis.stalls import Stalls
 from tracecorr.analysis.suspects import Suspect, priced
 from tracecorr.analysis.symptoms import Symptoms
+from tracecorr.model import threads
 from tracecorr.model.report import Report
 from tracecorr.model.run import without_job
 from tracecorr.model.warnings import merge
@@ -53,9 +54,15 @@ def _suspects(job: Attribution) -> list[Suspect]:
     if len(job.graph.ranks) > 1:
         search = Delays(job)
         symptoms = Symptoms(job, search)
-        delays = stragglers.delays_of_ranks(job, search, symptoms)
+        stalled = Stalls(job, search, symptoms)
+
+        def look() -> tuple[list[Delay], list[Suspect], list[Suspect]]:
+            delays = stragglers.delays_of_ranks(job, search, symptoms)
+            turns = rotation.find(job, search, symptoms, delays)
+            return delays, list(turns), list(stalled.suspects())
+
+        # Blame takes as long as the search, and only the wording needs both.
+        delays, turns, stalls = threads.beside(lambda: job.blame, look)
         found += [stragglers.suspect(job, search, symptoms, delay) for delay in delays]
-        found += rotation.find(job, search, symptoms, delays)
-        stalls = list(Stalls(job, search, symptoms).suspects())
-        found += [*stalls, *inefficiencies.exposed_transfer(job, symptoms, stalls)]
+        found += [*turns, *stalls, *inefficiencies.exposed_transfer(job, symptoms, stalls)]
     return found

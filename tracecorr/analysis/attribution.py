@@ -24,7 +24,9 @@ class Attribution:
         self.run = run
         self.graph = Graph(run)
         self.work = Work(run, self.graph)
-        self.replicas = Replicas(self.graph)
+        self.replicas = Replicas(
+            self.graph, any(causes.meaning(label) == "backward" for label in self.work.label.values)
+        )
 
     @cached_property
     def transfers(self) -> Transfers:

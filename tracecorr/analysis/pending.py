@@ -51,9 +51,7 @@ def pending(run: Run) -> dict[int, list[Pending]]:
     table = run.communications
     table = columns.take(table, columns.ints(table, "start_ns") <= moments(run, table))
     rank, seq, tag, match = (columns.ints(table, name) for name in ("rank", "seq", "tag", "match"))
-    op, group = columns.names(table, "op"), columns.names(table, "group")
-    sender, receiver = directions(table)
-    group = columns.names(table, "group")
+    channel = group_ids(columns.names(table, "group").codes, *directions(table), tag)
     # By the highest number, not by a partner's row: a source may keep only its latest rows.
     lane = group_ids(channel, rank)
     _, first = np.unique(lane, return_index=True)

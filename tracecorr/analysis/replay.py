@@ -134,17 +134,27 @@ class Replay:
         del tails, origin, between, rows, match, sender, joined, nodes
         self._search = LongestPaths(self.tails, self.heads, source + 1)
 
-        self.training_ns = self._training_ns(self.schedule(Change()))
+        self._unchanged = self._durations(self.schedule(Change()))
+        self.training_ns = float(self._unchanged[steps.steady].sum())
         self.error = abs(self.training_ns / max(steps.training_ns, 1) - 1)
 
     @property
     def trusted(self) -> bool:
         return self.error <= MAX_ERROR
 
-    def saving_ns(self, change: Change) -> float:
-        """Of the measured training time."""
-        changed = self._training_ns(self.schedule(change))
-        return self._graph.steps.training_ns * (1 - changed / max(self.training_ns, 1))
+    def saving_ns(self, change: Change, affected: Bools | None = None) -> float:
+        """Of the measured training time.
+
+        A step that some rank did not record has no matched waits, so replay cannot shorten them.
+        Among the steps affected, it is taken to gain what the others do.
+        """
+        steps = self._graph.steps
+        saved = self._unchanged - self._durations(self.schedule(change))
+        affected = steps.steady if affected is None else steps.steady & affected
+        whole = steps.present.all(axis=0)
+        if (affected & whole).any():
+            saved[affected & ~whole] = saved[affected & whole].mean()
+        return steps.training_ns * float(saved[steps.steady].sum()) / max(self.training_ns, 1)
 
     def speedup(self, saving_ns: float) -> float:
         measured = self._graph.steps.training_ns
@@ -234,7 +244,7 @@ class Replay:
         kept = (moving > -PROMPT_NS) & (graph.resume[rows] >= graph.start[rows])
         return rows[kept], np.where(whole, -1, sender)[kept], moving[kept].clip(0).astype(float)
 
-    def _training_ns(self, schedule: Schedule) -> float:
+    def _durations(self, schedule: Schedule) -> Floats:
         steps = self._graph.steps
         taken = self.times(schedule, self.step_ends) - self.times(schedule, self._step_starts)
-        return float((np.bincount(steps.step, taken) / np.bincount(steps.step))[steps.steady].sum())
+        return np.bincount(steps.step, taken) / np.bincount(steps.step)

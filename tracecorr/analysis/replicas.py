@@ -12,9 +12,12 @@ from tracecorr.model.columns import Bools, Floats, Ints
 class Replicas:
     """Ranks with one `role` are copies of each other. In a pipeline, the role is the stage."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, trains: bool) -> None:
         neighbours = _neighbours(graph)
-        stage = _stages(graph, neighbours)
+        # Gradients come back up a pipeline, so a rank that only sends or receives is in none.
+        ranks = (graph.rank[graph.op.among(op)] for op in ("send", "recv"))
+        both_ways = all(np.bincount(each, minlength=len(graph.ranks)).all() for each in ranks)
+        stage = _stages(graph, neighbours) if both_ways or not trains else None
         self.pipeline = stage is not None
         self.role = _alike(neighbours) if stage is None else stage
         self.alone: Bools = np.bincount(self.role)[self.role] == 1

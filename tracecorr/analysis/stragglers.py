@@ -10,6 +10,7 @@ from tracecorr.analysis import causes, suspects
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.balance import evened
 from tracecorr.analysis.delays import Delay, Delays
+from tracecorr.analysis.outliers import TIME_SLICES_NS
 from tracecorr.analysis.replay import Change
 from tracecorr.analysis.suspects import Suspect
 from tracecorr.analysis.symptoms import Symptom, Symptoms
@@ -19,6 +20,8 @@ from tracecorr.model.arrays import group_ids, group_quantile, group_sum, pick
 from tracecorr.model.report import Finding
 
 MAX_STRAGGLERS = 6
+# A longer lull parts two spells of a fault.
+MAX_LULL_STEPS = 10
 _BECAUSE = {
     "kernel_launch": " The host launches kernels late.",
     "gpu_throttling": " The GPU is throttled.",
@@ -55,7 +58,18 @@ def suspect(job: Attribution, search: Delays, symptoms: Symptoms, delay: Delay) 
     fix = Change(-search.cuts(delay))
     if symptom.cause == "cpu_contention":
         fix += _unhindered_transfers(job, symptoms, delay)
-    return Suspect(finding, fix, delay.steps)
+    return Suspect(finding, fix, delay.steps, _least_share(job, delay))
+
+
+def _least_share(job: Attribution, delay: Delay) -> float:
+    """Short delays at no rhythm are what a busy host does, so the steps between count too."""
+    steps, size = job.graph.steps, delay.excess.sum() / delay.affected.sum()
+    known = delay.cause in causes.LEAST_SPIKES or suspects.period(steps, delay.steps)
+    if size >= TIME_SLICES_NS or known:
+        return suspects.LEAST_SHARE
+    at = np.flatnonzero(delay.steps)
+    between = np.diff(np.cumsum(steps.steady)[at]).clip(max=MAX_LULL_STEPS).sum() + 1
+    return suspects.LEAST_SHARE * float(between) / len(at)
 
 
 def _unhindered_transfers(job: Attribution, symptoms: Symptoms, delay: Delay) -> Change:
@@ -113,6 +127,7 @@ def _finding(
         share = wording.percent(blamed[delay.ranks].sum() / blamed.sum())
         beyond = " beyond the pipeline's bubbles" * job.replicas.pipeline
         evidence.append(f"{share} of all waiting{beyond} in those steps starts at {who}.")
+    in_gap = symptom.cause == "compute" and labels[0] in GAPS
     return Finding(
         kind="straggler",
         cause=symptom.cause,
@@ -124,5 +139,6 @@ def _finding(
         summary=f"{who.capitalize()} {spend} {extra} a step longer than {peers} {doing}, in "
         f"{suspects.when(graph.steps, delay.steps)}.{_BECAUSE.get(symptom.cause, '')}",
         evidence=evidence,
-        advice=causes.ADVICE[symptom.cause],
+        # Between the passes a script may compute its loss, or fetch its next batch.
+        advice=causes.ADVICE["unknown" if in_gap else symptom.cause],
     )

@@ -42,13 +42,14 @@ def priced(job: Attribution, suspects: Sequence[Suspect]) -> tuple[list[Finding]
     replay = job.replay
 
     def saving(fixed: Sequence[Suspect]) -> float:
-        return max(replay.saving_ns(sum((each.fix for each in fixed), Change())), 0.0)
+        steps = np.any([each.steps for each in fixed], axis=0)
+        return max(replay.saving_ns(sum((each.fix for each in fixed), Change()), steps), 0.0)
 
     together = saving(suspects)
     kept: list[tuple[float, float, Suspect]] = []
     for suspect in suspects:
         alone = last = together if len(suspects) == 1 else saving([suspect])
-        if len(suspects) > 1 and suspect.finding.ranks:
+        if len(suspects) > 1 and suspect.finding.ranks and suspect.least_share == LEAST_SHARE:
             # Two stragglers hide each other: either one's cost shows only once the other is gone.
             last = together - saving([each for each in suspects if each is not suspect])
         if matters(job.graph.steps, suspect.steps, max(alone, last), suspect.least_share):
@@ -89,8 +90,12 @@ def when(steps: Steps, affected: Bools) -> str:
         ends = zip(steps.numbers[at[opens]], steps.numbers[at[np.roll(opens, -1)]], strict=True)
         ranges = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in ends)
         return f"step{'s' * (len(at) > 1)} {ranges}"
-    periods, counts = np.unique(np.diff(steps.numbers[at]), return_counts=True)
-    period = int(periods[counts.argmax()])
-    if period > 1 and counts.max() >= 0.8 * counts.sum():
-        return f"one step in every {period} of steps {first}-{last}"
+    if every := period(steps, affected):
+        return f"one step in every {every} of steps {first}-{last}"
     return f"{len(at):,} of steps {first}-{last}"
+
+
+def period(steps: Steps, affected: Bools) -> int | None:
+    periods, counts = np.unique(np.diff(steps.numbers[affected]), return_counts=True)
+    regular = len(counts) and counts.max() >= 0.8 * counts.sum() and periods[counts.argmax()] > 1
+    return int(periods[counts.argmax()]) if regular else None

@@ -20,7 +20,7 @@ BLOCKED = "communication"
 # Time outside any phase is told apart by the phase that it leads up to.
 GAPS = {f"before {name}": name for name in ("data", "forward", "backward", "optimizer")}
 # Ranks are cut a block at a time: one of about this many phases stays in the CPU's cache.
-BLOCK_PHASES = 16_000
+BLOCK_PHASES = 48_000
 
 # A long job has tens of millions of pieces.
 _COLUMNS = {

@@ -165,6 +165,8 @@ def _counted(key: Ints, size: int) -> tuple[Ints, int]:
 
 def distinct(values: Ints) -> Ints:
     """In order."""
+    if len(values) >= FEW_ROWS and values.min() >= 0 and values.max() < len(values):
+        return np.flatnonzero(np.bincount(values))
     ordered = np.sort(values)
     return ordered[run_starts(ordered)]
 

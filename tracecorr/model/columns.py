@@ -13,6 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute  # `cast` would import it anyway, and then once in each worker
 
+from tracecorr.model import threads
+
 Ints = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
 Bools = npt.NDArray[np.bool_]
@@ -20,6 +22,7 @@ Bools = npt.NDArray[np.bool_]
 NULL = -(2**63)
 # Up to this many comparisons of a column are quicker than one look-up.
 _FEW_NAMES = 4
+_THREADED_ROWS = 1 << 20
 _DTYPES = {pa.int32(): np.int32, pa.int64(): np.int64, pa.float64(): np.float64}
 
 
@@ -116,8 +119,28 @@ def flattened(source: pa.Table, name: str) -> tuple[Ints, Ints]:
 
 def stacked(parts: Sequence[pa.Table]) -> pa.Table:
     """One below the other, in one chunk."""
-    table = pa.concat_tables(parts)
-    return pa.Table.from_arrays(list(map(_whole, table.columns)), schema=table.schema)
+    table = pa.concat_tables(parts, promote_options="default")
+    each = threads.mapped if len(table) > _THREADED_ROWS else map
+    return pa.Table.from_arrays(list(each(_whole, table.columns)), schema=table.schema)
+
+
+def without_null_data(source: pa.Table) -> pa.Table:
+    """Its columns of nothing but nulls lose their type and buffers; `typed` gives them back."""
+    slim = [pa.nulls(len(c)) if c.null_count == len(c) else c for c in source.columns]
+    return pa.table(slim, source.column_names)
+
+
+def typed(source: pa.Table, schema: pa.Schema) -> pa.Table:
+    zeros = pa.py_buffer(np.zeros(len(source) + 1, np.int64))
+    for at, field in enumerate(source.schema):
+        if pa.types.is_null(field.type):
+            kind = schema.field(field.name).type
+            if pa.types.is_primitive(kind):
+                nulls = pa.Array.from_buffers(kind, len(source), [zeros, zeros])
+            else:
+                nulls = pa.nulls(len(source), kind)
+            source = source.set_column(at, field.name, nulls)
+    return source
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:

@@ -137,7 +137,10 @@ def extent(run: Run) -> tuple[int, int]:
 def assemble(parts: Iterable[Mapping[str, pa.Table]], **facts: Any) -> Run:
     """Joins tables that were read apart. Give the parts in order of rank, each sorted by time."""
     found = joined(parts)
-    tables = {n: found[n] if n in found else columns.table(s, 0) for n, s in SCHEMAS.items()}
+    tables = {
+        n: columns.typed(found[n], s) if n in found else columns.table(s, 0)
+        for n, s in SCHEMAS.items()
+    }
     return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
 
 

@@ -19,6 +19,13 @@ def mapped(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return list(streamed(function, items))
 
 
+def beside(background: Callable[[], object], function: Callable[[], R]) -> R:
+    with ThreadPoolExecutor(1) as pool:
+        other, result = pool.submit(background), function()
+        other.result()
+    return result
+
+
 def streamed(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """In order, and only a few ahead of whoever takes them."""
     items, count = list(items), min(MAX_THREADS, os.cpu_count() or 1)

@@ -145,7 +145,10 @@ def _read_ranks(
     """Their tables, the first log's id for each of its communications, and the warnings."""
     warnings: list[RunWarning] = []
     parts, refs = zip(*(_read_rank(*rank, warnings) for rank in ranks), strict=True)
-    return joined(parts), refs[0], warnings
+    tables = joined(parts)
+    if len(parts) > 1:  # a rank on its own may have profiler windows to join
+        tables = {name: columns.without_null_data(table) for name, table in tables.items()}
+    return tables, refs[0], warnings
 
 
 def _read_rank(

@@ -47,9 +47,10 @@ def read(
     # A blocking one with no await ran on a side stream, as FSDP's do, and is none of DDP's.
     chained = issues["flags"] & records.OTHER_THREAD > 0
     unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
-    await_start[unseen], await_end[unseen] = _awaited_by_ddp(
-        start[unseen], end[unseen], chained[unseen], training.spans
-    )
+    if unseen.any():
+        await_start[unseen], await_end[unseen] = _awaited_by_ddp(
+            start[unseen], end[unseen], chained[unseen], training.spans
+        )
 
     paired = op.among("send", "recv")
     address = np.where(issues["b"] < 0, awaits["b"], issues["b"])

@@ -57,6 +57,8 @@ def _without_unresolved(recorded: Records, resolved: Ints) -> Records:
     """On a GPU, the host's own time says only when a collective was queued."""
     issues = recorded[records.ISSUE]
     queued = issues[issues["flags"] & records.ON_DEVICE > 0]
+    if not len(queued):
+        return recorded
     timed = queued["ref"][np.isin(queued["time"], resolved)]
     result = dict(recorded)
     for kind in (records.DONE, records.AWAIT):

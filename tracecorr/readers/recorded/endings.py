@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,7 +43,13 @@ class Endings(NamedTuple):
 def read(logs: Sequence[Log], agents: Sequence[Log], status: Status, outcome: Outcome) -> Endings:
     if status == "completed" and not any(map(_is_eventful, [*logs, *agents])):
         return Endings(status, [], [])
-    fates = [Fate(log, agents, outcome.interrupted_ns.get(log.process["launch"])) for log in logs]
+    local: dict[str, list[Log]] = defaultdict(list)
+    for agent in agents:
+        local[agent.process["clock"]].append(agent)
+    fates = [
+        Fate(log, local[log.process["clock"]], outcome.interrupted_ns.get(log.process["launch"]))
+        for log in logs
+    ]
     if status in ("completed", "unknown") and any(_was_struck(fate) for fate in fates):
         status = "failed"
     reports = _standing_reports(fates, status, outcome)
@@ -133,9 +140,9 @@ def _inferred(fates: Sequence[Fate]) -> dict[Fate, Span]:
     if not waiters:
         return {}
     least = max(length[fate] for fate in waiters) // 2
-    silences = {}
+    silences, waiting = {}, set(waiters)
     for fate in fates:
-        if fate in waiters or length[fate] >= least:
+        if fate in waiting or length[fate] >= least:
             silences[fate] = quiet[fate]
         elif fate not in by_itself:  # it was still at work, or it is not known when it ended
             silences[fate] = fate.quiet_around(int(fate.progress[-1]) + 1)

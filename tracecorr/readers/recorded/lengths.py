@@ -13,10 +13,14 @@ from tracecorr.model.columns import NULL, Bools, Ints
 from tracecorr.readers.recorded.log import BATCH, Records
 from tracecorr_collectors import records
 
+_NONE = columns.table(schemas.BATCHES, 0)
+
 
 def read(rank: int, recorded: Records, step_at: Callable[[Ints, Bools], Ints]) -> pa.Table:
     """From one source, the surest, since several may have seen the same batch."""
     rows = recorded[records.LENGTHS].view(BATCH)
+    if not len(rows):
+        return _NONE
     source = rows["flags"] & ~np.uint8(records.OPENS)
     step = step_at(rows["time"], source == records.OF_LOG)
     kept = (step != NULL) & (source == source[step != NULL].max(initial=0))

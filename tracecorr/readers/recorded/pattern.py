@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.model.arrays import group_ids, group_max, pick, run_starts
 from tracecorr.model.columns import NULL, Ints
-from tracecorr.readers.periods import LEAST_STEPS, main_loop
+from tracecorr.readers import periods
 from tracecorr.readers.recorded import phases
 from tracecorr.readers.recorded.log import Log, Records
 from tracecorr_collectors import records
@@ -20,7 +20,7 @@ def step_bounds(logs: Sequence[Log]) -> dict[Log, Ints]:
         return {}
     for found in _guesses(logs):
         counts = [len(bounds) - 1 for bounds in found]
-        if min(counts) >= max(LEAST_STEPS, max(counts) - 1):
+        if min(counts) >= max(periods.LEAST_STEPS, max(counts) - 1):
             return dict(zip(logs, found, strict=True))
     return {}
 
@@ -64,19 +64,11 @@ def _done(recorded: Records) -> Ints:
     issues, awaits = recorded[records.ISSUE], recorded[records.AWAIT]
     order = np.argsort(issues["ref"])
     row = pick(order, np.searchsorted(issues["ref"][order], awaits["ref"]), 0)
-    done = np.maximum(group_max(row, awaits["time"], len(issues)), issues["time"] + 1)
-    return np.maximum.accumulate(done)
+    return periods.all_ended(issues["time"], group_max(row, awaits["time"], len(issues)))
 
 
 def _by_repetition(recorded: Records, with_sizes: bool) -> Ints:
     issues = recorded[records.ISSUE]
     # For a collective `b` counts up, and for a message its upper half is the peer.
     symbols = group_ids(issues["name"], issues["b"] >> 32, issues["a"] * with_sizes)
-    first, stop, period = main_loop(symbols)
-    if not period:
-        return np.empty(0, np.int64)
-    done = _done(recorded)
-    bounds: Ints = np.append(
-        done[first - 1] if first else issues["time"][0], done[first + period - 1 : stop : period]
-    )
-    return bounds
+    return periods.step_bounds(symbols, issues["time"], _done(recorded))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracecorr.model.arrays import pick, run_starts
+from tracecorr.model.arrays import among, order_by, pick, run_starts
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.intervals import Intervals
 from tracecorr.readers.recorded.log import Log, Records
@@ -31,13 +31,15 @@ class Spans:
         return Spans(self.name.take(rows), self.start[rows], self.end[rows], self.flags[rows])
 
     def named(self, *names: str) -> Spans:
-        return self.take(self.name.among(*names))
+        return self.take(np.flatnonzero(self.name.among(*names)))
 
     def intervals(self) -> Intervals:
         return Intervals.union(self.start, self.end)
 
     def plus(self, name: str, start: Ints, end: Ints) -> Spans:
         values = list(dict.fromkeys([*self.name.values, name]))
+        if not len(start):
+            return replace(self, name=Names(self.name.codes, values))
         return Spans(
             Names(np.append(self.name.codes, np.full(len(start), values.index(name))), values),
             np.append(self.start, start),
@@ -46,18 +48,23 @@ class Spans:
         ).in_order()
 
     def in_order(self) -> Spans:
-        return self.take(np.lexsort((-self.end, self.start)))
+        return self.take(order_by(self.start, -self.end))
 
 
 def name_column(log: Log, numbers: Ints) -> Names:
-    distinct, rows = np.unique(numbers, return_inverse=True)
-    values, codes = np.unique([log.name(int(n)) for n in distinct], return_inverse=True)
-    return Names(codes[rows].astype(np.int64), values.tolist())
+    used = np.flatnonzero(np.bincount(numbers)).tolist()
+    values = sorted({log.name(number) for number in used})
+    code_of, codes = (
+        {name: at for at, name in enumerate(values)},
+        np.zeros(1 + max(used, default=0), np.int64),
+    )
+    codes[used] = [code_of[log.name(number)] for number in used]
+    return Names(codes[numbers], values)
 
 
 def recorded_spans(log: Log, recorded: Records) -> Spans:
     ends, begins = recorded[records.END], recorded[records.BEGIN]
-    open_ended = begins[~np.isin(begins["time"], ends["a"])]
+    open_ended = begins.compress(~among(begins["time"], ends["a"]))
     last = max(
         int(rows["time"].max(initial=log.process["started_ns"])) for rows in recorded.values()
     )
