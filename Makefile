@@ -7,7 +7,8 @@ demo: .venv/installed
 	$(BIN)/tracecorr demo
 
 test: .venv/installed
-	$(BIN)/pytest -m "not install and not frameworks"
+	$(BIN)/pytest -m "not (alone or install or frameworks)" -n 2 --dist loadfile
+	$(BIN)/pytest -m alone
 
 test-install: .venv/installed
 	$(BIN)/pytest -m install

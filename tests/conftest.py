@@ -8,6 +8,16 @@ from helpers import SAMPLES
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Their jobs must keep a pace, which a test beside them would disturb.
+ALONE = "agent counters distributed_jobs hangs hosts mpi profiling training_loops wrapper"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in (*ALONE.split(), "gpu"):
+            item.add_marker("alone")
+
 
 @pytest.fixture
 def sample(tmp_path):
