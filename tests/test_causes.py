@@ -177,3 +177,11 @@ def test_a_message_one_way_makes_no_pipeline_of_replicas():
         yield from ddp(2)(rank, step)
 
     assert "pipeline" not in analyzed(2, 20, program, 0.01).verdict.summary
+
+
+@pytest.mark.parametrize("steps", [29, 30, 35, 36])
+def test_a_small_steady_delay_behind_a_larger_one_is_found_in_a_run_of_any_length(steps):
+    def extra(rank, step, phase):
+        return {(1, "forward"): 5, (2, "data"): 20}.get((rank, phase), 0)
+
+    assert [each.ranks for each in analyzed(4, steps, ddp(4, extra), 0.01).findings] == [[2], [1]]

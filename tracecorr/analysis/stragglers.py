@@ -69,7 +69,7 @@ def _least_share(job: Attribution, delay: Delay) -> float:
         return suspects.LEAST_SHARE
     at = np.flatnonzero(delay.steps)
     between = np.diff(np.cumsum(steps.steady)[at]).clip(max=MAX_LULL_STEPS).sum() + 1
-    return suspects.LEAST_SHARE * float(between) / len(at)
+    return suspects.LEAST_SHARE * float(between / len(at))  # exactly that share, with no lull
 
 
 def _unhindered_transfers(job: Attribution, symptoms: Symptoms, delay: Delay) -> Change:

@@ -49,7 +49,8 @@ def priced(job: Attribution, suspects: Sequence[Suspect]) -> tuple[list[Finding]
     kept: list[tuple[float, float, Suspect]] = []
     for suspect in suspects:
         alone = last = together if len(suspects) == 1 else saving([suspect])
-        if len(suspects) > 1 and suspect.finding.ranks and suspect.least_share == LEAST_SHARE:
+        maybe_jitter = suspect.least_share > LEAST_SHARE
+        if len(suspects) > 1 and suspect.finding.ranks and not maybe_jitter:
             # Two stragglers hide each other: either one's cost shows only once the other is gone.
             last = together - saving([each for each in suspects if each is not suspect])
         if matters(job.graph.steps, suspect.steps, max(alone, last), suspect.least_share):
