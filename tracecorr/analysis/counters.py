@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -105,30 +105,19 @@ def over(
     if not len(run.counters):
         return found
     by_rank = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
-
-    @functools.lru_cache(1)  # a rank's series come together
-    def spans(own: int) -> tuple[Ints, Ints, Ints, Ints, Floats]:
-        rows = by_rank[own]
-        keys, which = np.unique(key[rows], return_inverse=True)
-        return (
-            keys,
-            which,
-            start[rows],
-            end[rows],
-            group_sum(which, end[rows] - start[rows], len(keys)),
-        )
-
-    for each in series(run, names=names):
-        if each.rank not in by_rank:
+    for own, sampled in itertools.groupby(series(run, names=names), lambda each: each.rank):
+        if (rows := by_rank.get(own)) is None:
             continue
-        keys, which, first, last, length = spans(each.rank)
-        amount, seen = (np.bincount(which, values) for values in each.between(first, last))
-        known = seen > 0
-        if not blurred:
-            known &= length / np.bincount(which) >= each.resolution
-        values, resolution = found.get(each.name) or (np.full(size, np.nan), 0.0)
-        values[keys[known]] = (amount * (length if each.total else 1))[known] / seen[known]
-        found[each.name] = Summary(values, max(resolution, each.resolution / 1e9))
+        keys, which = np.unique(key[rows], return_inverse=True)
+        first, last = start[rows], end[rows]
+        length = group_sum(which, last - first, len(keys))
+        mean_length = length / np.bincount(which)
+        for each in sampled:
+            amount, seen = (np.bincount(which, values) for values in each.between(first, last))
+            known = (seen > 0) & (blurred | (mean_length >= each.resolution))
+            values, resolution = found.get(each.name) or (np.full(size, np.nan), 0.0)
+            values[keys[known]] = (amount * (length if each.total else 1))[known] / seen[known]
+            found[each.name] = Summary(values, max(resolution, each.resolution / 1e9))
     return found
 
 

@@ -59,9 +59,9 @@ class Graph:
         self.rows: Ints = np.arange(len(table))[rows]
         self.rank, self.start, self.end = rank[rows], start[rows], end[rows]
         self.awaited = awaited[rows]
-        self.await_start = (await_start if awaited.all() else np.where(awaited, await_start, end))[
-            rows
-        ]
+        if not awaited.all():  # otherwise the table's own column serves, with no copy
+            await_start = np.where(awaited, await_start, end)
+        self.await_start = await_start[rows]
         self.resume = np.where(awaited, resume, end)[rows]
         self.match = group_ids(match[rows])
         self.matches = int(self.match.max(initial=-1)) + 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.model.arrays import order_by, pick, search
+from tracecorr.model.arrays import distinct, order_by, pick, search
 from tracecorr.model.columns import Ints
 from tracecorr.model.errors import InputError
 
@@ -65,7 +65,7 @@ def innermost(start: Ints, end: Ints, time: Ints) -> Ints:
     """Among nested spans, the deepest that holds each time, or -1."""
     order = _outermost_first(start, end)
     depth, found = depths(start[order], end[order]), np.full(len(time), -1)
-    for level in np.flatnonzero(np.bincount(depth)):
+    for level in distinct(depth):
         spans = order[depth == level]
         at = Intervals(start[spans], end[spans]).holding(time)
         found = np.where(at >= 0, spans[at], found)

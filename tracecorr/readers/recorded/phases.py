@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracecorr.model.arrays import among, order_by, pick, run_starts
+from tracecorr.model.arrays import among, distinct, order_by, pick, run_starts
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.intervals import Intervals
 from tracecorr.readers.recorded.log import Log, Records
@@ -52,14 +52,9 @@ class Spans:
 
 
 def name_column(log: Log, numbers: Ints) -> Names:
-    used = np.flatnonzero(np.bincount(numbers)).tolist()
-    values = sorted({log.name(number) for number in used})
-    code_of, codes = (
-        {name: at for at, name in enumerate(values)},
-        np.zeros(1 + max(used, default=0), np.int64),
-    )
-    codes[used] = [code_of[log.name(number)] for number in used]
-    return Names(codes[numbers], values)
+    used = distinct(numbers)
+    values, codes = np.unique([log.name(number) for number in used.tolist()], return_inverse=True)
+    return Names(codes.astype(np.int64)[np.searchsorted(used, numbers)], values.tolist())
 
 
 def recorded_spans(log: Log, recorded: Records) -> Spans:

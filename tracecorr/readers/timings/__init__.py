@@ -45,12 +45,12 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     del parts
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
-    choose([Listed(int(np.count_nonzero(np.bincount(rank))), 0)], given.attempt, 0, paths[0])
+    choose([Listed(len(distinct(rank)), 0)], given.attempt, 0, paths[0])
     if len(paths) > 1:
         _refuse_overlap(paths, source, rank, start)
     order = order_by(rank, start)
-    if not run_starts(rank[order], start[order]).all():
-        order = order[order_by(np.cumsum(run_starts(rank[order], start[order])), -end[order])]
+    if not (opens := run_starts(rank[order], start[order])).all():
+        order = order[order_by(np.cumsum(opens), -end[order])]
     table, source = columns.take(table, order), source[order]
     rank, start, end, step = (
         columns.ints(table, name) for name in ("rank", "start_ns", "end_ns", "step")
@@ -166,7 +166,7 @@ def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[st
     op = ops.codes[np.where(paired, len(name.values) + kind.among("recv"), name.codes)]
     everyone = len(given.values)
     codes = np.where(paired | (given.codes < 0), everyone, given.codes)
-    used, group = np.flatnonzero(np.bincount(codes)), group_ids(codes)
+    used, group = distinct(codes), group_ids(codes)
     names = [[*given.values, EVERYONE][code] for code in used]
     members = {
         names[group[each[0]]]: ranks if used[group[each[0]]] == everyone else distinct(rank[each])
