@@ -132,7 +132,7 @@ def test_a_long_pipeline_leads_to_its_one_stuck_stage():
 
 
 LOST, TERMINATED, KILLED = ("lost_peer", 1, 1), ("signal", 2, -15), ("signal", 1, -9)
-VANISHED = "vanished", None, None
+VANISHED, ABORTED = ("vanished", None, None), ("signal", 1, -6)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +143,9 @@ VANISHED = "vanished", None, None
         ([LOST, ("signal", 0.9, -15), LOST, LOST], [1]),
         ([LOST, LOST, VANISHED, VANISHED], [2, 3]),
         ([LOST, VANISHED, VANISHED, LOST], []),
+        ([ABORTED, TERMINATED, VANISHED, VANISHED], []),
+        ([ABORTED, LOST, ("vanished", 0.9, None), TERMINATED], [2]),
+        ([ABORTED, LOST, ("vanished", 1.1, None), TERMINATED], [0]),
         ([KILLED] * 4, []),
         ([("exception", 1, 1)] * 3 + [TERMINATED], []),
         ([TERMINATED] * 3 + [("exit", 2.5, 1)], []),
@@ -156,6 +159,13 @@ def test_who_died_first(exits, culprits):
         job(entered, status="failed", exits=dict(enumerate(exits)), hosts=hosts)
     )
     assert (finding.kind, finding.ranks) == ("crash", culprits)
+
+
+@pytest.mark.parametrize("end", [ABORTED, VANISHED])
+def test_the_rank_that_dies_of_a_mismatch_is_not_the_one_that_made_it(end):
+    entered = {rank: [DONE, (*OPEN, 64 if rank == 2 else 8)] for rank in range(4)}
+    run = job(entered, status="failed", exits=dict(enumerate([LOST, end, LOST, LOST])))
+    assert named(run) == [("mismatched_collectives", [2])]
 
 
 def test_ranks_that_all_finish_and_return_a_failure_did_not_crash():

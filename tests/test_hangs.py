@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import platform
+import re
 import signal
 import subprocess
 import sys
@@ -32,6 +34,10 @@ from tracecorr_dashboards.live import Live
 FAULTS = SCRIPTS / "faults.py"
 HANGS = "grid", "pipeline", "gil", "SIGSTOP", "barrier"
 CRASHES = "raise", "leave", "SIGKILL", "size", "timeout"
+KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+keeps_status = pytest.mark.skipif(
+    KERNEL < (6, 16), reason="before Linux 6.16, a launcher can take the exit status first"
+)
 
 
 @contextlib.contextmanager
@@ -166,7 +172,7 @@ def test_an_excerpt_gives_the_same_diagnosis_as_the_whole_log(stuck, tmp_path, m
     [
         ("raise", "crash", "exception", "ValueError: bad batch, token=***"),
         ("leave", "crash", "rank_exited", "exited"),
-        ("SIGKILL", "crash", "killed", "SIGKILL"),
+        pytest.param("SIGKILL", "crash", "killed", "SIGKILL", marks=keeps_status),
         ("size", "crash", "mismatched_collectives", "16,384 bytes"),
         ("timeout", "hang", "never_entered", "never entered all_reduce"),
     ],
@@ -177,6 +183,16 @@ def test_the_first_to_fail_is_named_and_earlier_steps_are_kept(crashed, fault, k
     assert (finding.kind, finding.cause, finding.ranks) == (kind, cause, [2])
     assert words in finding.summary
     assert (report.job.status, report.job.steps) == ({"hang": "hung"}.get(kind, "failed"), 5)
+
+
+@keeps_status
+def test_an_agent_that_starts_after_the_crash_still_tells_who_was_killed(tmp_path):
+    folder = tmp_path / "run"
+    record(folder, sys.executable, SCRIPTS / "late_agent.py", tmp_path, check=False)
+    eventually(lambda: tracecorr.load(folder).exits["status"].to_pylist() == [-15, -9, -15])
+    run = tracecorr.load(folder)
+    assert len(set(run.exits["time_ns"].to_pylist())) == 1
+    assert worst(run) == ("crash", "killed", [1])
 
 
 def test_a_job_that_recovers_is_not_hung_and_never_felt_the_dump(tmp_path):

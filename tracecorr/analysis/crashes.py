@@ -54,7 +54,7 @@ def find(run: Run) -> list[Finding]:
     first = _died_first(run, exits, operations)
     mismatch = next((each for each in operations if each.versions), None)
     # Gloo aborts whichever member is sent more than it expects, be that the odd one or not.
-    if mismatch and all(exits[rank]["status"] == -signal.SIGABRT for rank in first):
+    if mismatch and all(_aborted(exits[r]) or exits[r]["cause"] == "vanished" for r in first):
         return [
             _finding(run, exits, mismatch.odd, "mismatched_collectives", disagreement(mismatch))
         ]
@@ -70,6 +70,10 @@ def find(run: Run) -> list[Finding]:
 
 def _is_terminated(row: dict[str, Any]) -> bool:
     return row["cause"] == "signal" and row["status"] in (-signal.SIGTERM, -signal.SIGHUP)
+
+
+def _aborted(row: dict[str, Any]) -> bool:
+    return bool(row["status"] == -signal.SIGABRT)
 
 
 def _is_own(row: dict[str, Any]) -> bool:
@@ -100,6 +104,10 @@ def _died_first(run: Run, exits: Exits, operations: list[Pending]) -> list[int]:
     if told:
         stop = earliest(told)
         own = [rank for rank in own if not follows(rank, stop, 0)]
+    if vanished := [rank for rank, row in exits.items() if row["cause"] == "vanished"]:
+        # NCCL aborts a rank that loses a peer.
+        lost = earliest(vanished)
+        own = [rank for rank in own if not _aborted(exits[rank]) or follows(lost, rank, 0)]
     if own:
         first = earliest(own)
         # A rank that dies of a lost peer may do so by any exit status, or by aborting.

@@ -32,7 +32,8 @@ class Agent:
         self._recorder.open_as_agent(config["job"])
         self._selector = selectors.DefaultSelector()
         self._listener = socket.socket(fileno=config["listener"])
-        self._selector.register(self._listener, selectors.EVENT_READ, self._admit)
+        self._listener.setblocking(False)
+        self._selector.register(self._listener, selectors.EVENT_READ, self._admit_all)
         # Each rank's process id, and a descriptor of that process.
         self._ranks: dict[socket.socket, tuple[int, int | None]] = {}
         self._recorder.on_stop.append(self._tell_of_stop)
@@ -51,7 +52,7 @@ class Agent:
             self._selector.register(link, selectors.EVENT_READ, lambda _: prober.receive())
 
     def serve(self) -> None:
-        self._admit(self._listener)
+        self._admit_all(self._listener)
         while self._ranks:
             ready = self._selector.select(self._prober.tick() if self._prober else None)
             self._woke_ns = time.monotonic_ns()  # of deaths seen together, none came first
@@ -85,15 +86,20 @@ class Agent:
         name = self._recorder.name(clock.hex())
         self._recorder.emit(records.PROBE, ours, theirs, bound, name=name)
 
-    def _admit(self, listener: socket.socket) -> None:
-        connection, _ = listener.accept()
+    def _admit_all(self, listener: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                self._admit(listener.accept()[0])
+
+    def _admit(self, connection: socket.socket) -> None:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, user, _ = struct.unpack("iII", credentials)
         if user != os.geteuid():
             connection.close()  # another user must not keep us alive
             return
-        self._ranks[connection] = pid, exits.handle(pid)
-        self._selector.register(connection, selectors.EVENT_READ, self._hear)
+        self._ranks[connection] = pid, exits.handle(pid, connection)
+        connection.setblocking(False)
+        self._selector.register(connection, selectors.EVENT_READ, self._hear_out)
         if self._recorder.descriptor() is None:
             self._tell_of_stop()
         if self._host is not None:
@@ -106,6 +112,12 @@ class Agent:
         for connection in list(self._ranks):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_WR)
+
+    def _hear_out(self, connection: socket.socket) -> None:
+        """To the end, or a rank that said more would seem to have died later."""
+        with contextlib.suppress(BlockingIOError):
+            while connection in self._ranks:
+                self._hear(connection)
 
     def _hear(self, connection: socket.socket) -> None:
         said, rights, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_DESCRIPTORS.size))
@@ -146,10 +158,11 @@ class Agent:
         os.close(handle)
 
     def _note_exit(self, pid: int, handle: int | None) -> bool:
-        status = exits.status(pid, handle)
-        if status is not None:
+        reaped, status = not host.stat(pid), exits.status(pid, handle)
+        ended = reaped or status is not None
+        if ended:
             self._recorder.note("exited", pid=pid, status=status, time_ns=self._woke_ns)
-        return status is not None
+        return ended
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import socket
 import struct
 
 from .. import host
@@ -14,10 +15,14 @@ _FLAGS, _EXIT_CODE = 6, 49
 # From Linux 6.15, a process's descriptor keeps its status after its parent has reaped it.
 _PIDFD_GET_INFO, _INFO_EXIT = 0xC040FF0B, 0x8
 _INFO = struct.Struct("<Q52xi")
+# From Linux 6.16, a socket gives its peer's descriptor even if that process is already reaped.
+_SO_PEERPIDFD = 77
 
 
-def handle(pid: int) -> int | None:
-    """A descriptor that becomes readable when the process ends."""
+def handle(pid: int, connection: socket.socket) -> int | None:
+    """A descriptor that becomes readable when the process at the other end ends."""
+    with contextlib.suppress(OSError):
+        return connection.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
     with contextlib.suppress(OSError, AttributeError):
         return os.pidfd_open(pid)
     return None

@@ -61,7 +61,7 @@ def read(logs: Sequence[Log], agents: Sequence[Log], status: Status, outcome: Ou
     over = status not in ("running", "completed")
     parts = []
     for fate in fates:
-        ending = fate.ending or (Ending("vanished") if status == "failed" else None)
+        ending = fate.ending or (Ending("vanished", fate.gone_ns) if status == "failed" else None)
         parts.append(_tables(fate, silences.get(fate), ending if over or silences else None))
     if over:
         told = [f.log.rank for f in fates if f.ending and f.ending.cause == "interrupted"]

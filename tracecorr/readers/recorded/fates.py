@@ -79,7 +79,11 @@ class Fate:
             self._interrupted = interrupted_wall_ns - int(anchors["a"][0]) + int(anchors["time"][0])
         local = [agent for agent in agents if agent.process["clock"] == log.process["clock"]]
         self.dumps = sorted(self._dumps(local), key=lambda dump: dump.time)
-        self.ending = self._ending(local)
+        exits = [note for agent in local for note in agent.notes["exited"]]
+        exits = [note for note in exits if self._is_ours(note.get("time_ns"), note)]
+        # Known even where the launcher reaped the rank before the agent could read its status.
+        self.gone_ns: int = min((note["time_ns"] for note in exits), default=NULL)
+        self.ending = self._ending(exits)
 
     def is_silent(self) -> bool:
         return any(dump.of_silence and dump.time > self.progress[-1] for dump in self.dumps)
@@ -119,18 +123,20 @@ class Fate:
             if self._is_ours(note.get("time_ns"), rank)
         ]
 
-    def _ending(self, agents: Sequence[Log]) -> Ending | None:
-        """None if nothing says that the rank has ended."""
+    def _ending(self, exits: Sequence[dict[str, Any]]) -> Ending | None:
+        """None if nothing says how the rank ended."""
         time, status = self._closed, NULL
-        for note in (note for agent in agents for note in agent.notes["exited"]):
+        for note in exits:
             told = note.get("status")
-            if self._is_ours(note.get("time_ns"), note) and type(told) is int and abs(told) < 256:
+            if type(told) is int and abs(told) < 256:
                 time, status = note["time_ns"] if time == NULL else time, told
-        if time == NULL:
+        if time != NULL:
+            signalled = NULL < status < 0 and self._closed == NULL
+            ending = Ending("signal" if signalled else "exit", time, status)
+        elif self.gone_ns != NULL:
+            ending = Ending("vanished", self.gone_ns)
+        else:
             return None
-        ending = Ending(
-            "signal" if NULL < status < 0 and self._closed == NULL else "exit", time, status
-        )
         since = max(self.log.process["started_ns"], int(self.step_ends.max(initial=0)))
         for note in self.log.notes["exception"][-1:]:
             # One that the rank handled, to go on or to exit with success, did not end it.
@@ -145,7 +151,7 @@ class Fate:
         asked = self._interrupted
         if status == -signal.SIGINT or (asked and 0 <= ending.time - asked < INTERRUPT_REACH_NS):
             return ending._replace(cause="interrupted")
-        return ending
+        return None if ending.cause == "vanished" else ending
 
     def _kind_of(self, error: str) -> str:
         if error.startswith("KeyboardInterrupt"):
