@@ -146,6 +146,15 @@ def test_dumps_of_two_hangs_are_refused(tmp_path):
         tracecorr.load(tmp_path)
 
 
+def test_two_dumps_of_a_rank_in_one_hang_read_as_the_earlier(tmp_path):
+    ranks = dict.fromkeys(range(4), (done("0", 7), entry("0", "all_reduce", 8)))
+    write(tmp_path, {**ranks, 1: [done("0", 7)]})
+    alone = tracecorr.load(tmp_path)
+    write(tmp_path, {2: [done("0", 7), done("0", 8)]}, name="again_{}")
+    assert tracecorr.load(tmp_path).communications == alone.communications
+    assert found(tmp_path) == [("never_entered", [1])]
+
+
 def test_a_pickle_runs_nothing(tmp_path):
     class Touch:
         def __reduce__(self):

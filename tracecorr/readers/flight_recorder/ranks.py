@@ -20,18 +20,28 @@ def by_rank(dumps: Mapping[Path, Dump]) -> tuple[dict[int, Path], list[RunWarnin
     warnings = []
     issued = [dump.work[-1].issued_ns for dump in dumps.values() if dump.work]
     stopped = statistics.median_low(issued) if issued else 0
-    for path, dump in sorted(dumps.items(), key=lambda each: not each[1].frames):
+    for path, dump in sorted(dumps.items(), key=lambda each: _preference(each[1])):
         rank, last = _rank(path, dump), max((work.issued_ns for work in dump.work), default=None)
         if rank is None:
             cause = "its name holds no rank that is in all its groups; end the name with the rank"
             warnings += warn("unreadable_file", f"{path}: {cause}")
         elif last is not None and last <= path.stat().st_mtime_ns < stopped - STALE_NS:
             warnings += warn("other_attempts", f"{path} was written before the others stopped")
-        elif dumps[found.setdefault(rank, path)].work != dump.work:
+        elif _issued(dumps[found.setdefault(rank, path)]) != _issued(dump):
             raise InputError(
                 f"{found[rank]} and {path} are both dumps of rank {rank}; name those of one hang"
             )
     return dict(sorted(found.items())), warnings
+
+
+def _preference(dump: Dump) -> tuple[int, bool]:
+    """Of a rank's dumps, the one from amid the hang comes first, and then one with a stack."""
+    return sum(work.finished for work in dump.work), not dump.frames
+
+
+def _issued(dump: Dump) -> list[tuple[str, str, int, int]]:
+    """Without states: an operation may be given up between two dumps of one hang."""
+    return [(work.group, work.op, work.seq, work.issued_ns) for work in dump.work]
 
 
 def _rank(path: Path, dump: Dump) -> int | None:
