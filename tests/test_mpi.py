@@ -32,8 +32,7 @@ def test_steps_are_inferred_and_the_straggler_named(tmp_path):
     report = tracecorr.analyze(recorded(tmp_path, "stencil"))
     assert (report.job.steps, report.job.status) == (30, "completed")
     assert [finding.ranks for finding in report.findings] == [[2]]
-    step = report.job.step_time_s  # 40 ms on an idle machine, of which 20 are planted
-    assert report.findings[0].speedup_if_fixed == pytest.approx(step / (step - 0.02), rel=0.2)
+    assert report.findings[0].speedup_if_fixed == pytest.approx(2, rel=0.2)
     assert codes(report) == {"steps_inferred"}
 
 
