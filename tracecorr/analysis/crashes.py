@@ -54,7 +54,7 @@ def find(run: Run) -> list[Finding]:
     first = _died_first(run, exits, operations)
     mismatch = next((each for each in operations if each.versions), None)
     # Gloo aborts whichever member is sent more than it expects, be that the odd one or not.
-    if mismatch and all(_aborted(exits[r]) or exits[r]["cause"] == "vanished" for r in first):
+    if mismatch and all(_aborted(exits[r]) or _vanished(exits[r]) for r in first):
         return [
             _finding(run, exits, mismatch.odd, "mismatched_collectives", disagreement(mismatch))
         ]
@@ -76,10 +76,18 @@ def _aborted(row: dict[str, Any]) -> bool:
     return bool(row["status"] == -signal.SIGABRT)
 
 
+def _vanished(row: dict[str, Any]) -> bool:
+    return bool(row["cause"] == "vanished")
+
+
 def _is_own(row: dict[str, Any]) -> bool:
     if row["cause"] == "exit":
         return bool((row["status"] or 0) > 0)
     return row["cause"] in ("exception", "signal") and not _is_terminated(row)
+
+
+def _earliest(exits: Exits, ranks: list[int]) -> int:
+    return min(ranks, key=lambda rank: exits[rank]["time_ns"] or 0)
 
 
 def _died_first(run: Run, exits: Exits, operations: list[Pending]) -> list[int]:
@@ -93,23 +101,20 @@ def _died_first(run: Run, exits: Exits, operations: list[Pending]) -> list[int]:
         bounds = (doubt[rank], doubt[other]) if apart else (0, 0)
         return None not in (*times, *bounds) and times[0] - times[1] > margin + sum(bounds)
 
-    def earliest(ranks: list[int]) -> int:
-        return min(ranks, key=lambda rank: exits[rank]["time_ns"] or 0)
-
     told = [r for r, row in exits.items() if row["cause"] == "interrupted" or _is_terminated(row)]
     own = [rank for rank, row in exits.items() if _is_own(row)]
     if not own:  # an exit with success is a cause too, if peers still needed that rank
         absent = {rank for each in operations for rank in each.absent}
         own = [rank for rank in sorted(absent & set(exits)) if exits[rank]["cause"] == "exit"]
     if told:
-        stop = earliest(told)
+        stop = _earliest(exits, told)
         own = [rank for rank in own if not follows(rank, stop, 0)]
-    if vanished := [rank for rank, row in exits.items() if row["cause"] == "vanished"]:
+    if vanished := [rank for rank, row in exits.items() if _vanished(row)]:
         # NCCL aborts a rank that loses a peer.
-        lost = earliest(vanished)
+        lost = _earliest(exits, vanished)
         own = [rank for rank in own if not _aborted(exits[rank]) or follows(lost, rank, 0)]
     if own:
-        first = earliest(own)
+        first = _earliest(exits, own)
         # A rank that dies of a lost peer may do so by any exit status, or by aborting.
         return [
             rank
@@ -130,14 +135,14 @@ def _lost_by_all(exits: Exits, clock: dict[int, str | None], some_missing: bool)
     causes = {row["cause"] for row in exits.values()}
     if "lost_peer" not in causes or "interrupted" in causes or some_missing:
         return []
-    gone = [rank for rank, row in exits.items() if row["cause"] == "vanished"]
+    gone = [rank for rank, row in exits.items() if _vanished(row)]
     gone = gone or [rank for rank, row in exits.items() if _is_terminated(row)]
     host = [rank for rank in clock if gone and clock[rank] == clock[gone[0]]]
     return gone if len(gone) == 1 or gone == host else []
 
 
 def _of_first(run: Run, exits: Exits, first: list[int]) -> Finding:
-    lead = min(first, key=lambda rank: exits[rank]["time_ns"] or 0)
+    lead = _earliest(exits, first)
     row, who = exits[lead], wording.numbered("rank", first).capitalize()
     cause = {"exception": "exception", "exit": "rank_exited", "signal": "signal"}.get(
         row["cause"], "unknown"
