@@ -7,7 +7,7 @@ import tracecorr
 from clock_simulation import SCENARIOS, errors_and_bounds, simulate
 from helpers import codes, named
 from simulation import EPOCH, Collective, Message, Simulation, Work, ddp, grid, slow
-from tracecorr.align import align
+from tracecorr.align import align, fitting
 from tracecorr.model import columns
 
 
@@ -84,3 +84,12 @@ def test_an_operation_that_breaks_causality_is_counted_and_left_out():
     report = tracecorr.analyze(align(raw))
     assert {w.code: w.count for w in report.warnings} == {"causality_violations": 1}
     assert [rank.matched_collectives for rank in report.ranks] == [29, 29]
+
+
+@pytest.mark.parametrize("quick", [(3, 7, 9), (10, 13, 15)])
+def test_drift_is_seen_though_the_quickest_round_trips_bunch(quick):
+    shared = EPOCH + np.arange(19) * 220_000_000
+    raw = shared + (shared - EPOCH) // 2_000 + np.random.default_rng(0).integers(-2_000, 2_000, 19)
+    bound = np.where(np.isin(np.arange(19), quick), 18e3, 40e3)
+    fit = fitting.fit(raw, shared, bound, int(shared[9]))
+    assert np.abs(fit.map.to_shared(raw) - shared).max() <= 20_000

@@ -50,7 +50,7 @@ def fit(raw: Ints, shared: Ints, bound: Floats, middle: int) -> Fit:
     every = _Samples((raw - origin).astype(float), (shared - raw - base).astype(float), bound).part(
         order
     )
-    tight = every.part(_tightest(every.bound))
+    tight = every.part(_with_ends(every, _tightest(every.bound)))
     cuts = _steps(every, tight)
     edges = np.searchsorted(tight.time, cuts)
     limits = [-FAR_NS, *cuts, every.time[-1] + FAR_NS]
@@ -78,6 +78,17 @@ def _tightest(bound: Floats) -> Ints:
     ordered = np.sort(blocks, axis=1)
     limit = np.maximum(ordered[:, min(2, size - 1)], 1.5 * ordered[:, 0])
     return np.flatnonzero((blocks <= limit[:, None]).ravel()[: len(bound)])
+
+
+def _with_ends(every: _Samples, rows: Ints) -> Ints:
+    """Tight samples may bunch. Far beyond them, a looser one says more than their drift does."""
+    first, last = every.time[rows[[0, -1]]]
+    ends = []
+    for beyond in (first - every.time, every.time - last):
+        gain = every.bound[rows].min() + WANDER * beyond - every.bound
+        if gain.max() > 0:
+            ends.append(gain.argmax())
+    return np.union1d(rows, np.array(ends, np.int64))
 
 
 def _slope(samples: _Samples, lag: int) -> float:
