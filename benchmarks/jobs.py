@@ -1,7 +1,7 @@
-"""Runs examples/train.py many times over, paying for `import torch` once.
+"""Runs examples/train.py, or a job of tests/gpu, many times over, paying for `import torch` once.
 
-Each job is real: its ranks are forked processes that meet over gloo, on loopback unless they are
-placed in network namespaces.
+Each job is real: its ranks are forked processes that meet on loopback, unless they are placed in
+network namespaces.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,14 +26,18 @@ AGENT_PATIENCE_S = 5
 
 
 class Jobs:
-    """With `recorded`, the jobs run under `tracecorr run`, given these extra options."""
+    """With `recorded`, the jobs run under `tracecorr run`, given these extra options.
 
-    def __init__(self, recorded, *options):
+    `gpu_python` is a command that starts a Python with a CUDA build of torch, for the GPU job.
+    """
+
+    def __init__(self, recorded, *options, gpu_python=None):
         self._scratch = tempfile.TemporaryDirectory()
         self._folder = Path(self._scratch.name)
         wrapper = [sys.executable, "-m", "tracecorr", "run", "-o", self._folder, *options, "--"]
+        server = [*gpu_python, __file__, "gpu"] if gpu_python else [sys.executable, __file__]
         self._server = subprocess.Popen(
-            [*(wrapper if recorded else []), sys.executable, __file__],
+            [*(wrapper if recorded else []), *server],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -82,17 +87,23 @@ def _move_to(place):
         platform._uname_cache = None  # it holds the parent's host name
 
 
-def _rank(rank, places, store, arguments, results):
+def _train(rank, size, meeting, arguments):
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=size)
+    result = train.train(train.parse_options().parse_args(arguments))
+    dist.barrier()
+    dist.destroy_process_group()
+    return result
+
+
+def _rank(job, rank, places, store, arguments, results):
     try:
         _move_to(places[rank])
         master = places[rank].get("master")
         meeting = f"tcp://{master}:29500" if master else f"file://{store}"
-        dist.init_process_group("gloo", meeting, rank=rank, world_size=len(places))
-        result = train.train(train.parse_options().parse_args(arguments))
-        dist.barrier()
-        dist.destroy_process_group()
+        os.dup2(2, 1)  # what a framework prints must not pass for a result
+        result = job(rank, len(places), meeting, arguments)
     except BaseException as error:
-        results.put({"error": repr(error)})
+        results.put({"error": "".join(traceback.format_exception(error))})
         raise
     if rank == 0:
         results.put(result)
@@ -107,7 +118,7 @@ def _await_agents():
             time.sleep(0.005)
 
 
-def _serve():
+def _serve(job):
     if sys.platform == "linux":
         _libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # the agents become our children
     gc.freeze()  # or a rank's first full collection would copy every page that it shares with us
@@ -118,7 +129,7 @@ def _serve():
         with tempfile.TemporaryDirectory() as folder:
             processes = [
                 context.Process(
-                    target=_rank, args=(rank, places, f"{folder}/store", arguments, results)
+                    target=_rank, args=(job, rank, places, f"{folder}/store", arguments, results)
                 )
                 for rank in range(len(places))
             ]
@@ -140,6 +151,12 @@ if __name__ == "__main__":
     import torch.distributed as dist
     import torch.distributed.pipelining  # noqa: F401
 
-    import train
+    if sys.argv[1:] == ["gpu"]:
+        sys.path.insert(0, str(ROOT / "tests" / "gpu"))
+        import layout_job
 
-    _serve()
+        _serve(layout_job.main)
+    else:
+        import train
+
+        _serve(_train)

@@ -24,10 +24,19 @@ MAX_SEQUENCES = 4096
 _pack = records.RECORD.pack
 
 
+class Script(Protocol):
+    """What is to happen at each replay of the CUDA graph that is being captured."""
+
+    began: int
+
+    def later(self, action: Callable[..., object], time: int, *args: Any) -> None: ...
+    def phase(self, start: int, end: int, name: int, flags: int) -> None: ...
+
+
 class Device(Protocol):
     def mark(self, time: int) -> None: ...
     def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool: ...
-    def collect(self) -> None: ...
+    def script(self) -> Script | None: ...
 
 
 class Loop:
@@ -72,25 +81,40 @@ class Loop:
     ) -> None:
         self.recorder.note("joined", rank=rank, world_size=size, job=job, software=software)
 
+    def scripted(self, action: Callable[..., object], now: int, *args: Any) -> bool:
+        """True if a CUDA graph is being captured. The action then happens at each replay."""
+        script = self.device and self.device.script()
+        if script is not None:
+            script.later(action, now, *args)
+        return script is not None
+
     def record(self, now: int, name: int, value: Any, flags: int = 0) -> bool:
         """False if the value is no number, or cannot be read without waiting."""
         number = host_number(value)
         if number is not None:
-            self.metric(now, name, number, flags)
+            if not self.scripted(self.metric, now, name, number, flags):
+                self.metric(now, name, number, flags)
             return True
         return self.device is not None and self.device.copy(now, name, value, flags)
 
     def begin(self, now: int, name: int, flags: int = 0) -> tuple[int, int, int]:
-        self.recorder.write(_pack(now, 0, 0, 0, name, flags, BEGIN))
-        if self.device is not None:
-            self.device.mark(now)
+        if self._marked(now) is None:
+            self.recorder.write(_pack(now, 0, 0, 0, name, flags, BEGIN))
         return now, name, flags
 
     def end(self, now: int, begun: tuple[int, int, int]) -> None:
         start, name, flags = begun
-        self.recorder.write(_pack(now, start, 0, 0, name, flags, END))
-        if self.device is not None:
-            self.device.mark(now)
+        script = self._marked(now)
+        if script is not None and start >= script.began:
+            script.phase(start, now, name, flags)
+        else:
+            self.recorder.write(_pack(now, start, 0, 0, name, flags, END))
+
+    def _marked(self, now: int) -> Script | None:
+        if self.device is None:
+            return None
+        self.device.mark(now)
+        return self.device.script()
 
     def optimizer_stepped(self, now: int, same_step: bool) -> None:
         """With `same_step`, another optimizer has moved the end of the last step."""
@@ -110,9 +134,14 @@ class Loop:
 
     def manual_step(self, now: int) -> None:
         self.claim()
+        script = self._marked(now)
+        if script is None:
+            self._manual_step(now)
+        else:
+            script.later(self._manual_step, now)
+
+    def _manual_step(self, now: int) -> None:
         self.manual_steps += 1
-        if self.device is not None:
-            self.device.mark(now)
         self._step(now, self.manual_steps - 1, records.MANUAL)
         self.announce_step()
 
@@ -122,6 +151,8 @@ class Loop:
         )
 
     def batch(self, now: int, shape: tuple[int, ...], flags: int) -> None:
+        if self.scripted(self.batch, now, shape, flags):
+            return
         if (shape, flags) != self._batch:
             sizes = [min(size, 0xFFFFFFFF) for size in shape[: records.BATCH_DIMENSIONS]]
             padding = [0] * (records.BATCH_DIMENSIONS - len(sizes))
@@ -153,12 +184,13 @@ class Loop:
             recorder.anchor()
         if now >= self.lifeline.next_check:
             self.lifeline.check()
-        if self.device is not None:
-            self.device.collect()
 
     def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
         # No Guard: Python itself keeps a GC callback's exception from the job.
-        now = monotonic_ns()
+        now, device = monotonic_ns(), self.device
+        # A full collection lasts long, and costs only what the GPU's queue does not hide.
+        if device is not None and info["generation"] == 2 and device.script() is None:
+            device.mark(now)
         if phase == "start":
             self._gc_start = now
         elif now - self._gc_start >= MIN_GC_NS and self.recorder.opened:

@@ -49,6 +49,7 @@ class Recorder:
         self.refs = itertools.count(1)
         self._names: dict[str, int] = {}
         self._lasting_notes: list[bytes] = []
+        self._warned: set[tuple[str, str]] = set()
         self._lock = threading.RLock()
         self._reset()
         os.register_at_fork(after_in_child=self._after_fork)
@@ -71,6 +72,11 @@ class Recorder:
 
     def warn(self, code: str, detail: str) -> None:
         self._note_in_every_log({"note": "warning", "code": code, "detail": detail})
+
+    def warn_once(self, code: str, detail: str) -> None:
+        if (code, detail) not in self._warned:
+            self._warned.add((code, detail))
+            self.warn(code, detail)
 
     def name(self, value: str | dict[str, Any]) -> int:
         """The number that stands for a name in records. Past the limit it is 0, "unnamed"."""

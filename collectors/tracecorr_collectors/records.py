@@ -6,7 +6,7 @@ import json
 import struct
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOG_SUFFIX = ".tclog"
 MANIFEST_PREFIX = "manifest-"
 EXIT_PREFIX = "exit-"
@@ -43,9 +43,10 @@ PROBE = 14
 SAMPLE = 15
 DEVICE = 16
 LENGTHS = 17
-LAST_KIND = LENGTHS
+BEHIND = 18
+LAST_KIND = BEHIND
 # The kinds that show a rank to advance, unless it is a GC's END or a failed DONE or AWAIT.
-PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT)
+PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT, DEVICE)
 
 # Flags of BEGIN and END
 INFERENCE = 1
@@ -62,6 +63,7 @@ OF_PACKING, OF_PADDING, OF_MASK, OF_LOG = 2, 4, 6, 8
 BLOCKING = 1
 ON_DEVICE = 2
 OTHER_THREAD = 4
+ASIDE = 8
 # Of DONE, AWAIT and EXIT
 FAILED = 1
 # Of SAMPLE
@@ -70,6 +72,7 @@ OF_PROCESS = 1
 OF_GPU = 2
 # Of DEVICE
 SIDE_STREAM = 1
+TWIN = 2
 
 
 def header() -> bytes:

@@ -224,7 +224,8 @@ def _without_violations(run: Run, operations: Operations, bound: Floats, clock: 
     early = start[first] - end[second]
     first, second, early = (each[early > SLACK_NS] for each in (first, second, early))
     one, other = operations.rank[first], operations.rank[second]
-    allowed = SLACK_NS + np.where(clock[one] == clock[other], 0, bound[one] + bound[other])
+    apart = np.where(clock[one] == clock[other], 0, bound[one] + bound[other])
+    allowed = operations.slack(first, second) + apart
     broken = distinct(operations.match[first[early > allowed]])
     if not len(broken):
         return run

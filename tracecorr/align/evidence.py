@@ -54,6 +54,8 @@ class Operations:
             for name in ("rank", "root", "match", "start_ns", "end_ns")
         )
         self.rank, self._size = find(ranks, rank), int(self.match.max(initial=-1)) + 1
+        # Times that came from a GPU are only so close to its host's clock.
+        self._doubt = columns.ints(run.ranks, "gpu_uncertainty_ns").clip(0)
         op, own = columns.names(table, "op").take(self.rows), np.arange(len(rank))
         self.together = ~one_sided(table)[self.rows]
         self._exact = ~columns.bools(table, "end_is_bound")[self.rows]
@@ -72,12 +74,18 @@ class Operations:
         )
         return np.append(inward, self._hub[outward]), np.append(self._hub[inward], outward)
 
+    def slack(self, first: Ints, second: Ints) -> Ints | int:
+        """By how much these pairs of rows may be out of order, though they share a clock."""
+        if not self._doubt.any():
+            return SLACK_NS
+        return SLACK_NS + self._doubt[self.rank[first]] + self._doubt[self.rank[second]]
+
     def contradicted(self, clock: Ints) -> Bools:
         """Clocks that cannot be one clock, as claimed: their ranks' effects precede the causes."""
         (first, second), own = self.causes, clock[self.rank]
         same = own[first] == own[second]
         first, second = first[same], second[same]
-        broken = self.start[first] > self.end[second] + SLACK_NS
+        broken = self.start[first] > self.end[second] + self.slack(first, second)
         if not broken.any():
             return np.zeros(len(clock), bool)
         ranks = np.append(self.rank[first], self.rank[second])

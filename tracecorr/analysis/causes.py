@@ -73,6 +73,7 @@ _ACTIVITIES = {
     "backward": "in the backward pass",
     "optimizer": "in the optimizer",
     "train_step": "in its training step",
+    "cuda_graph": "in a CUDA graph",
     "gc": "in Python's garbage collector",
     "checkpoint": "saving checkpoints",
     "eval": "evaluating",
@@ -88,6 +89,8 @@ _ACTIVITIES = {
 def meaning(label: str) -> str:
     if label in GAPS:
         return "compute" if label == "before backward" else "unknown"
+    if label == "cuda_graph":
+        return "unnamed compute"
     words = set(re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", label).lower()))
     return next((name for name, own in _WORDS.items() if words & set(own.split())), "unknown")
 

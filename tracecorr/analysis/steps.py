@@ -31,7 +31,10 @@ class Steps:
         self._from_launch = "init" in columns.names(run.phases, "name").values
         self.warmup = _warmup(self.duration, least=int(self._from_launch))
         self.steady: Bools = np.arange(len(self.numbers)) >= self.warmup
-        self.steady[self.step[columns.bools(table, "profiled")]] = False
+        aside = columns.bools(table, "profiled") | columns.bools(table, "untimed")
+        self.steady[self.step[aside]] = False
+        captures = columns.names(run.phases, "name").among("graph_capture")
+        self.steady[np.isin(self.numbers, columns.ints(run.phases, "step")[captures])] = False
 
     @property
     def training_ns(self) -> float:
@@ -48,7 +51,7 @@ class Steps:
 
     def counts(self, numbers: Ints) -> Bools:
         """Whether what happened in these steps counts. Start-up, warm-up and shutdown do not,
-        nor steps that our own profiler window slowed."""
+        nor steps that our own profiler slowed, that captured a graph, or that were not timed."""
         outside = not (self._from_launch and len(self.numbers))
         return np.where(
             numbers == NULL, outside, pick(self.steady, find(self.numbers, numbers), outside)

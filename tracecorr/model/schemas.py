@@ -18,6 +18,7 @@ RANKS = pa.schema(
         "source": pa.string(),
         "gpu": pa.string(),
         "gpu_index": pa.int32(),
+        "gpu_uncertainty_ns": pa.int64(),
         "clock_offset_ns": pa.int64(),
         "clock_drift_ppm": pa.float64(),
         "clock_uncertainty_ns": pa.int64(),
@@ -36,6 +37,7 @@ STEPS = pa.schema(
         "samples": pa.int64(),
         "batch_shape": pa.list_(pa.int64()),
         "profiled": pa.bool_(),
+        "untimed": pa.bool_(),
         "collector_ns": pa.int64(),
         "collector_collectives_ns": pa.int64(),
     }

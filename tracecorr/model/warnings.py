@@ -21,6 +21,12 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "error",
         "Most of a rank's collectives ran on a device whose times were not recorded",
     ),
+    "graphs_unseen": ("error", "What happens inside some CUDA graphs was not timed"),
+    "operator_unknown": (
+        "error",
+        "The job communicates through operators that are not recorded, so waiting in them passes "
+        "for work",
+    ),
     "mpi_unseen": ("error", "The program uses MPI calls that are not recorded"),
     "messages_unseen": (
         "error",

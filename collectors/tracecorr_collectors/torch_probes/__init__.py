@@ -9,7 +9,9 @@ import torch
 
 from ..guard import Guard
 from ..loop import Loop
-from . import collectives, device, process_group, profiler, training, wrapping
+from . import collectives, process_group, profiler, training, wrapping
+from .gpu.device import Device
+from .gpu.graphs import Graphs
 
 
 def install(loop: Loop) -> None:
@@ -19,8 +21,11 @@ def install(loop: Loop) -> None:
     )
     # Without this, probes would change what torch.compile compiles, so its failure stops them all.
     wrapping.hide_from_dynamo()
-    clock = device.DeviceClock(loop, Guard(recorder, "CUDA events", account="within a hook"))
-    training.install(loop, clock)
+    device = Device(loop)
+    training.install(loop, device)
+    if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        guard = Guard(recorder, "CUDA graphs")
+        guard.attempt(Graphs, loop, guard, device)
     if recorder.settings.profile_steps:
         guard = Guard(recorder, "profiler", account="profiler")
         guard.attempt(profiler.Profiler, loop, guard)
@@ -28,6 +33,6 @@ def install(loop: Loop) -> None:
         probe = None
         if recorder.settings.collectives:
             guard = Guard(recorder, "collectives", account="collectives")
-            probe = guard.attempt(collectives.Collectives, loop, guard, clock)
+            probe = guard.attempt(collectives.Collectives, loop, guard, device)
         guard = Guard(recorder, "process group")
         guard.attempt(process_group.ProcessGroups, loop, guard, probe)

@@ -12,7 +12,7 @@ import time
 import weakref
 from threading import get_ident
 from time import monotonic_ns
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Hashable, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,33 +21,13 @@ from .. import records
 from ..channels import Group
 from ..guard import Guard
 from ..loop import Loop
-from .device import DeviceClock
+from . import wrapping
+from .gpu.device import Device
+from .gpu.waits import Queued, Waiting, Waits
+from .operators import OPERATORS, Operator, Unknown, measure
 from .profiler import COMMUNICATION_NAME, begin_range, end_range
-from .wrapping import Hook, around
+from .wrapping import Hook, around, below_backend_select
 
-# Operator: its name in a run, and the argument whose size nccl-tests would call its bytes.
-OPERATORS = {
-    "allreduce_": ("all_reduce", 0),
-    "allreduce_coalesced_": ("all_reduce", 0),
-    "broadcast_": ("broadcast", 0),
-    "reduce_": ("reduce", 0),
-    "allgather_": ("all_gather", 0),
-    "_allgather_base_": ("all_gather", 0),
-    "allgather_coalesced_": ("all_gather", 0),
-    "allgather_into_tensor_coalesced_": ("all_gather", 0),
-    "reduce_scatter_": ("reduce_scatter", 1),
-    "_reduce_scatter_base_": ("reduce_scatter", 1),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 1),
-    "alltoall_": ("all_to_all", 1),
-    "alltoall_base_": ("all_to_all", 1),
-    "gather_": ("gather", 1),
-    "scatter_": ("scatter", 0),
-    "barrier": ("barrier", 0),
-    "monitored_barrier_": ("barrier", 0),
-    "send": ("send", 0),
-    "recv_": ("recv", 0),
-    "recv_any_source_": ("recv", 0),
-}
 CROSSING_SAMPLE = 64
 MAX_UNAWAITED = 1024
 # A wait this soon after its call makes one blocking call with it, as in `dist.recv`.
@@ -60,34 +40,24 @@ _pack = records.RECORD.pack
 
 
 class Awaited(NamedTuple):
-    refs: Sequence[int]
-    on_device: bool = False
+    """An operation that the host carries out."""
+
+    ref: int
     # For a receive from any rank: its group and tag.
     wildcard: tuple[Group, int] | None = None
 
 
-class Operator:
-    """Where one c10d operator keeps its arguments, which differs between torch releases."""
+class Running(NamedTuple):
+    """A blocking operation on a GPU, which has run once the wait that follows it returns."""
 
-    echo: Hook
-
-    def __init__(self, name: str, overload: Any) -> None:
-        self.op, self.payload = OPERATORS[name]
-        at = {argument.name: index for index, argument in enumerate(overload._schema.arguments)}
-        self.group = at["process_group"]
-        self.root = at.get("root_rank")
-        self.peer = at.get("dst", at.get("src"))
-        self.tag = at.get("tag")
-        self.async_op = at.get("async_op")
-        self.any_source = name == "recv_any_source_"
-        self.has_future = self.tag is None
-        self.calls = 0
-        self.crossing_ns = 0
+    tape: Any
+    refs: list[int]
+    start: int
 
 
 class Collectives:
-    def __init__(self, loop: Loop, guard: Guard, clock: DeviceClock) -> None:
-        self._loop, self._clock = loop, clock
+    def __init__(self, loop: Loop, guard: Guard, device: Device) -> None:
+        self._loop, self._device = loop, device
         self._recorder = recorder = loop.recorder
         self._get_future = dist.Work.get_future
         self._unbox_group, self._unbox_work = dist.ProcessGroup.unbox, dist.Work.unbox
@@ -95,27 +65,31 @@ class Collectives:
         self._known: dict[tuple[str, tuple[int, ...]], Group] = {}
         self._groups: dict[int, tuple[Group, bool]] = {}
         # By thread: the blocking operation whose wait is about to follow.
-        self._blocking: dict[int, Awaited] = {}
-        self._coalesced: list[int] | None = None
+        self._blocking: dict[int, Awaited | Running] = {}
+        # Each operation of the batch that is being gathered: its id, its start, and its group.
+        self._coalesced: list[tuple[int, int, Group]] | None = None
         # Weak, because a Work holds its tensors. The newest is held until its caller has it.
-        self._works: weakref.WeakKeyDictionary[Any, Awaited]
+        self._works: weakref.WeakKeyDictionary[Any, Awaited | Queued]
         self._works = weakref.WeakKeyDictionary()
         self._newest: Any = None
         # The last asynchronous operation: its id, and when its call began and returned.
         self._last_call = 0, 0, 0
-        self._unawaited: dict[int, int] = {}
+        self._unawaited: dict[int, Awaited | Queued] = {}
         self._unfinished: set[int] = set()
         self._echoed: Any = None
-        self._on_done = guard(self._done)
-        self._below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-        self._below.raw_repr()  # the kernels run unguarded, so a torch without it must fail here
+        self._write_done = guard(self._done)
+        self._below = below_backend_select()
+        self._waits = Waits(guard, device)
+        self._unknown = Unknown(recorder, guard)
         self._libraries: list[Any] = []
         self._install(guard)
         recorder.before_close.append(self._before_exit)
         os.register_at_fork(after_in_child=self._unfinished.clear)
 
-    def restart_sequences(self) -> None:
+    def joined(self) -> None:
+        """The rank has joined a job, which counts its operations from 0."""
         self._known.clear()
+        self._unknown.look()
 
     def settle(self, limit_s: float = SETTLE_LIMIT_S) -> None:
         """Lets gloo's threads leave our callbacks. They need the GIL, which tear-down may hold."""
@@ -180,92 +154,129 @@ class Collectives:
         return tracecorr_probe
 
     def _issue(self, now: int, operator: Operator, args: Any) -> Any:
-        size, tensor = _measure(args[operator.payload])
-        flags = 0 if tensor is None or tensor.is_cpu else records.ON_DEVICE
-        if flags and tensor.is_meta:
+        size, tensor = measure(args[operator.payload])
+        on_device = tensor is not None and not tensor.is_cpu
+        if on_device and tensor.is_meta:
             return None
         process_group = self._unbox_group(args[operator.group])
         group, queues = self._groups.get(id(process_group)) or self._describe(process_group)
         # The dispatcher leaves out trailing arguments that have their default, here True.
-        at = operator.async_op
+        at, flags, tape = operator.async_op, 0, None
         if at is not None and at < len(args) and not args[at]:
-            flags |= records.BLOCKING
-        if get_ident() != self._loop.thread and not flags & records.ON_DEVICE:
+            flags = records.BLOCKING
+        elif at is None and on_device and operator.tag is None:
+            # Up to torch 2.7 only the Python caller knows that it is about to wait.
+            caller = _caller()
+            if _is_of(caller, dist.distributed_c10d) and caller.f_locals.get("async_op") is False:
+                flags = records.BLOCKING
+        # A barrier's tensor is on whatever GPU torch guessed, and it blocks the host as well.
+        if on_device and operator.op != "barrier":
+            self._device.use(tensor.device)
+        elif on_device:
+            on_device = self._device.live is not None
+        if on_device:
+            flags |= records.ON_DEVICE
+            tape = self._device.tape()
+            if tape is None and tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+                self._recorder.warn_once("graphs_unseen", "nothing could be added to one")
+                return None
+            if tape and operator.op != "barrier" and tensor.device.index != tape.clock.device:
+                tape = None
+        elif get_ident() != self._loop.thread:
             flags |= records.OTHER_THREAD
-        wildcard = None
+        if tape is not None:
+            stream = tape.current()
+            flags |= 0 if tape.trains_on(stream) else records.ASIDE
+            tape.mark(now, stream)
+        issue: Hook
+        wildcard = peer = None
         if operator.tag is None:
             root = None if operator.root is None else args[operator.root]
-            ref = group.collective(now, operator.op, root, size, flags)
+            issue, details = group.collective, (operator.op, root, size, flags)
         else:
             peer, tag = -1 if operator.peer is None else args[operator.peer], args[operator.tag]
-            ref = group.message(now, operator.op, group.address(peer, tag), size, flags)
+            issue, details = group.message, (operator.op, group.address(peer, tag), size, flags)
             wildcard = (group, tag) if operator.any_source else None
-        if flags & records.ON_DEVICE:
-            self._clock.use(tensor.device)
-            self._clock.mark_stream(now)
+        ref = issue(now, *details) if tape is None else tape.issue(now, issue, details)
         mark = begin_range(COMMUNICATION_NAME.format(ref)) if self._loop.profiling else None
-        return operator, ref, flags, wildcard, queues, now, mark
+        # NCCL runs a group's collectives in order, and the messages to and from each peer.
+        lane = (group, peer if queues else ref)
+        return operator, ref, flags, wildcard, tape, lane, queues, now, mark
 
     def _issued(self, now: int, token: Any, keys: Any, args: Any, result: Any) -> None:
-        operator, ref, flags, wildcard, queues, start, mark = token
+        operator, ref, flags, wildcard, tape, lane, queues, start, mark = token
         if mark is not None:
             end_range(mark)
         if operator.calls % CROSSING_SAMPLE == 1:
             self._time_crossing(operator, keys, args, result)
         operator.calls += 1
         self._recorder.costs["collectives"] += operator.crossing_ns
-        on_device, blocking = bool(flags & records.ON_DEVICE), bool(flags & records.BLOCKING)
-        if on_device and self._coalesced is not None:
-            self._coalesced.append(ref)  # nothing is launched until the batch ends
-        elif on_device and blocking and queues:
-            # NCCL ran it on the current stream. Only the training loop's stream blocks the rank.
-            kind = records.AWAIT if self._clock.mark_stream(now) else records.DONE
-            self._recorder.emit(kind, now, start, -1, ref)
-        elif result is None:
-            self._recorder.emit(records.AWAIT, now, start, -1, ref)
-        elif blocking:
-            # Its wait follows at once and gives the end, for far less than a callback costs.
-            self._blocking[get_ident()] = Awaited((ref,), on_device)
-        else:
-            work = self._unbox_work(result[-1] if type(result) is tuple else result)
-            self._follow(operator, work, Awaited((ref,), on_device, wildcard), args[0], queues)
-            self._last_call = ref, start, monotonic_ns()
-
-    def _follow(
-        self, operator: Operator, work: Any, awaited: Awaited, output: Any, queues: bool
-    ) -> None:
+        blocking = flags & records.BLOCKING
         self._blocking.pop(get_ident(), None)
+        if not flags & records.ON_DEVICE:
+            if result is None:
+                self._recorder.emit(records.AWAIT, now, start, -1, ref)
+            elif blocking:
+                # Its wait follows at once and gives the end, for far less than a callback costs.
+                self._blocking[get_ident()] = Awaited(ref)
+            else:
+                self._follow_host(operator, self._work_of(result), Awaited(ref, wildcard), args[0])
+                self._last_call = ref, start, monotonic_ns()
+        elif tape is None:
+            return
+        elif self._coalesced is not None:
+            self._coalesced.append((ref, start, lane[0]))  # nothing is launched until it ends
+        elif result is None or (blocking and queues and operator.async_op is not None):
+            self._waits.ran(now, tape, [ref], start)
+        elif blocking:
+            self._blocking[get_ident()] = Running(tape, [ref], start)
+        else:
+            self._follow_device(self._work_of(result), tape, [ref], start, lane, args[0])
+
+    def _work_of(self, result: Any) -> Any:
+        return self._unbox_work(result[-1] if type(result) is tuple else result)
+
+    def _follow_host(self, operator: Operator, work: Any, awaited: Awaited, output: Any) -> None:
         if work is None:
             return
-        ref = awaited.refs[0]
-        self._works[work] = awaited
-        self._expect_wait_tensor(output, ref)
-        # What C++ issued never reaches a Python caller, and on a GPU its memory is dear.
-        self._newest = work if not awaited.on_device or _called_from_python() else None
-        # On a GPU a callback makes a pooled stream wait, and keeps the output's memory from reuse
-        # a little longer. That is harmless only for DDP's buckets, which get one from DDP anyway.
-        bucket = (
-            awaited.on_device
-            and queues
-            and operator.op == "all_reduce"
-            and torch._C._current_graph_task_id() != -1
-        )
-        if operator.has_future and (bucket or not awaited.on_device):
+        self._works[work], self._newest = awaited, work
+        self._expect_wait_tensor(output, awaited)
+        if operator.has_future:
             try:
                 future = self._get_future(work)
             except RuntimeError:
                 operator.has_future = False
                 return
-            self._unfinished.add(ref)
-            future.add_done_callback(functools.partial(self._on_done, ref, awaited.on_device))
+            self._unfinished.add(awaited.ref)
+            future.add_done_callback(functools.partial(self._on_done, awaited.ref))
+
+    def _follow_device(
+        self, work: Any, tape: Any, refs: list[int], start: int, lane: Hashable, output: Any
+    ) -> None:
+        """With no callback: one would block a stream of the job's, and hold the output's memory."""
+        if work is None:
+            return
+        self._works[work] = queued = self._waits.queued(tape, refs, start, lane)
+        caller = _caller()
+        # What C++ issued never reaches a Python caller, and on a GPU its memory is dear.
+        self._newest = work if _is_of(caller, dist.distributed_c10d) else None
+        if caller is None or _is_of(caller, wrapping):
+            self._waits.kept_by_cxx(queued, functools.partial(self._get_future, work))
+        else:
+            self._expect_wait_tensor(output, queued)
 
     def _before_batch(self, now: int, args: Any, kwargs: Any) -> None:
         self._coalesced = []
 
     def _after_batch(self, now: int, token: Any, work: Any, returned: bool) -> None:
-        refs, self._coalesced = self._coalesced, None
-        if refs and work is not None:
-            self._works[work] = Awaited(refs, on_device=True)
+        batch, self._coalesced, tape = self._coalesced, None, self._device.tape()
+        if not batch or not returned or tape is None:
+            return
+        refs, (_, start, group) = [each[0] for each in batch], batch[0]
+        if work is None:
+            self._waits.ran(now, tape, refs, start)
+        else:
+            self._works[work] = self._waits.queued(tape, refs, start, (group, None))
 
     def _time_crossing(self, operator: Operator, keys: Any, args: Any, result: Any) -> None:
         """Entering and leaving Python happens outside our hooks, where we cannot time it. An empty
@@ -278,72 +289,87 @@ class Collectives:
         # One sample that the scheduler interrupted must not be charged many times over.
         operator.crossing_ns = min(taken, 2 * operator.crossing_ns or 100_000)
 
-    def _done(self, now: int, ref: int, on_device: bool, future: Any) -> None:
-        if on_device:  # called at once, on a stream that waits for the collective
-            self._clock.mark_stream(now)
+    def _on_done(self, ref: int, future: Any) -> None:
+        self._write_done(ref, future)
+        self._unfinished.discard(ref)  # outside the guard, or a fault would hold up the exit
+
+    def _done(self, now: int, ref: int, future: Any) -> None:
         try:
             future.value()
             flags = 0
         except RuntimeError:
             flags = records.FAILED
         self._recorder.write(_pack(now, 0, 0, ref, 0, flags, records.DONE))
-        self._unfinished.discard(ref)
 
     def _before_wait(self, now: int, args: Any, kwargs: Any) -> Any:
-        awaited = self._blocking.pop(get_ident(), None) or self._works.pop(args[0], None)
+        awaited = self._blocking.pop(get_ident(), None) or self._taken(args[0])
         return self._awaiting(now, args[0], awaited)
 
-    def _before_handing(self, now: int, args: Any, kwargs: Any) -> Awaited | None:
+    def _before_handing(self, now: int, args: Any, kwargs: Any) -> Awaited | Queued | None:
         return self._works.get(args[0])
 
-    def _handed(self, now: int, awaited: Awaited, future: Any, returned: bool) -> None:
+    def _handed(self, now: int, awaited: Awaited | Queued, future: Any, returned: bool) -> None:
         if returned:
             self._works[future] = awaited
             self._newest = None
+            if isinstance(awaited, Queued):  # as a DDP hook does
+                self._waits.kept_by_cxx(awaited, lambda: future)
 
     def _before_future(self, now: int, args: Any, kwargs: Any) -> Any:
-        return self._awaiting(now, None, self._works.pop(args[0], None))
+        return self._awaiting(now, None, self._taken(args[0]))
 
-    def _awaiting(self, now: int, work: Any, awaited: Awaited | None) -> Any:
-        if awaited is None:
-            return None
+    def _taken(self, work: Any) -> Awaited | Queued | None:
+        """Several streams may wait for one Work, but the host does so once."""
+        awaited = self._works.get(work)
+        if type(awaited) is Awaited:
+            self._works.pop(work, None)
+        return awaited
+
+    def _awaiting(self, now: int, work: Any, awaited: Awaited | Queued | Running | None) -> Any:
+        if isinstance(awaited, Queued):
+            self._newest = None
+            return self._waits.before_wait(now, awaited)
+        if not isinstance(awaited, Awaited):
+            return awaited
         ref, called, returned = self._last_call
-        if awaited.on_device:
-            self._clock.mark_stream(now)
-        elif awaited.refs[0] == ref and now - returned < AT_ONCE_NS:
+        if self._loop.device is not None and get_ident() == self._loop.thread:
+            self._device.mark(now)  # the wait costs nothing until the GPU runs dry
+        elif awaited.ref == ref and now - returned < AT_ONCE_NS:
             now = called  # or a call that yields its core to the peer would pass for work
         return now, work, awaited
 
     def _after_wait(self, now: int, token: Any, result: Any, returned: bool) -> None:
-        start, work, awaited = token
         self._newest, address = None, -1
+        if type(token) is not tuple:
+            if returned and isinstance(token, Waiting):
+                self._waits.after_wait(now, token)
+            elif returned:
+                self._waits.ran(now, *token)
+            return
+        start, work, awaited = token
         if awaited.wildcard and returned:
             group, tag = awaited.wildcard
             address = group.address(work._source_rank(), tag)
-        if awaited.on_device and not self._clock.mark_stream(now):
-            return  # a side stream waited, which tells neither the end nor that the rank did
         flags = 0 if returned else records.FAILED
         # Another thread's wait, as in a DDP hook's callback, does not block the training loop.
-        blocks = awaited.on_device or awaited.wildcard or get_ident() == self._loop.thread
-        for ref in awaited.refs:
-            kind = records.AWAIT if blocks else records.DONE
-            self._recorder.write(_pack(now, start, address, ref, 0, flags, kind))
+        kind = records.AWAIT if awaited.wildcard or get_ident() == self._loop.thread else records.DONE
+        self._recorder.write(_pack(now, start, address, awaited.ref, 0, flags, kind))
 
-    def _expect_wait_tensor(self, output: Any, ref: int) -> None:
+    def _expect_wait_tensor(self, output: Any, awaited: Awaited | Queued) -> None:
         """A functional collective is awaited through its output's storage, not its Work."""
         while type(output) is list and output:
             output = output[0]
         if type(output) is not list and output.layout is torch.strided:
             if len(self._unawaited) >= MAX_UNAWAITED:
                 self._unawaited.pop(next(iter(self._unawaited)), None)
-            self._unawaited[output.untyped_storage().data_ptr()] = ref
+            self._unawaited[output.untyped_storage().data_ptr()] = awaited
 
     def _before_tensor(self, now: int, operator: None, args: Any) -> Any:
         tensor = args[0]
         if tensor.is_meta or tensor.layout is not torch.strided:
             return None
-        ref = self._unawaited.pop(tensor.untyped_storage().data_ptr(), None)
-        return ref and self._awaiting(now, None, Awaited((ref,), not tensor.is_cpu))
+        awaited = self._unawaited.pop(tensor.untyped_storage().data_ptr(), None)
+        return self._awaiting(now, None, awaited)
 
     def _after_tensor(self, now: int, token: Any, *_: Any) -> None:
         self._after_wait(now, token, None, True)
@@ -361,19 +387,13 @@ class Collectives:
         return self._groups[id(process_group)]
 
 
-def _called_from_python() -> bool:
+def _caller() -> Any:
+    """The frame that called into the dispatcher, or None on a thread of C++'s own."""
     frame: Any = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("tracecorr_"):
+    while frame.f_code.co_name != "tracecorr_probe":
         frame = frame.f_back
-    return frame is not None and frame.f_globals is vars(dist.distributed_c10d)
+    return frame.f_back
 
 
-def _measure(payload: Any) -> tuple[int, Any]:
-    """The bytes in a tensor or in nested lists of them, and one of those tensors."""
-    if type(payload) is not list:
-        return (payload._values() if payload.is_sparse else payload).nbytes, payload
-    total, tensor = 0, None
-    for item in payload:
-        size, tensor = _measure(item)
-        total += size
-    return total, tensor
+def _is_of(frame: Any, module: Any) -> bool:
+    return frame is not None and frame.f_globals is vars(module)

@@ -58,7 +58,7 @@ class ProcessGroups:
         software = {"backend": backend, "nccl": _nccl_version() if "nccl" in backend else None}
         self._loop.joined(rank, dist.get_world_size(), job, software)
         if self._collectives is not None:
-            self._collectives.restart_sequences()
+            self._collectives.joined()
         store: Any = dist.distributed_c10d._get_default_store()
         # Only a TCP store says which network the hosts share.
         master = getattr(getattr(store, "_underlying_non_prefix_store", store), "host", None)

@@ -18,13 +18,18 @@ from .. import records
 from ..guard import Guard
 from ..imports import when_imported
 from ..loop import Loop
-from .device import DeviceClock
+from .gpu.device import Device
 from .lengths import Lengths
-from .wrapping import Hook, around, is_dynamo_compiling, replace
+from .wrapping import Hook, around, engine, for_subclasses, is_dynamo_compiling, replace
 
 Args = Tuple[Any, ...]
 Begun = Tuple[int, int, int]
 
+# Iterators of other loaders than torch's: the module, and a base class.
+ITERATORS = (
+    ("grain._src.python.dataset.dataset", "DatasetIterator"),
+    ("grain._src.python.data_loader", "DataLoaderIterator"),
+)
 # Function, then the modules that export it.
 SAVERS = (
     ("save", "torch", "torch.serialization"),
@@ -34,8 +39,8 @@ SAVERS = (
 )
 
 
-def install(loop: Loop, clock: DeviceClock) -> None:
-    probe = Training(loop, clock)
+def install(loop: Loop, device: Device) -> None:
+    probe = Training(loop, device)
     for name, patch in (
         ("data", probe.patch_loader),
         ("forward", probe.patch_modules),
@@ -50,8 +55,8 @@ def install(loop: Loop, clock: DeviceClock) -> None:
 
 
 class Training:
-    def __init__(self, loop: Loop, clock: DeviceClock) -> None:
-        self._loop, self._clock = loop, clock
+    def __init__(self, loop: Loop, device: Device) -> None:
+        self._loop, self._device = loop, device
         self.lengths = Lengths(loop)
         self._lengths_guard = Guard(loop.recorder, "lengths", account="within a hook")
         name = loop.recorder.name
@@ -67,8 +72,8 @@ class Training:
         self._entered: Begun | None = None
         self._model: int | None = None
         self._scaled_loss: Any = None
-        self._optimizers: set[int] = set()
-        self._parameters: set[int] = set()
+        # The optimizers that have stepped in this step, each with its first parameter.
+        self._turns: set[tuple[int, int]] = set()
 
     def _enter(self, now: int, name: int, flags: int = 0) -> Begun | None:
         loop = self._loop
@@ -76,6 +81,8 @@ class Training:
             return None
         if not loop.steps:
             loop.announce_step()
+        if name == self._backward or (name == self._forward and not flags):
+            self._device.lead()
         self._entered = loop.begin(now, name, flags)
         loop.busy = True
         return self._entered
@@ -96,9 +103,19 @@ class Training:
         loader: Any = torch.utils.data.DataLoader
         iterator: Any = torch.utils.data.dataloader._BaseDataLoaderIter
         loader.__iter__ = around(loader.__iter__, guard(self._before_pass), guard(self._leave))
-        iterator.__next__ = around(
-            iterator.__next__, guard(self._before_batch), guard(self._after_batch)
-        )
+        before, after = guard(self._before_batch), guard(self._after_batch)
+
+        def patch(kind: Any) -> None:
+            if "__next__" in vars(kind):
+                kind.__next__ = around(kind.__next__, before, after)
+
+        def patch_family(name: str, module: ModuleType) -> None:
+            if hasattr(module, name):
+                for_subclasses(getattr(module, name), functools.partial(guard.attempt, patch))
+
+        patch(iterator)
+        for module, name in ITERATORS:
+            when_imported(module, functools.partial(guard.attempt, patch_family, name))
 
     def _before_pass(self, now: int, args: Args, kwargs: Any) -> Begun | None:
         return self._enter(now, self._data, records.NEW_PASS)
@@ -162,27 +179,31 @@ class Training:
     # Backward
 
     def patch_backward(self, guard: Guard) -> None:
-        autograd: Any = torch.autograd
-        autograd.backward = around(
-            autograd.backward, guard(self._before_backward), guard(self._after_backward)
+        kind = engine()
+        kind.run_backward = around(
+            kind.run_backward, guard(self._before_backward), guard(self._after_backward)
         )
 
     def _before_backward(self, now: int, args: Args, kwargs: Any) -> Begun | None:
-        if not self._loop.recorder.opened:
+        # Without this it is torch.autograd.grad, which also differentiates what is no loss.
+        accumulates = args[7] if len(args) > 7 else kwargs.get("accumulate_grad")
+        if accumulates and not self._loop.recorder.opened:
             self._loop.claim()
+        output = _first(args[1] if len(args) > 1 else kwargs.get("tensors"))
+        if type(output) is torch.Tensor and output.is_cuda and not self._loop.busy:
+            self._device.use(output.device)
         begun = self._enter(now, self._backward)
         if begun:
             self._differentiated = True
-            # With gradients passed in, as in a pipeline stage, the tensor is not a loss.
-            if _first(args[1] if len(args) > 1 else kwargs.get("grad_tensors")) is None:
-                self._record_loss(now, _first(args[0] if args else kwargs.get("tensors")))
+            # With a larger gradient passed in, as in a pipeline stage, the tensor is not a loss.
+            gradient = _first(args[2] if len(args) > 2 else kwargs.get("grad_tensors"))
+            if accumulates and (gradient is None or gradient.numel() == 1):
+                self._record_loss(now, output)
         return begun
 
     def _record_loss(self, now: int, tensor: Any) -> None:
         loss, self._scaled_loss = self._scaled_loss, None
         loss = tensor if loss is None else loss
-        if type(loss) is torch.Tensor and loss.is_cuda:
-            self._clock.use(loss.device)
         if not self._loop.record(now, self._loss, loss) and not self._loss_skipped:
             self._loss_skipped = True
             self._loop.recorder.warn("metric_skipped", "loss")
@@ -193,7 +214,8 @@ class Training:
         if self._stepped_in_backward:
             self._stepped_in_backward = False
             self._model = None
-            self._loop.optimizer_stepped(now, same_step=False)
+            if not self._loop.scripted(self._loop.optimizer_stepped, now, False):
+                self._loop.optimizer_stepped(now, same_step=False)
 
     # Optimizer
 
@@ -230,6 +252,7 @@ class Training:
             return None
         loop.claim()
         loop.thread = get_ident()
+        self._device.lead()
         self._in_optimizer = True
         return loop.begin(now, self._optimizer), args[0]
 
@@ -237,22 +260,23 @@ class Training:
         begun, optimizer = token
         self._in_optimizer = False
         self._loop.end(now, begun)
-        if not returned:
-            return
+        if returned and not self._loop.scripted(self._stepped, now, optimizer):
+            self._stepped(now, optimizer)
+
+    def _stepped(self, now: int, optimizer: Any) -> None:
         groups = getattr(optimizer, "param_groups", None) or [{}]
-        parameter = id((groups[0].get("params") or [optimizer])[0])
+        # ZeRO steps one optimizer for each part of the model, with the other groups emptied.
+        first = next((group["params"][0] for group in groups if group.get("params")), optimizer)
+        turn = id(optimizer), id(first)
+        again = any(turn[0] == each[0] or turn[1] == each[1] for each in self._turns)
         # Optimizers that take turns on one batch, as in a GAN, make one step between them.
         same_step = self._loop.steps > 0 and not (
-            self._fetched
-            or id(optimizer) in self._optimizers
-            or (self._differentiated and parameter in self._parameters)
+            self._fetched or turn in self._turns or (self._differentiated and again)
         )
         if not same_step:
-            self._optimizers.clear()
-            self._parameters.clear()
-            self._loop.record(begun[0], self._lr, groups[0].get("lr"))
-        self._optimizers.add(id(optimizer))
-        self._parameters.add(parameter)
+            self._turns.clear()
+            self._loop.record(now - 1, self._lr, groups[0].get("lr"))
+        self._turns.add(turn)
         self._fetched = self._batch_seen = self._differentiated = False
         self._model = None
         self._loop.optimizer_stepped(now, same_step)

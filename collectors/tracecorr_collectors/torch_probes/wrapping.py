@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import sys
 from types import CodeType
 from typing import Any, Callable, Iterator
@@ -36,6 +38,53 @@ def around(original: Hook, before: Hook, after: Hook) -> Hook:
             after(token, result, returned)
 
     return tracecorr_probe
+
+
+def patch(owner: Any, name: str, before: Hook, after: Hook) -> None:
+    """Puts `around` on a module's function or a class's method, if this torch has it."""
+    if name not in vars(owner):
+        return
+    wrapped = around(getattr(owner, name), before, after)
+    try:
+        setattr(owner, name, wrapped)
+    except TypeError:  # a class written in C, whose dictionary only the collector can reach
+        gc.get_referents(vars(owner))[0][name] = wrapped
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+
+
+def for_subclasses(base: Any, action: Callable[[Any], object]) -> None:
+    """Acts on a class and on all its subclasses, now and to come."""
+    inherited = vars(base).get("__init_subclass__")
+
+    def tracecorr_probe(kind: Any, **options: Any) -> None:
+        if inherited is None:
+            super(base, kind).__init_subclass__(**options)
+        else:
+            inherited.__func__(kind, **options)
+        action(kind)
+
+    base.__init_subclass__ = classmethod(tracecorr_probe)
+    kinds = [base]
+    for kind in kinds:
+        kinds += [each for each in kind.__subclasses__() if each not in kinds]
+        action(kind)
+
+
+@functools.lru_cache(maxsize=None)
+def engine() -> Any:
+    """The class of autograd's engine, through which every kind of backward pass goes."""
+    variable: Any = torch.autograd.Variable
+    # torch's own class takes no new methods, and its instances hold nothing.
+    subclass = type("ImperativeEngine", (type(variable._execution_engine),), {})
+    variable._execution_engine = subclass()
+    return subclass
+
+
+def below_backend_select() -> Any:
+    """The dispatch keys that are left once a kernel of ours has run."""
+    below: Any = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    below.raw_repr()  # the kernels run unguarded, so a torch without it must fail here
+    return below
 
 
 def replace(name: str, original: Hook, replacement: Hook, *modules: str) -> None:

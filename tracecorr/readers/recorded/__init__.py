@@ -135,7 +135,8 @@ def _noted(log: Log) -> list[RunWarning]:
     warnings += warn("collectives_off", count=not log.process.get("collectives", True))
     for note in log.notes["warning"]:
         if note.get("code") in CATALOGUE:
-            warnings += warn(note["code"], str(note.get("detail", "")))
+            count = note["count"] if type(note.get("count")) is int else 1
+            warnings += warn(note["code"], str(note.get("detail", "")), count)
     return warnings
 
 
@@ -154,8 +155,9 @@ def _read_ranks(
 def _read_rank(
     log: Log, inferred: Ints | None, groups: communications.GroupNames, warnings: list[RunWarning]
 ) -> tuple[dict[str, pa.Table], Ints]:
-    recorded = device.on_device_time(log.records())
-    training = loop.Training(log, recorded, inferred, warnings)
+    gpu = device.DeviceTime(log)
+    recorded = gpu.records
+    training = loop.Training(log, gpu, inferred, warnings)
     anchors = recorded[records.CLOCK]
     tables = {
         "ranks": columns.table(
@@ -166,6 +168,7 @@ def _read_rank(
             clock=[log.process["clock"]],
             source=[str(log.path)],
             gpu=[log.gpu],
+            gpu_uncertainty_ns=np.array([gpu.uncertainty_ns]),
         ),
         **training.tables(),
         "communications": communications.read(log, recorded, training, groups, warnings),

@@ -37,14 +37,20 @@ def read(
     done, awaits = (_of_each(issues, recorded[kind]) for kind in (records.DONE, records.AWAIT))
 
     await_start, await_end = awaits["a"], awaits["time"]
-    blocking = (issues["flags"] & records.BLOCKING > 0) & (await_end != NULL)
-    await_start = np.where(blocking, start, await_start)
+    on_device = issues["flags"] & records.ON_DEVICE > 0
+    # On a side stream, a blocking collective holds up the training stream only at a later wait.
+    kind = issues["flags"] & (records.BLOCKING | records.ASIDE)
+    blocking = (kind == records.BLOCKING) & (await_end != NULL)
+    # A rank with a GPU feels a wait on its host only once the GPU has run dry.
+    await_start = np.where(blocking & (on_device | (not training.on_gpu)), start, await_start)
     # Gloo's callback needs the GIL, so the return of a wait can be the earlier news.
-    called_back = (done["time"] != NULL) & ((await_end == NULL) | (done["time"] < await_end))
+    sooner = on_device | (await_end == NULL) | (done["time"] < await_end)
+    called_back = (done["time"] != NULL) & sooner
     end = np.where(called_back, done["time"], await_end)
+    await_end = np.maximum(await_start, await_end)
     # A wait that came after the end returned at once, and so says nothing about when that was.
     is_bound = ~called_back & ~blocking & (end != NULL)
-    # A blocking one with no await ran on a side stream, as FSDP's do, and is none of DDP's.
+    # A blocking one with no await ran on a side stream, and is none of DDP's.
     chained = issues["flags"] & records.OTHER_THREAD > 0
     unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
     if unseen.any():
@@ -60,7 +66,7 @@ def read(
     if log.notes["excerpt"]:
         seq = np.where(addressed, _noted_ordinals(log, issues["ref"]), seq)
 
-    untimed = ((issues["flags"] & records.ON_DEVICE > 0) & (end == NULL)).sum()
+    untimed = (on_device & (end == NULL)).sum()
     warnings += warn("device_time_missing", count=untimed * (2 * untimed > size))
     return columns.table(
         schemas.COMMUNICATIONS,

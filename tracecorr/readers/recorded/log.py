@@ -106,6 +106,9 @@ class Log:
         value = self.names.get(number)
         return value if isinstance(value, str) else "unnamed"
 
+    def gc_names(self) -> list[int]:
+        return [number for number, name in self.names.items() if name == "gc" and type(number) is int]
+
     def records(self) -> Records:
         rows = self._rows(self._content(self.size))
         kinds = np.where(self._sound(rows), rows["kind"], 0)

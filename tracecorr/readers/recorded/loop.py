@@ -14,7 +14,8 @@ from tracecorr.model.columns import NULL, Bools, Floats, Ints
 from tracecorr.model.intervals import Intervals
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.recorded import lengths, phases
-from tracecorr.readers.recorded.log import BATCH, Log, Records
+from tracecorr.readers.recorded.device import DeviceTime
+from tracecorr.readers.recorded.log import BATCH, Log
 from tracecorr_collectors import records
 
 
@@ -22,9 +23,11 @@ class Training:
     """Steps tile the time: each runs from the end of the one before to its last optimizer's end."""
 
     def __init__(
-        self, log: Log, recorded: Records, inferred: Ints | None, warnings: list[RunWarning]
+        self, log: Log, gpu: DeviceTime, inferred: Ints | None, warnings: list[RunWarning]
     ) -> None:
-        self._log, self._recorded = log, recorded
+        self._log, self._gpu = log, gpu
+        self.on_gpu = gpu.used
+        self._recorded = recorded = gpu.records
         self._numbers, ends = _step_ends(recorded[records.STEP])
         if inferred is not None:
             self._numbers, ends = np.arange(len(inferred) - 1), inferred[1:]
@@ -85,6 +88,7 @@ class Training:
                 samples=_whole(samples, 2**62),
                 batch_shape=shapes,
                 profiled=self._profiled(),
+                untimed=self._gpu.untimed(self._steps),
                 **self._costs(),
             ),
             "batches": batches,
@@ -173,9 +177,11 @@ class Training:
         rows = find(costs["time"], self._steps.end)
         known = (rows >= 0) & (pick(rows, np.arange(len(rows)) - 1, 0) >= 0)
         training, collectives = (np.diff(pick(costs[f], rows, 0), prepend=0) for f in ("a", "b"))
+        share, on_gpu = self._gpu.felt(self._steps)
+        total, collectives = (training + collectives) * share + on_gpu, collectives * share
         return {
-            "collector_ns": np.where(known, training + collectives, NULL),
-            "collector_collectives_ns": np.where(known, collectives, NULL),
+            "collector_ns": np.where(known, total.astype(np.int64), NULL),
+            "collector_collectives_ns": np.where(known, collectives.astype(np.int64), NULL),
         }
 
 

@@ -1,0 +1,244 @@
+"""When one GPU reached each point that the host passed.
+
+Each point gets a CUDA event. A thread reads those that are complete, so the log follows the GPU
+even while the training thread is blocked.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import signal
+import threading
+import time
+from time import monotonic_ns
+from typing import Any, Callable, Hashable
+
+from ... import records
+from ...guard import Guard
+from ...recorder import Recorder
+from . import runtime
+from .timebase import TIGHT_NS, Timebase
+
+READ_PERIOD_S = 0.1
+# So often the thread watches for an event to complete, for at most this long, to tie the clocks.
+WATCH_PERIOD_NS, WATCH_LIMIT_NS, WATCH_PAUSE_S = 250_000_000, 4_000_000, 5e-6
+# CUDA gives elapsed time as a 32-bit float, so the event that it is counted from must be recent.
+REFERENCE_AGE_NS = 500_000_000
+BEHIND_AFTER_NS = 1_000_000_000
+LATE_RELAY_NS = 1_000_000
+CLOSE_LIMIT_S = 0.5
+MAX_PENDING = 1 << 16
+# One in so many marks is made twice. The gap between the two is what a mark costs the GPU.
+TWIN_PERIOD = 61
+PR_SET_TIMERSLACK = 29
+
+# The queue of the training stream's marks. Other queues go by any other key.
+TRAINING = "training"
+_OWN = "own"
+# What a mark's event is: ours, a node of a graph, the stand-by for a node, or written nowhere.
+POOLED, NODE, RELAY, RELAYS_BEGIN, SILENT = range(5)
+
+
+class Mark:
+    """With no event, it is reached together with the mark before it."""
+
+    __slots__ = ("event", "flags", "role", "time")
+
+    def __init__(self, event: Any, time: int, flags: int, role: int) -> None:
+        self.event, self.time, self.flags, self.role = event, time, flags, role
+
+
+class Queue:
+    """Marks that are reached in order."""
+
+    def __init__(self) -> None:
+        self.marks: collections.deque[Mark] = collections.deque()
+        # When the last was reached, and when the first was last seen pending.
+        self.reached = self.missed = 0
+        self.relays_late = False
+
+
+class Clock:
+    def __init__(
+        self, recorder: Recorder, guard: Guard, device: int, on_read: Callable[[], None]
+    ) -> None:
+        self._recorder, self._guard, self._on_read = recorder, guard, on_read
+        self.device, self.one_queue = device, runtime.has_one_queue()
+        self._queues: dict[Hashable, Queue] = collections.defaultdict(Queue)
+        self._training = self._queues[TRAINING]
+        self._streams: dict[Hashable, Any] = {}
+        self._pool: list[Any] = []
+        self._count = self._error = self._next_watch = 0
+        self._progress_ns, self._behind, self._open = monotonic_ns(), False, True
+        self._timebase = Timebase(monotonic_ns())
+        self._reference, self._reference_ns = self._record(self.own_stream(_OWN)), 0
+        self._lock = threading.Lock()
+        # The thread inherits the mask, so that it never takes a signal meant for the job.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            threading.Thread(target=self._follow, name="tracecorr-gpu", daemon=True).start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def own_stream(self, key: Hashable) -> Any:
+        if key not in self._streams:
+            self._streams[key] = runtime.new_stream(self.device)
+        return self._streams[key]
+
+    def mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
+        marks = self._queues[queue].marks
+        if len(marks) >= MAX_PENDING:
+            return
+        marks.append(Mark(None if stream is None else self._record(stream), time, flags, POOLED))
+        self._count += not flags
+        if self._count >= TWIN_PERIOD and not flags:
+            self._count = 0
+            marks.append(Mark(self._record(stream), time, records.TWIN, POOLED))
+
+    def expect(self, time: int, queue: Hashable, node: Any, flags: int) -> Mark:
+        """A mark whose event a graph, just launched, will record."""
+        mark, marks = Mark(node, time, flags, NODE), self._queues[queue].marks
+        if len(marks) < MAX_PENDING:
+            marks.append(mark)
+        return mark
+
+    def rescue(self, expected: dict[Hashable, list[Mark]]) -> None:
+        """Call it before a graph is launched again, which overwrites its events.
+
+        For each that the GPU has yet to reach, a stream of ours waits and records another.
+        """
+        with self._lock:
+            self._read()
+            for queue, marks in expected.items():
+                stream = None
+                for mark in marks:
+                    if mark.role != NODE or mark.event is None:
+                        continue
+                    if stream is None:
+                        stream = self.own_stream(queue)
+                        begin = Mark(self._record(stream), monotonic_ns(), 0, RELAYS_BEGIN)
+                        self._insert(self._queues[queue].marks, mark, begin)
+                    mark.event.wait(stream)
+                    mark.event, mark.role = self._record(stream), RELAY
+
+    def close(self) -> None:
+        """The thread must be out of torch before Python shuts down."""
+        self._open = False
+        if self._lock.acquire(timeout=CLOSE_LIMIT_S):
+            try:
+                if not runtime.is_capturing():
+                    self._guard.attempt(self._read)
+            finally:
+                self._lock.release()
+
+    @staticmethod
+    def _insert(marks: collections.deque[Mark], before: Mark, mark: Mark) -> None:
+        # From the end, where it is: the host may be thousands of marks ahead.
+        at = len(marks) - 1
+        while at >= 0 and marks[at] is not before:
+            at -= 1
+        if at >= 0:
+            marks.insert(at, mark)
+
+    def _record(self, stream: Any) -> Any:
+        try:
+            event = self._pool.pop()
+        except IndexError:
+            event = runtime.new_event(enable_timing=True)
+        event.record(stream)
+        return event
+
+    def _follow(self) -> None:
+        costs, step = self._recorder.costs, self._guard(self._step)
+        with self._lock:
+            if self._open:
+                self._guard.attempt(runtime.adopt_thread, self.device)
+        ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0)  # or a pause lasts 50 us
+        while self._open and self._guard.on:
+            time.sleep(READ_PERIOD_S)
+            began = time.thread_time_ns()
+            step()
+            costs["training"] += time.thread_time_ns() - began
+
+    def _step(self, now: int) -> None:
+        with self._lock:
+            if not self._open:
+                return
+            active = any(queue.marks for queue in list(self._queues.values()))
+            if active and not self._behind and not self.one_queue:
+                # An idle stream reaches it at once, which ties the clocks before the rest is read.
+                self._error = self._watch_own()
+            self._read()
+            self._note_if_behind(now)
+        if active and not self._behind and self._error > TIGHT_NS and now >= self._next_watch:
+            self._next_watch = now + WATCH_PERIOD_NS
+            self._watch_training()
+
+    def _watch_own(self) -> int:
+        queue, began = self._queues[_OWN], monotonic_ns()
+        if not queue.marks:
+            queue.marks.append(Mark(self._record(self.own_stream(_OWN)), began, 0, SILENT))
+        while queue.marks and monotonic_ns() - began < 4 * TIGHT_NS:
+            self._read_queue(queue)
+        return self._error
+
+    def _watch_training(self) -> None:
+        deadline = monotonic_ns() + WATCH_LIMIT_NS
+        while self._error > TIGHT_NS and monotonic_ns() < deadline:
+            time.sleep(WATCH_PAUSE_S)
+            with self._lock:
+                if self._open:
+                    self._read_queue(self._training)
+
+    def _note_if_behind(self, now: int) -> None:
+        marks = self._training.marks
+        if not marks or self._behind:
+            return
+        if now - max(self._progress_ns, marks[0].time) >= BEHIND_AFTER_NS:
+            self._behind = True
+            self._recorder.emit(records.BEHIND, now, marks[0].time)
+
+    def _read(self) -> None:
+        for queue in list(self._queues.values()):
+            self._read_queue(queue)
+        self._on_read()
+
+    def _read_queue(self, queue: Queue) -> None:
+        marks = queue.marks
+        if not marks or not self._reference.query():
+            return
+        while marks:
+            mark, asked = marks[0], monotonic_ns()
+            if mark.event is not None and not mark.event.query():
+                queue.missed = asked
+                return
+            seen = monotonic_ns()
+            marks.popleft()
+            if mark.event is None:
+                self._write(mark, max(queue.reached, mark.time), seen)
+                continue
+            reached = self._when(mark, max(mark.time, queue.missed), seen)
+            queue.missed = 0
+            if mark.role == RELAYS_BEGIN:
+                # Our stream shares a hardware queue with the graph, and moved only after it.
+                queue.relays_late = reached - max(mark.time, queue.reached) > LATE_RELAY_NS
+                if queue.relays_late:
+                    self._recorder.warn_once("graphs_unseen", "the host runs ahead of its replays")
+            elif mark.role != SILENT and not (mark.role == RELAY and queue.relays_late):
+                queue.reached = reached
+                self._write(mark, reached, seen)
+
+    def _when(self, mark: Mark, earliest: int, latest: int) -> int:
+        event, mark.event = mark.event, None
+        device = self._reference_ns + round(self._reference.elapsed_time(event) * 1e6)
+        reached, self._error = self._timebase.convert(device, earliest, latest)
+        if mark.role != NODE:
+            if device - self._reference_ns > REFERENCE_AGE_NS:
+                event, self._reference, self._reference_ns = self._reference, event, device
+            self._pool.append(event)
+        return reached
+
+    def _write(self, mark: Mark, reached: int, now: int) -> None:
+        self._progress_ns, self._behind = now, False
+        self._recorder.emit(records.DEVICE, mark.time, reached, self._error, flags=mark.flags)

@@ -1,0 +1,104 @@
+"""The GPU that a rank trains on, as the loop and the other probes see it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from ...guard import Guard
+from ...loop import Loop
+from . import runtime
+from .clock import Clock
+from .tapes import Live, Script, Tape
+from .values import Values
+
+
+class Device:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self.guard = Guard(loop.recorder, "CUDA events", account="within a hook")
+        self.live: Live | None = None
+        # Of the graph that is being captured, if we may add to it.
+        self.capture: Script | None = None
+        self.captures = 0
+        self._values = Values(loop)
+        self._used_in_step = 0
+        # A forked child must not free CUDA's objects, so it keeps its parent's.
+        self._inherited: list[object] = []
+        self._guarded_mark = self.guard(self._mark)
+        os.register_at_fork(after_in_child=self._forget)
+        loop.recorder.before_close.append(self._close)
+
+    def use(self, device: Any) -> None:
+        """The job works on this device. A rank may touch another before the one it trains on."""
+        if device.type != "cuda":
+            return
+        steps = self._loop.steps + self._loop.manual_steps
+        if self.live is not None and self.live.clock.device == device.index:
+            self._used_in_step = steps
+        elif self.live is None or not steps or steps > self._used_in_step + 1:
+            self._used_in_step = steps
+            self.guard.attempt(self._open, device.index)
+
+    def tape(self) -> Tape | None:
+        """None where nothing may be marked, as in a capture that we did not see begin."""
+        if self.live is None or not self.guard.on:
+            return None
+        if runtime.is_capturing():
+            return self.capture
+        return None if self.captures else self.live
+
+    def script(self) -> Script | None:
+        return self.capture if self.capture is not None and runtime.is_capturing() else None
+
+    def lead(self) -> None:
+        """The loop computes on the current stream."""
+        if self.live is not None and self.tape() is self.live:
+            self.live.training = self.live.current()
+
+    def mark(self, time: int) -> None:
+        """A point of the training loop."""
+        self._guarded_mark(time)
+
+    def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool:
+        """Records a one-element tensor as a metric, once it has arrived."""
+        return bool(self.guard.attempt(self._copy, time, name, tensor, flags))
+
+    def _mark(self, now: int, time: int) -> None:
+        tape = self.tape()
+        if tape is not None:
+            tape.mark(time)
+
+    def _copy(self, time: int, name: int, tensor: Any, flags: int) -> bool:
+        plain = type(tensor) is torch.Tensor and tensor.is_cuda and not tensor.is_complex()
+        tape = self.tape()
+        if not plain or tensor.numel() != 1 or tape is None:
+            return False
+        if isinstance(tape, Script):
+            # While we hold it, the graph cannot use its memory again.
+            tape.later(self.copy, time, name, tensor.detach(), flags)
+            return True
+        return self._values.copy(time, name, tensor, flags)
+
+    def _open(self, index: int) -> None:
+        if self.captures or runtime.is_capturing():
+            return
+        self._close()
+        clock = Clock(self._loop.recorder, self.guard, index, self._values.read)
+        self.live = Live(self._loop, clock, runtime.current_stream(index))
+        self._loop.device = self
+        uuid = getattr(torch.cuda.get_device_properties(index), "uuid", None)
+        if uuid is not None:
+            self._loop.lifeline.use_gpu(f"GPU-{uuid}")
+
+    def _close(self) -> None:
+        live, self.live, self._loop.device = self.live, None, None
+        if live is not None:
+            live.clock.close()
+
+    def _forget(self) -> None:
+        self._inherited += [self.live, self._values]
+        self.live = self._loop.device = None
+        self._values = Values(self._loop)

@@ -1,0 +1,137 @@
+"""Where marks and records go: to the log, or, while a CUDA graph is captured, to its script."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any, Callable, Hashable, Sequence
+
+from ... import records
+from ...loop import Loop
+from . import runtime
+from .clock import TRAINING, Clock, Mark
+from .lanes import Lanes
+
+# Writes a communication's ISSUE record, given its time and details, and gives its id.
+Issue = Callable[..., int]
+
+
+class Tape(abc.ABC):
+    """`training` is the stream that the loop computes on. All others are side streams."""
+
+    def __init__(self, loop: Loop, clock: Clock, training: Any) -> None:
+        self._loop, self.clock, self.training = loop, clock, training
+        self.lanes = Lanes()
+
+    def current(self) -> Any:
+        return runtime.current_stream(self.clock.device)
+
+    def trains_on(self, stream: Any) -> bool:
+        return bool(stream.stream_id == self.training.stream_id)
+
+    def mark(self, time: int, stream: Any = None) -> None:
+        if stream is None or self.trains_on(stream):
+            self._mark(time, TRAINING, self.training, 0)
+        elif self.clock.one_queue:
+            # An event there would hold up the training stream, whose last mark is the best guess.
+            self._mark(time, TRAINING, None, records.SIDE_STREAM)
+        else:
+            self._mark(time, stream.stream_id, stream, records.SIDE_STREAM)
+
+    @abc.abstractmethod
+    def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int: ...
+
+    @abc.abstractmethod
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+        """Writes a DONE or an AWAIT record for each communication."""
+
+    @abc.abstractmethod
+    def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None: ...
+
+
+class Live(Tape):
+    def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int:
+        return issue(time, *details)
+
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+        for ref in refs:
+            self._loop.recorder.emit(kind, time, start, -1, ref)
+
+    def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
+        self.clock.mark(time, queue, stream, flags)
+
+
+class Script(Tape):
+    """What the job did while a graph was captured. None of it happens until a replay, and then
+    all of it does, with no Python call to see. Marks become event nodes of the graph."""
+
+    def __init__(self, loop: Loop, clock: Clock, training: Any, began: int) -> None:
+        super().__init__(loop, clock, training)
+        self.began, self.communicates = began, False
+        # Off where torch cannot make such nodes.
+        self.timed = True
+        self._nodes: list[tuple[int, Hashable, Any, int]] = []
+        # Each with whether it belongs to the loop, and not to a communication.
+        self._actions: list[tuple[bool, Callable[[], object]]] = []
+        self._expected: dict[Hashable, list[Mark]] = {}
+        # From the times and ids of the capture to those of the replay under way.
+        self._times: dict[int, int] = {}
+        self._refs: dict[int, int] = {}
+
+    def later(self, action: Callable[..., object], time: int, *args: Any) -> None:
+        """At each replay, calls `action` with the time there."""
+        self._add(True, lambda: action(self._times[time], *args), time)
+
+    def phase(self, start: int, end: int, name: int, flags: int) -> None:
+        def write() -> None:
+            emit, begun = self._loop.recorder.emit, self._times[start]
+            emit(records.BEGIN, begun, name=name, flags=flags)
+            emit(records.END, self._times[end], begun, name=name, flags=flags)
+
+        self._add(True, write, start, end)
+
+    def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int:
+        ref, self.communicates = next(self._loop.recorder.refs), True
+
+        def write() -> None:
+            self._refs[ref] = issue(self._times[time], *details)
+
+        self._add(False, write, time)
+        return ref
+
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+        def write() -> None:
+            emit, times = self._loop.recorder.emit, self._times
+            for ref in refs:
+                emit(kind, times[time], times[start], -1, self._refs[ref])
+
+        self._add(False, write, time, start)
+
+    def before_replay(self) -> None:
+        expected, self._expected = self._expected, {}
+        if expected:
+            self.clock.rescue(expected)
+
+    def replayed(self, launched: int, of_loop: bool) -> None:
+        """Records are tied to each other by their times, so each gets a nanosecond of its own."""
+        self._times = {time: launched + 1 + at for at, time in enumerate(sorted(self._times))}
+        for time, queue, node, flags in self._nodes:
+            mark = self.clock.expect(self._times[time], queue, node, flags)
+            self._expected.setdefault(queue, []).append(mark)
+        for in_loop, action in self._actions:
+            if of_loop or not in_loop:
+                action()
+
+    def _add(self, in_loop: bool, action: Callable[[], object], *times: int) -> None:
+        self._actions.append((in_loop, action))
+        self._times.update(dict.fromkeys(times, 0))
+
+    def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
+        if not self.timed:
+            return
+        node = None
+        if stream is not None:
+            node = runtime.new_event(enable_timing=True, external=True)
+            node.record(stream)
+        # A branch runs apart from the stream that it was captured on, so it has its own queue.
+        self._nodes.append((time, queue if queue == TRAINING else ("branch", queue), node, flags))
+        self._times[time] = 0

@@ -1,0 +1,376 @@
+"""Ways to spread one model over GPUs. Each is given the options, and gives a step: batch to loss."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+WIDTH, HIDDEN, BLOCKS = 2048, 8192, 8
+LAYOUTS = {}
+
+
+def layout(name):
+    return lambda build: LAYOUTS.setdefault(name, build)
+
+
+class Block(nn.Module):
+    def __init__(self, hidden=HIDDEN):
+        super().__init__()
+        self.up = nn.Linear(WIDTH, hidden, bias=False)
+        self.down = nn.Linear(hidden, WIDTH, bias=False)
+
+    def forward(self, x):
+        return x + self.down(self.up(x).relu())
+
+
+def model_of(options, block=Block, count=BLOCKS):
+    with options.device:
+        return nn.Sequential(*(block() for _ in range(count)))
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=1e-4, foreach=False)
+
+
+def plain(model, backward=torch.Tensor.backward):
+    optimizer = sgd(model)
+
+    def step(batch):
+        loss = model(batch).square().mean()
+        backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+def reduce_gradients(model, group=None):
+    works = [dist.all_reduce(each.grad, group=group, async_op=True) for each in model.parameters()]
+    for work in works:
+        work.wait()
+
+
+def mesh(*names):
+    return init_device_mesh("cuda", (dist.get_world_size() // 2, 2), mesh_dim_names=names)
+
+
+def sharded(model, over=None):
+    for module in (*model, model):
+        fully_shard(module, mesh=over)
+    return plain(model)
+
+
+@layout("ddp")
+def ddp(options):
+    model = model_of(options)
+    # With a buffer, as batch normalisation has, DDP also broadcasts before each forward pass.
+    model.register_buffer("statistics", torch.zeros(64, device=options.device))
+    return plain(nn.parallel.DistributedDataParallel(model))
+
+
+@layout("ddp-hook")
+def ddp_hook(options):
+    model = nn.parallel.DistributedDataParallel(model_of(options))
+    model.register_comm_hook(None, bf16_compress_hook)
+    return plain(model)
+
+
+@layout("compiled-autograd")
+def compiled_autograd(options):
+    model = model_of(options)
+
+    def backward(loss):
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+            loss.backward()
+        reduce_gradients(model)
+
+    return plain(model, backward)
+
+
+@layout("autograd-grad")
+def autograd_grad(options):
+    model = model_of(options)
+
+    def backward(loss):
+        parameters = list(model.parameters())
+        for each, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+            each.grad = gradient
+        reduce_gradients(model)
+
+    return plain(model, backward)
+
+
+@layout("fsdp1")
+def fsdp1(options):
+    policy = ModuleWrapPolicy([Block])
+    return plain(FullyShardedDataParallel(model_of(options), auto_wrap_policy=policy))
+
+
+@layout("fsdp2")
+def fsdp2(options):
+    return sharded(model_of(options))
+
+
+@layout("hsdp")
+def hsdp(options):
+    return sharded(model_of(options), mesh("replicate", "shard"))
+
+
+@layout("tp-fsdp2")
+def tp_fsdp2(options):
+    grid, model = mesh("dp", "tp"), model_of(options, lambda: Block(2 * HIDDEN))
+    for block in model:
+        parallelize_module(block, grid["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    return sharded(model, grid["dp"])
+
+
+class PassAround(torch.autograd.Function):
+    """As ring attention: each part goes to the neighbour on a side stream while another is used.
+
+    The stream and the event are torch's generic ones, which device-neutral code uses.
+    """
+
+    @staticmethod
+    def forward(context, x, weight, group, side):
+        context.kept = weight, group, side
+        return PassAround.ring(x, *context.kept)
+
+    @staticmethod
+    def backward(context, gradient):
+        return PassAround.ring(gradient, *context.kept), None, None, None
+
+    @staticmethod
+    def ring(x, weight, group, side):
+        peer = dist.get_global_rank(group, 1 - group.rank())
+        main, theirs, arrived = torch.accelerator.current_stream(), torch.empty_like(x), torch.Event()
+        side.wait_stream(main)
+        torch.accelerator.set_stream(side)
+        both = [dist.P2POp(dist.isend, x, peer, group), dist.P2POp(dist.irecv, theirs, peer, group)]
+        for work in dist.batch_isend_irecv(both):
+            work.wait()
+        arrived.record(side)
+        torch.accelerator.set_stream(main)
+        own = x @ weight @ weight @ weight
+        main.wait_event(arrived)
+        return own + theirs @ weight
+
+
+@layout("context-parallel")
+def context_parallel(options):
+    group, side = mesh("dp", "cp").get_group("cp"), torch.Stream(options.device)
+    weight = torch.eye(WIDTH, device=options.device)
+
+    class Attending(Block):
+        def forward(self, x):
+            return PassAround.apply(super().forward(x), weight, group, side)
+
+    return sharded(model_of(options, Attending, 6))
+
+
+class ColumnLinear(torch.autograd.Function):
+    """As Megatron's: the input's gradient is reduced while the weight's is computed."""
+
+    @staticmethod
+    def forward(context, x, weight, group):
+        context.save_for_backward(x, weight)
+        context.group = group
+        return x @ weight.t()
+
+    @staticmethod
+    def backward(context, gradient):
+        x, weight = context.saved_tensors
+        of_input = gradient @ weight
+        work = dist.all_reduce(of_input, group=context.group, async_op=True)
+        of_weight = gradient.t() @ x
+        work.wait()
+        return of_input, of_weight, None
+
+
+class Reduce(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, group):
+        dist.all_reduce(x, group=group)
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, None
+
+
+@layout("megatron-style")
+def megatron_style(options):
+    grid = mesh("dp", "tp")
+    group = grid.get_group("tp")
+
+    class Parallel(Block):
+        def forward(self, x):
+            hidden = ColumnLinear.apply(x, self.up.weight, group).relu()
+            return x + Reduce.apply(self.down(hidden), group)
+
+    model = model_of(options, Parallel)
+
+    def backward(loss):
+        torch.autograd.Variable._execution_engine.run_backward(
+            tensors=(loss,),
+            grad_tensors=(torch.ones_like(loss),),
+            keep_graph=False,
+            create_graph=False,
+            inputs=(),
+            allow_unreachable=True,
+            accumulate_grad=True,
+        )
+        reduce_gradients(model, grid.get_group("dp"))
+
+    return plain(model, backward)
+
+
+def graphed(options, body, after=lambda: None):
+    """`body` runs eagerly once, on a side stream as torch asks, and from then on as a graph."""
+    graph, side, kept = torch.cuda.CUDAGraph(), torch.cuda.Stream(), {}
+
+    def step(batch):
+        if not kept:
+            kept["batch"] = batch.clone()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                loss = body(kept["batch"]).detach()
+            torch.cuda.current_stream().wait_stream(side)
+            after()
+            with torch.cuda.graph(graph):
+                kept["loss"] = body(kept["batch"])
+            return loss
+        kept["batch"].copy_(batch)
+        graph.replay()
+        after()
+        return kept["loss"]
+
+    return step
+
+
+@layout("graph")
+def graph(options):
+    model = model_of(options)
+
+    def body(batch):
+        model.zero_grad(set_to_none=False)
+        loss = model(batch).square().mean()
+        loss.backward()
+        reduce_gradients(model)
+        return loss
+
+    return graphed(options, body, sgd(model).step)
+
+
+@layout("graph-fsdp2")
+def graph_fsdp2(options):
+    """The optimizer is in the graph too, and so are side streams."""
+    return graphed(options, fsdp2(options))
+
+
+def zero(stage, options):
+    import deepspeed
+
+    model = model_of(options)
+    halves = [{"params": [getattr(block, name).weight for block in model]} for name in ("up", "down")]
+    config = {
+        "train_micro_batch_size_per_gpu": 1,
+        "zero_allow_untested_optimizer": True,
+        "gradient_clipping": 0,
+        "zero_optimization": {"stage": stage, "overlap_comm": True, "reduce_bucket_size": 4e7},
+    }
+    os.environ["LOCAL_RANK"] = str(options.device.index)
+    optimizer = torch.optim.SGD(halves, lr=1e-4, foreach=False)
+    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+    def step(batch):
+        loss = engine(batch).square().mean()
+        engine.backward(loss)
+        engine.step()
+        return loss
+
+    return step
+
+
+for stage in (1, 2, 3):
+    layout(f"zero{stage}")(lambda options, stage=stage: zero(stage, options))
+
+
+@layout("megatron-core")
+def megatron_core(options):
+    """Its own tensor-parallel layers, gradient buffers and schedule."""
+    from megatron.core import distributed, parallel_state, tensor_parallel
+    from megatron.core.enums import ModelType
+    from megatron.core.pipeline_parallel.schedules import get_forward_backward_func
+    from megatron.core.transformer.module import MegatronModule
+    from megatron.core.transformer.transformer_config import TransformerConfig
+
+    parallel_state.initialize_model_parallel(2, create_gloo_process_groups=False)
+    tensor_parallel.model_parallel_cuda_manual_seed(0)
+    config = TransformerConfig(
+        num_layers=BLOCKS,
+        hidden_size=WIDTH,
+        num_attention_heads=16,
+        tensor_model_parallel_size=2,
+        deallocate_pipeline_outputs=True,
+        finalize_model_grads_func=lambda models, *_, **__: models[0].finish_grad_sync(),
+    )
+    shared = {"config": config, "init_method": config.init_method, "bias": False}
+
+    class Model(MegatronModule):
+        model_type = ModelType.encoder_or_decoder
+
+        def __init__(self):
+            super().__init__(config)
+            self.ups, self.downs = nn.ModuleList(), nn.ModuleList()
+            for _ in range(BLOCKS):
+                self.ups.append(tensor_parallel.ColumnParallelLinear(WIDTH, 2 * HIDDEN, **shared))
+                self.downs.append(
+                    tensor_parallel.RowParallelLinear(
+                        2 * HIDDEN, WIDTH, input_is_parallel=True, skip_bias_add=True, **shared
+                    )
+                )
+
+        def set_input_tensor(self, tensor):
+            pass
+
+        def forward(self, x):
+            for up, down in zip(self.ups, self.downs, strict=True):
+                x = x + down(up(x)[0].relu())[0]
+            return x
+
+    buckets = distributed.DistributedDataParallelConfig(overlap_grad_reduce=True)
+    model = distributed.DistributedDataParallel(config, buckets, Model())
+    model.set_input_tensor = model.module.set_input_tensor
+    optimizer = sgd(model)
+
+    def forward(batches, model):
+        def loss_of(output):
+            loss = output.square().mean()
+            return loss, {"loss": loss.detach()}
+
+        return model(next(batches)), loss_of
+
+    def step(batch):
+        model.zero_grad_buffer()
+        (result,) = get_forward_backward_func()(
+            forward_step_func=forward,
+            data_iterator=iter([batch[:, None]]),
+            model=model,
+            num_microbatches=1,
+            seq_length=len(batch),
+            micro_batch_size=1,
+        )
+        for each in model.parameters():
+            each.grad = each.main_grad
+        optimizer.step()
+        optimizer.zero_grad()
+        return result["loss"]
+
+    return step

@@ -1,0 +1,121 @@
+"""Trains one of gpu_layouts.py, on real GPUs or on the stand-in, with a fault if one is asked for.
+
+torchrun --nproc-per-node 4 layout_job.py fsdp2 --slow-gpu 1.5
+"""
+
+import argparse
+import ctypes
+import datetime
+import json
+import os
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+from gpu_layouts import LAYOUTS, WIDTH
+
+TOKENS = 12_288
+UNTIMED_STEPS = 2
+FOR_EVER_CYCLES = 10**13
+library = ctypes.CDLL(None)
+on_stand_in = hasattr(library, "standin_slow")
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layout", choices=LAYOUTS)
+    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--tokens", type=int, default=TOKENS)
+    parser.add_argument("--log-every", type=int, default=1, help="how often the host reads the loss")
+    parser.add_argument("--one-queue", action="store_true")
+    parser.add_argument("--set-device", choices=["first", "after-barrier", "never"], default="first")
+    parser.add_argument("--loader", choices=["torch", "grain"], default="torch")
+    parser.add_argument("--timeout", type=float, default=600, help="of the collectives, in seconds")
+    parser.add_argument("--rank", type=int, default=2, help="the one with the fault")
+    parser.add_argument("--since", type=int, default=9, help="the fault's first step")
+    parser.add_argument("--slow-gpu", type=float, metavar="FACTOR")
+    parser.add_argument("--slow-link", type=float, metavar="FACTOR", help="stand-in only")
+    parser.add_argument("--slow-loader", type=float, metavar="SECONDS")
+    parser.add_argument("--stuck", choices=["kernel", "loader"])
+    return parser.parse_args(arguments)
+
+
+class Samples:
+    def __init__(self, options):
+        self.options = options
+
+    def __len__(self):
+        return self.options.steps
+
+    def __getitem__(self, step):
+        options = self.options
+        if options.faulty and step >= options.since:
+            time.sleep(3600 if options.stuck == "loader" else options.slow_loader or 0)
+        return step
+
+
+def loader_of(options):
+    if options.loader == "grain":
+        import grain
+
+        reading = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+        return grain.MapDataset.source(Samples(options)).to_iter_dataset(reading).batch(1)
+    return torch.utils.data.DataLoader(Samples(options))
+
+
+def plant(options, batch):
+    if options.stuck == "kernel":
+        torch.cuda._sleep(FOR_EVER_CYCLES)
+    if options.slow_link:
+        library.standin_slow_link(ctypes.c_double(options.slow_link))
+    if options.slow_gpu and on_stand_in:
+        library.standin_slow(ctypes.c_double(options.slow_gpu))
+    elif options.slow_gpu:  # a real GPU cannot be slowed from here, so it gets more to do
+        return batch.repeat(2, 1)[: int(len(batch) * options.slow_gpu)]
+    return batch
+
+
+def main(rank, size, meeting, arguments):
+    options = parse(arguments)
+    options.faulty = rank == options.rank
+    options.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", rank)))
+    if options.one_queue:
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
+    if options.set_device == "first":
+        torch.cuda.set_device(options.device)
+    timeout = datetime.timedelta(seconds=options.timeout)
+    dist.init_process_group("nccl", meeting, timeout, rank=rank, world_size=size)
+    if options.set_device == "after-barrier":
+        dist.barrier()
+        torch.cuda.set_device(options.device)
+    torch.manual_seed(0)
+    train = LAYOUTS[options.layout](options)
+    batch = torch.randn(options.tokens, WIDTH, device=options.device)
+    for step, _ in enumerate(loader_of(options)):
+        if options.faulty and step == options.since:
+            batch = plant(options, batch)
+        loss = train(batch)
+        if step == UNTIMED_STEPS - 1:
+            loss.item()
+            began = time.perf_counter()
+        elif (step + 1) % options.log_every == 0:
+            loss.item()
+    torch.cuda.synchronize(options.device)
+    result = {"step_s": (time.perf_counter() - began) / (options.steps - UNTIMED_STEPS)}
+    if on_stand_in:
+        counts = [library.standin_contexts(), library.standin_synchronizations()]
+        everyone = torch.empty(size * 2, dtype=torch.int64, device=options.device)
+        dist.all_gather_into_tensor(everyone, torch.tensor(counts, device=options.device))
+        result.update(contexts=everyone.tolist()[::2], synchronizations=everyone.tolist()[1::2])
+    del train  # NCCL cannot shut down while a graph holds its communicator
+    dist.destroy_process_group()
+    return result
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["RANK"])
+    result = main(rank, int(os.environ["WORLD_SIZE"]), "env://", sys.argv[1:])
+    if rank == 0:
+        print(json.dumps(result))
