@@ -11,7 +11,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-WIDTH, HIDDEN, BLOCKS = 2048, 8192, 8
+WIDTH, HIDDEN, BLOCKS = 2048, 16384, 4
 LAYOUTS = {}
 
 
@@ -125,7 +125,7 @@ def hsdp(options):
 
 @layout("tp-fsdp2")
 def tp_fsdp2(options):
-    grid, model = mesh("dp", "tp"), model_of(options, lambda: Block(2 * HIDDEN))
+    grid, model = mesh("dp", "tp"), model_of(options, lambda: Block(HIDDEN * 2))
     for block in model:
         parallelize_module(block, grid["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
     return sharded(model, grid["dp"])
@@ -171,7 +171,7 @@ def context_parallel(options):
         def forward(self, x):
             return PassAround.apply(super().forward(x), weight, group, side)
 
-    return sharded(model_of(options, Attending, 6))
+    return sharded(model_of(options, Attending))
 
 
 class ColumnLinear(torch.autograd.Function):

@@ -63,6 +63,7 @@ class Graph:
             await_start = np.where(awaited, await_start, end)
         self.await_start = await_start[rows]
         self.resume = np.where(awaited, resume, end)[rows]
+        self.aside = columns.bools(table, "on_side_stream")[rows]
         self.match = group_ids(match[rows])
         self.matches = int(self.match.max(initial=-1)) + 1
         self.last_arrival = group_max(self.match, self.start, self.matches)

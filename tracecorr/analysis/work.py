@@ -117,6 +117,13 @@ class _Cutter:
         self._name = columns.names(run.phases, "name").take(order)
         self._steps = Intervals(*(axis.place(steps.rank, t) for t in (steps.start, steps.end)))
         self._issued = np.sort(axis.place(graph.rank, graph.start), kind="stable")
+        # A side stream reaches its collectives at other points of a slow rank's work than of its
+        # peers'. The waits for them are at the same ones.
+        self._passed = self._issued
+        if graph.aside.any():
+            passed = np.where(graph.aside, graph.await_start, graph.start)
+            self._passed = np.sort(axis.place(graph.rank, passed), kind="stable")
+            self._issued = np.union1d(self._issued, self._passed)
         self.most_pieces = 2 * (len(start) + len(steps.rank) + len(graph.blocked.start))
         self.most_pieces += len(self._issued)
         self.labels = list(dict.fromkeys([*self._name.values, OTHER, BLOCKED, *GAPS]))
@@ -158,7 +165,8 @@ class _Cutter:
             label[starting.holding(start) >= 0] = labels.index("init")
 
         order = order_by(row, label, phase)
-        count = np.searchsorted(issued, start, "right")
+        passed = self._passed[slice(*np.searchsorted(self._passed, block))]
+        count = np.searchsorted(passed, start, "right")
         opens = run_starts(row[order], label[order], phase[order])
         span, part = _firsts(order, opens), _firsts(order, opens | run_starts(count[order]))
         step = pick(graph.steps.step[stepped], row, -1)

@@ -80,6 +80,7 @@ def read(
         peer=peer,
         tag=tag,
         bytes=np.where(issues["a"] < 0, NULL, issues["a"]),
+        on_side_stream=issues["flags"] & records.ASIDE > 0,
         start_ns=start,
         end_ns=end,
         end_is_bound=is_bound,

@@ -21,8 +21,10 @@ from . import runtime
 from .timebase import TIGHT_NS, Timebase
 
 READ_PERIOD_S = 0.1
-# So often the thread watches for an event to complete, for at most this long, to tie the clocks.
-WATCH_PERIOD_NS, WATCH_LIMIT_NS, WATCH_PAUSE_S = 250_000_000, 4_000_000, 5e-6
+# An idle stream reaches an event within about 10 us.
+IDLE_LIMIT_NS = 200_000
+# A busy stream is watched for this many times the clock's error, in short sleeps.
+WATCH_FACTOR, WATCH_LIMIT_NS, WATCH_PAUSE_S = 50, 200_000_000, 5e-6
 # CUDA gives elapsed time as a 32-bit float, so the event that it is counted from must be recent.
 REFERENCE_AGE_NS = 500_000_000
 BEHIND_AFTER_NS = 1_000_000_000
@@ -36,8 +38,8 @@ PR_SET_TIMERSLACK = 29
 # The queue of the training stream's marks. Other queues go by any other key.
 TRAINING = "training"
 _OWN = "own"
-# What a mark's event is: ours, a node of a graph, the stand-by for a node, or written nowhere.
-POOLED, NODE, RELAY, RELAYS_BEGIN, SILENT = range(5)
+# What a mark's event is: ours, a node of a graph, a stand-by for a node, or what precedes those.
+POOLED, NODE, RELAY, RELAYS_BEGIN = range(4)
 
 
 class Mark:
@@ -54,8 +56,8 @@ class Queue:
 
     def __init__(self) -> None:
         self.marks: collections.deque[Mark] = collections.deque()
-        # When the last was reached, and when the first was last seen pending.
-        self.reached = self.missed = 0
+        # When the last one was.
+        self.reached = 0
         self.relays_late = False
 
 
@@ -69,8 +71,9 @@ class Clock:
         self._training = self._queues[TRAINING]
         self._streams: dict[Hashable, Any] = {}
         self._pool: list[Any] = []
-        self._count = self._error = self._next_watch = 0
+        self._count = self._newest_ns = 0
         self._progress_ns, self._behind, self._open = monotonic_ns(), False, True
+        self._anchor = Mark(self._record(self.own_stream(_OWN)), 0, 0, POOLED)
         self._timebase = Timebase(monotonic_ns())
         self._reference, self._reference_ns = self._record(self.own_stream(_OWN)), 0
         self._lock = threading.Lock()
@@ -162,34 +165,56 @@ class Clock:
             costs["training"] += time.thread_time_ns() - began
 
     def _step(self, now: int) -> None:
+        if not self._behind and any(queue.marks for queue in list(self._queues.values())):
+            self._tie_clocks()
         with self._lock:
-            if not self._open:
-                return
-            active = any(queue.marks for queue in list(self._queues.values()))
-            if active and not self._behind and not self.one_queue:
-                # An idle stream reaches it at once, which ties the clocks before the rest is read.
-                self._error = self._watch_own()
-            self._read()
-            self._note_if_behind(now)
-        if active and not self._behind and self._error > TIGHT_NS and now >= self._next_watch:
-            self._next_watch = now + WATCH_PERIOD_NS
-            self._watch_training()
+            if self._open:
+                self._read()
+                self._note_if_behind(now)
 
-    def _watch_own(self) -> int:
-        queue, began = self._queues[_OWN], monotonic_ns()
-        if not queue.marks:
-            queue.marks.append(Mark(self._record(self.own_stream(_OWN)), began, 0, SILENT))
-        while queue.marks and monotonic_ns() - began < 4 * TIGHT_NS:
-            self._read_queue(queue)
-        return self._error
-
-    def _watch_training(self) -> None:
-        deadline = monotonic_ns() + WATCH_LIMIT_NS
-        while self._error > TIGHT_NS and monotonic_ns() < deadline:
-            time.sleep(WATCH_PAUSE_S)
+    def _tie_clocks(self) -> None:
+        """Watches an event complete: a new one on an idle stream or, with one hardware queue,
+        where no stream is idle, the training stream's next."""
+        error = self._timebase.error(self._newest_ns)
+        if self.one_queue and error <= 2 * TIGHT_NS:
+            return
+        # The worse the clock is known, the longer it is worth looking.
+        patience = min(WATCH_FACTOR * error, WATCH_LIMIT_NS) if self.one_queue else IDLE_LIMIT_NS
+        deadline, watched, pending = monotonic_ns() + patience, None, 0
+        while self._open:
             with self._lock:
-                if self._open:
-                    self._read_queue(self._training)
+                if not self._open or not self._reference.query():
+                    return
+                if watched is None or watched.event is None:
+                    watched, pending = self._next_to_watch()
+                asked = monotonic_ns()
+                if watched is not None and watched.event.query():
+                    seen = monotonic_ns()
+                    self._timebase.read(self._device_ns(watched.event), pending, seen)
+                    if seen - pending <= 2 * TIGHT_NS:
+                        return
+                    watched = None
+                else:
+                    pending = asked
+            if asked >= deadline:
+                return
+            if self.one_queue:
+                time.sleep(WATCH_PAUSE_S)
+
+    def _next_to_watch(self) -> tuple[Mark | None, int]:
+        """And a time at which it was pending."""
+        if not self.one_queue:
+            now = monotonic_ns()
+            self._anchor.event.record(self.own_stream(_OWN))
+            return self._anchor, now
+        marks, now = self._training.marks, monotonic_ns()
+        # Those that are complete come first, so a bisection finds the first that is not.
+        timed = [mark for mark in list(marks) if mark.event is not None]
+        low, high = 0, len(timed)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if timed[middle].event.query() else (low, middle)
+        return (timed[low] if low < len(timed) else None), now
 
     def _note_if_behind(self, now: int) -> None:
         marks = self._training.marks
@@ -208,37 +233,35 @@ class Clock:
         marks = queue.marks
         if not marks or not self._reference.query():
             return
-        while marks:
-            mark, asked = marks[0], monotonic_ns()
-            if mark.event is not None and not mark.event.query():
-                queue.missed = asked
-                return
-            seen = monotonic_ns()
-            marks.popleft()
+        while marks and (marks[0].event is None or marks[0].event.query()):
+            mark, seen = marks.popleft(), monotonic_ns()
             if mark.event is None:
                 self._write(mark, max(queue.reached, mark.time), seen)
                 continue
-            reached = self._when(mark, max(mark.time, queue.missed), seen)
-            queue.missed = 0
+            reached = self._when(mark, seen)
             if mark.role == RELAYS_BEGIN:
                 # Our stream shares a hardware queue with the graph, and moved only after it.
                 queue.relays_late = reached - max(mark.time, queue.reached) > LATE_RELAY_NS
                 if queue.relays_late:
                     self._recorder.warn_once("graphs_unseen", "the host runs ahead of its replays")
-            elif mark.role != SILENT and not (mark.role == RELAY and queue.relays_late):
+            elif not (mark.role == RELAY and queue.relays_late):
                 queue.reached = reached
                 self._write(mark, reached, seen)
 
-    def _when(self, mark: Mark, earliest: int, latest: int) -> int:
+    def _device_ns(self, event: Any) -> int:
+        self._newest_ns = self._reference_ns + round(self._reference.elapsed_time(event) * 1e6)
+        return self._newest_ns
+
+    def _when(self, mark: Mark, seen: int) -> int:
         event, mark.event = mark.event, None
-        device = self._reference_ns + round(self._reference.elapsed_time(event) * 1e6)
-        reached, self._error = self._timebase.convert(device, earliest, latest)
+        device = self._device_ns(event)
         if mark.role != NODE:
             if device - self._reference_ns > REFERENCE_AGE_NS:
                 event, self._reference, self._reference_ns = self._reference, event, device
             self._pool.append(event)
-        return reached
+        return self._timebase.convert(device, mark.time, seen)
 
     def _write(self, mark: Mark, reached: int, now: int) -> None:
         self._progress_ns, self._behind = now, False
-        self._recorder.emit(records.DEVICE, mark.time, reached, self._error, flags=mark.flags)
+        error = self._timebase.error(self._newest_ns)
+        self._recorder.emit(records.DEVICE, mark.time, reached, error, flags=mark.flags)

@@ -87,7 +87,7 @@ class Device:
             return
         self._close()
         clock = Clock(self._loop.recorder, self.guard, index, self._values.read)
-        self.live = Live(self._loop, clock, runtime.current_stream(index))
+        self.live = Live(self._loop, clock, torch.cuda.default_stream(index))
         self._loop.device = self
         uuid = getattr(torch.cuda.get_device_properties(index), "uuid", None)
         if uuid is not None:
