@@ -6,8 +6,10 @@ torchrun --nproc-per-node 4 layout_job.py fsdp2 --slow-gpu 1.5
 import argparse
 import ctypes
 import datetime
+import itertools
 import json
 import os
+import statistics
 import sys
 import time
 
@@ -17,7 +19,6 @@ import torch.distributed as dist
 from gpu_layouts import LAYOUTS, WIDTH
 
 TOKENS = 12_288
-UNTIMED_STEPS = 2
 FOR_EVER_CYCLES = 10**13
 library = ctypes.CDLL(None)
 on_stand_in = hasattr(library, "standin_slow")
@@ -26,7 +27,7 @@ on_stand_in = hasattr(library, "standin_slow")
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layout", choices=LAYOUTS)
-    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--tokens", type=int, default=TOKENS)
     parser.add_argument("--log-every", type=int, default=1, help="how often the host reads the loss")
     parser.add_argument("--one-queue", action="store_true")
@@ -34,7 +35,7 @@ def parse(arguments):
     parser.add_argument("--loader", choices=["torch", "grain"], default="torch")
     parser.add_argument("--timeout", type=float, default=600, help="of the collectives, in seconds")
     parser.add_argument("--rank", type=int, default=2, help="the one with the fault")
-    parser.add_argument("--since", type=int, default=9, help="the fault's first step")
+    parser.add_argument("--since", type=int, default=12, help="the fault's first step")
     parser.add_argument("--slow-gpu", type=float, metavar="FACTOR")
     parser.add_argument("--slow-link", type=float, metavar="FACTOR", help="stand-in only")
     parser.add_argument("--slow-loader", type=float, metavar="SECONDS")
@@ -77,6 +78,17 @@ def plant(options, batch):
     return batch
 
 
+def timed(logged, options):
+    """The typical step before the fault and after, by the job's own timer, and the gain of a fix."""
+    before, after = [], []
+    for (first, began), (stop, ended) in itertools.pairwise(logged):
+        if first >= 2:
+            (before if stop <= options.since else after).append((ended - began) / (stop - first))
+    before, after = statistics.median(before), statistics.median(after)
+    share = (options.steps - options.since) / (options.steps - 1)  # the first step is warm-up
+    return {"before_s": before, "after_s": after, "gain": 1 + share * (after / before - 1)}
+
+
 def main(rank, size, meeting, arguments):
     options = parse(arguments)
     options.faulty = rank == options.rank
@@ -93,17 +105,15 @@ def main(rank, size, meeting, arguments):
     torch.manual_seed(0)
     train = LAYOUTS[options.layout](options)
     batch = torch.randn(options.tokens, WIDTH, device=options.device)
+    logged = []
     for step, _ in enumerate(loader_of(options)):
         if options.faulty and step == options.since:
             batch = plant(options, batch)
         loss = train(batch)
-        if step == UNTIMED_STEPS - 1:
+        if (step + 1) % options.log_every == 0 or step + 1 in (2, options.since, options.steps):
             loss.item()
-            began = time.perf_counter()
-        elif (step + 1) % options.log_every == 0:
-            loss.item()
-    torch.cuda.synchronize(options.device)
-    result = {"step_s": (time.perf_counter() - began) / (options.steps - UNTIMED_STEPS)}
+            logged.append((step + 1, time.perf_counter()))
+    result = timed(logged, options)
     if on_stand_in:
         counts = [library.standin_contexts(), library.standin_synchronizations()]
         everyone = torch.empty(size * 2, dtype=torch.int64, device=options.device)

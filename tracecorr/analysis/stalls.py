@@ -59,8 +59,38 @@ class Stalls:
         )
         self._taken, self._step = transfers.shared[rows], transfers.step[rows]
         self._channel = transfers.channel[rows]
-        self._like = group_ids(transfers.kinds(transfers.channel)[rows])
-        self._usual = group_quantile(self._like, self._taken, 0.25)[self._like]
+        kinds = transfers.kinds(transfers.channel)
+        self._like = group_ids(kinds[rows])
+        self._hidden = self._hidden_like(kinds)
+        self._usual = self._quantile(np.ones(len(rows), bool), 0.25)
+
+    def _hidden_like(self, kinds: Ints) -> tuple[Ints, Floats]:
+        """The like and the longest length of transfers that compute hid.
+
+        Only slow ones may ever be waited for, and those alone would then pass for the usual.
+        """
+        transfers = self._job.transfers
+        like = group_max(kinds[self._rows], self._like, int(kinds.max(initial=-1)) + 1)[kinds]
+        rows = np.flatnonzero(transfers.hidden & transfers.counted & (transfers.step >= 0))
+        rows = rows[like[rows] >= 0]
+        if not len(rows):
+            return rows, np.empty(0)
+        # One is taken to be no longer than its like in the same step, where any was timed.
+        cell = group_ids(np.append(self._like, like[rows]), np.append(self._step, transfers.step[rows]))
+        timed, hidden = np.split(cell, [len(self._like)])
+        longest = np.full(len(cell), np.inf)
+        longest[timed] = group_quantile(group_ids(timed), self._taken, 0.5)[group_ids(timed)]
+        return like[rows], np.minimum(transfers.longest(rows), longest[hidden])
+
+    def _quantile(self, among: Bools, share: float) -> Floats:
+        """For each timed transfer, of its like among these. Hidden ones can only lower it."""
+        like, taken = self._like[among], self._taken[among]
+        found = group_quantile(like, taken, share)
+        if len(self._hidden[0]):
+            both = map(np.append, (like, taken), self._hidden)
+            found = np.minimum(found, group_quantile(*both, share))
+        lengths: Floats = found[self._like]
+        return lengths
 
     def suspects(self) -> Iterator[Suspect]:
         for stall in (self.among_siblings(), self.in_time()):
@@ -120,7 +150,7 @@ class Stalls:
     def _median_without(self, slow: Bools) -> Floats:
         """Of each transfer's like, leaving out the slow ones unless all are."""
         rest = ~slow | (np.bincount(self._like, ~slow)[self._like] == 0)
-        return group_quantile(self._like[rest], self._taken[rest], 0.5)[self._like]
+        return self._quantile(rest, 0.5)
 
     def _suspect(self, stall: Stall) -> Suspect | None:
         job, steps, transfers = self._job, self._steps, self._job.transfers

@@ -52,7 +52,16 @@ class Transfers:
         measured = group_sum(graph.match, seen, size) > 0
         rows = np.flatnonzero(seen | ~measured[graph.match])
         self.length: Floats = group_lower_median(graph.match[rows], since[rows]).clip(1) * 1.0
-        self.timed = measured & self._whole(run)
+        whole = self._whole(run)
+        self.timed = measured & whole
+        # Those that were over before anyone came to wait, and so only have a longest length.
+        self.hidden = ~measured & whole
+
+    def longest(self, matches: Ints) -> Floats:
+        graph = self._graph
+        end = group_min(graph.match, columns.ints(graph.table, "end_ns")[graph.rows], graph.matches)
+        lengths: Floats = (end - self.begin)[matches].clip(1) * 1.0
+        return lengths
 
     def kinds(self, *apart: Ints) -> Ints:
         """Alike in operation, members and size; without a size, in name or place in a step."""

@@ -171,7 +171,7 @@ def _read_rank(
             gpu_uncertainty_ns=np.array([gpu.uncertainty_ns]),
         ),
         **training.tables(),
-        "communications": communications.read(log, recorded, training, groups, warnings),
+        "communications": communications.read(log, gpu, training, groups, warnings),
         "clock_samples": columns.table(
             schemas.CLOCK_SAMPLES,
             len(anchors),

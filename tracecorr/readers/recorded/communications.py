@@ -10,14 +10,18 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracecorr.model import columns, schemas
-from tracecorr.model.arrays import find, group_ids, group_max, ordinals, pick
+from tracecorr.model.arrays import find, group_ids, group_max, order_by, ordinals, pick, run_starts
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.groups import Groups
-from tracecorr.readers.recorded.log import MAX_RANK, Log, Records
+from tracecorr.readers.recorded.device import DeviceTime
+from tracecorr.readers.recorded.log import MAX_RANK, Log
 from tracecorr.readers.recorded.loop import Training
 from tracecorr.readers.recorded.phases import Spans
 from tracecorr_collectors import records
+
+# Between two collectives, a side stream copies and scales for no longer than this.
+HANDOVER_NS = 1_000_000
 
 GroupNames = dict[Any, str | None]
 
@@ -29,8 +33,9 @@ def group_names(log: Log, groups: Groups) -> GroupNames:
 
 
 def read(
-    log: Log, recorded: Records, training: Training, groups: GroupNames, warnings: list[RunWarning]
+    log: Log, gpu: DeviceTime, training: Training, groups: GroupNames, warnings: list[RunWarning]
 ) -> pa.Table:
+    recorded = gpu.records
     issues = recorded[records.ISSUE]
     start, size = issues["time"], len(issues)
     op, group, root = _channels(log, issues["name"], groups)
@@ -42,7 +47,7 @@ def read(
     kind = issues["flags"] & (records.BLOCKING | records.ASIDE)
     blocking = (kind == records.BLOCKING) & (await_end != NULL)
     # A rank with a GPU feels a wait on its host only once the GPU has run dry.
-    await_start = np.where(blocking & (on_device | (not training.on_gpu)), start, await_start)
+    await_start = np.where(blocking & (on_device | (not gpu.used)), start, await_start)
     # Gloo's callback needs the GIL, so the return of a wait can be the earlier news.
     sooner = on_device | (await_end == NULL) | (done["time"] < await_end)
     called_back = (done["time"] != NULL) & sooner
@@ -57,6 +62,10 @@ def read(
         await_start[unseen], await_end[unseen] = _awaited_by_ddp(
             start[unseen], end[unseen], chained[unseen], training.spans
         )
+
+    aside = issues["flags"] & records.ASIDE > 0
+    if aside.any():
+        start = np.where(aside & _queued_behind(group.codes, start, end, gpu.ready), gpu.ready, start)
 
     paired = op.among("send", "recv")
     address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
@@ -80,13 +89,26 @@ def read(
         peer=peer,
         tag=tag,
         bytes=np.where(issues["a"] < 0, NULL, issues["a"]),
-        on_side_stream=issues["flags"] & records.ASIDE > 0,
+        on_side_stream=aside,
         start_ns=start,
         end_ns=end,
         end_is_bound=is_bound,
         await_start_ns=await_start,
         await_end_ns=await_end,
     )
+
+
+def _queued_behind(group: Ints, start: Ints, end: Ints, ready: Ints) -> Bools:
+    """Whether each began only once its group's last one had ended.
+
+    The rank had then arrived when it was ready, as with an asynchronous one, and the rest is queue.
+    """
+    order = order_by(group)
+    previous = np.full(len(order), NULL)
+    follows = ~run_starts(group[order])
+    previous[order[follows]] = np.roll(end[order], 1)[follows]
+    queued: Bools = (ready < np.minimum(previous, start)) & (start - HANDOVER_NS < previous)
+    return queued
 
 
 def _noted_ordinals(log: Log, refs: Ints) -> Ints:

@@ -42,6 +42,10 @@ class DeviceTime:
         self._unread = np.empty(0, np.int64)
         recorded = _without_unread_ends(_as_far_as_reached(recorded, marks["time"]), marks["time"])
         self.records = self._moved(recorded, log.gc_names()) if self.used else recorded
+        issued = recorded[records.ISSUE]["time"]
+        before = np.searchsorted(self._training["time"], issued, "right") - 1
+        # For each communication, when the training stream passed its last mark before the call.
+        self.ready: Ints = np.maximum(issued, pick(self._training["a"], before))
 
     def untimed(self, steps: Intervals) -> Bools:
         """The steps with a point that the GPU was not seen to reach. It bounds two of them."""

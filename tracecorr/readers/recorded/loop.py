@@ -26,7 +26,6 @@ class Training:
         self, log: Log, gpu: DeviceTime, inferred: Ints | None, warnings: list[RunWarning]
     ) -> None:
         self._log, self._gpu = log, gpu
-        self.on_gpu = gpu.used
         self._recorded = recorded = gpu.records
         self._numbers, ends = _step_ends(recorded[records.STEP])
         if inferred is not None:

@@ -187,8 +187,8 @@ class Waits:
         tape, stream, other = self._device.tape(), args[0], _second(args, kwargs)
         if tape is None or {stream.device_index, other.device_index} != {tape.clock.device}:
             return None
-        if tape.clock.one_queue and tape.trains_on(other):
-            tape.mark(now)  # it stands for the side stream's, which cannot be made
+        if tape.trains_on(other):
+            tape.mark(now)  # when the side stream's next collective was ready to go
         return self._wait(now, tape, stream, tape.lanes.position(other.stream_id))
 
     def _event_synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
