@@ -49,6 +49,17 @@ class Stall(NamedTuple):
     against: str
 
 
+class Hidden(NamedTuple):
+    """The matches that compute hid, their like, and the longest that each can have taken.
+
+    Only slow transfers may ever be waited for, and those alone would then pass for the usual.
+    """
+
+    matches: Ints
+    like: Ints
+    longest: Floats
+
+
 class Stalls:
     def __init__(self, job: Attribution, search: Delays, symptoms: Symptoms) -> None:
         self._job, self._search, self._symptoms = job, search, symptoms
@@ -64,31 +75,27 @@ class Stalls:
         self._hidden = self._hidden_like(kinds)
         self._usual = self._quantile(np.ones(len(rows), bool), 0.25)
 
-    def _hidden_like(self, kinds: Ints) -> tuple[Ints, Floats]:
-        """The like and the longest length of transfers that compute hid.
-
-        Only slow ones may ever be waited for, and those alone would then pass for the usual.
-        """
+    def _hidden_like(self, kinds: Ints) -> Hidden:
         transfers = self._job.transfers
         like = group_max(kinds[self._rows], self._like, int(kinds.max(initial=-1)) + 1)[kinds]
         rows = np.flatnonzero(transfers.hidden & transfers.counted & (transfers.step >= 0))
         rows = rows[like[rows] >= 0]
         if not len(rows):
-            return rows, np.empty(0)
+            return Hidden(rows, rows, np.empty(0))
         # One is taken to be no longer than its like in the same step, where any was timed.
         cell = group_ids(np.append(self._like, like[rows]), np.append(self._step, transfers.step[rows]))
         timed, hidden = np.split(cell, [len(self._like)])
         longest = np.full(len(cell), np.inf)
         longest[timed] = group_quantile(group_ids(timed), self._taken, 0.5)[group_ids(timed)]
-        return like[rows], np.minimum(transfers.longest(rows), longest[hidden])
+        return Hidden(rows, like[rows], np.minimum(transfers.longest(rows), longest[hidden]))
 
     def _quantile(self, among: Bools, share: float) -> Floats:
         """For each timed transfer, of its like among these. Hidden ones can only lower it."""
         like, taken = self._like[among], self._taken[among]
         found = group_quantile(like, taken, share)
-        if len(self._hidden[0]):
-            both = map(np.append, (like, taken), self._hidden)
-            found = np.minimum(found, group_quantile(*both, share))
+        if len(self._hidden.matches):
+            like, taken = np.append(like, self._hidden.like), np.append(taken, self._hidden.longest)
+            found = np.minimum(found, group_quantile(like, taken, share))
         lengths: Floats = found[self._like]
         return lengths
 
@@ -100,9 +107,12 @@ class Stalls:
     def in_time(self) -> Stall:
         excess = (self._taken - self._usual) * (np.bincount(self._like)[self._like] >= LEAST_LIKE)
         # A cell is one channel in one step, in that order.
-        cell = group_ids(self._channel, self._step)
-        extra, usual = np.bincount(cell, excess), np.bincount(cell, self._usual)
-        channel = group_max(cell, self._channel, len(extra))
+        # One whose transfers were all hidden has no excess.
+        transfers, known = self._job.transfers, np.append(self._rows, self._hidden.matches)
+        cell = group_ids(transfers.channel[known], transfers.step[known])
+        channel = group_max(cell, transfers.channel[known], int(cell.max(initial=-1)) + 1)
+        cell = cell[: len(self._rows)]
+        extra, usual = (np.bincount(cell, each, len(channel)) for each in (excess, self._usual))
         # Within a host, the scheduler is a likelier cause than a link.
         local, channel = self._links.within_host[channel], group_ids(channel)
         step_ns = self._steps.typical_ns

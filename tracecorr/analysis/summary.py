@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracecorr.analysis import counters, samples, whatif
+from tracecorr.analysis import counters, samples, verdict, whatif
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph import Graph
 from tracecorr.analysis.operators import GPU_KINDS, Operators, gpu_times
@@ -74,7 +74,7 @@ def _step_counters(run: Run, graph: Graph) -> list[dict[str, float]]:
 
 def warnings(job: Attribution) -> list[RunWarning]:
     graph = job.graph
-    unseen = int((graph.counted & ~graph.awaited).sum())
+    unseen = max(int((graph.counted & ~graph.awaited).sum()), verdict.unawaited(graph))
     untraced = int(job.transfers.op.among(UNTRACED).sum())
     found = [
         *_overhead_warnings(job.run, graph),

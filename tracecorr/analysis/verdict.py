@@ -11,6 +11,8 @@ from tracecorr.analysis.graph import Graph
 from tracecorr.analysis.suspects import LEAST_SHARE
 from tracecorr.analysis.work import GAPS, OTHER
 from tracecorr.model import columns, wording
+from tracecorr.model.arrays import among
+from tracecorr.model.columns import NULL
 from tracecorr.model.report import Finding, Verdict
 from tracecorr.model.run import Run, missing_ranks
 
@@ -61,6 +63,11 @@ def blind_spot(run: Run, graph: Graph) -> str | None:
             )
         if comparable(run, graph) or not len(run.communications):
             return f"There is no data for {who}, which may be what the others wait for."
+    if "graphs_unseen" in codes:
+        return (
+            "The job runs CUDA graphs whose insides could not be timed. Read the loss once a step, "
+            "use torch 2.8 or later, or run a few steps without graphs."
+        )
     if "mpi_unseen" in codes:
         return "Some of the program's MPI calls are not recorded, so waiting would pass for work."
     if len(graph.ranks) == 1:
@@ -107,6 +114,11 @@ def _unexplained(job: Attribution) -> str | None:
     unseen = max(unseen, waiting.within(work.start[gaps], work.end[gaps]).sum())
     if _waiting_share(graph, unseen) > LEAST_SHARE:
         return "Ranks arrive at different times, but whether that held the early ones up is unseen."
+    if never := unawaited(graph):
+        return (
+            f"No rank stands out, but the job was not seen to wait for {never:,} of its "
+            "communications, and that waiting would pass for work."
+        )
     runner_up = np.partition(blamed, -2)[-2]
     if _waiting_share(graph, job.avoidable.sum()) > NOTABLE_WAIT and blamed[top] > 3 * runner_up:
         return f"Ranks wait for each other, but no phase explains it beyond noise.{lead}"
@@ -122,6 +134,13 @@ def _unexplained(job: Attribution) -> str | None:
     if any(warning.severity == "error" for warning in run.warnings):
         return "No rank stands out, but part of the job was not recorded."
     return None
+
+
+def unawaited(graph: Graph) -> int:
+    """How many communications of the steps that count have no known wait."""
+    table, steps = graph.table, graph.steps
+    counted = among(columns.ints(table, "step"), steps.numbers[steps.steady & steps.present.all(0)])
+    return int((counted & (columns.ints(table, "await_start_ns") == NULL)).sum())
 
 
 def _waiting_share(graph: Graph, waits: float) -> float:
