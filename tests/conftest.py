@@ -9,7 +9,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Their jobs must keep a pace, which a test beside them would disturb.
-ALONE = "agent counters distributed_jobs hangs hosts mpi profiling training_loops wrapper"
+ALONE = (
+    "agent counters distributed_jobs hangs hosts mpi own_timeout profiling training_loops wrapper"
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,7 +33,7 @@ from tracecorr_dashboards.live import Live
 
 FAULTS = SCRIPTS / "faults.py"
 HANGS = "grid", "pipeline", "gil", "SIGSTOP", "barrier"
-CRASHES = "raise", "leave", "SIGKILL", "size", "timeout"
+CRASHES = "raise", "leave", "SIGKILL", "size", "timeout", "slow_then_raise"
 KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 keeps_status = pytest.mark.skipif(
     KERNEL < (6, 16), reason="before Linux 6.16, a launcher can take the exit status first"
@@ -174,6 +174,7 @@ def test_an_excerpt_gives_the_same_diagnosis_as_the_whole_log(stuck, tmp_path, m
         ("leave", "crash", "rank_exited", "exited"),
         pytest.param("SIGKILL", "crash", "killed", "SIGKILL", marks=keeps_status),
         ("size", "crash", "mismatched_collectives", "16,384 bytes"),
+        ("slow_then_raise", "crash", "exception", "the disk is full"),
         ("timeout", "hang", "never_entered", "never entered all_reduce"),
     ],
 )

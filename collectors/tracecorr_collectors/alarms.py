@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import os
 import shutil
 from pathlib import Path
@@ -13,12 +14,28 @@ from .settings import Settings
 _ALARM, _KILL = ".alarm", "kill"
 
 
+class Stage(enum.IntEnum):
+    """How far a silence has come."""
+
+    NONE = 0
+    # Half of the job's own timeout has passed. That is worth a report, but never a kill.
+    EARLY = 1
+    # The user's --hang-timeout or --startup-timeout has passed.
+    FULL = 2
+
+
 class Alarms:
     def __init__(self, settings: Settings) -> None:
         self._folder = Path(settings.folder, f".hang-{settings.launch}")
 
-    def sound(self, agent: str) -> None:
-        self._write(agent + _ALARM, b"")
+    def sound(self, agent: str, stage: Stage) -> None:
+        """An earlier stage's alarm goes on sounding, as the silence is still the same."""
+        for each in (Stage.EARLY, Stage.FULL):
+            name = f"{agent}.{each.name.lower()}{_ALARM}"
+            if each == stage:
+                self._write(name, b"")
+            elif each > stage:
+                self.withdraw(name)
 
     def sounding(self) -> set[tuple[str, int]]:
         """It differs from the last call's if an alarm was withdrawn and sounded again."""
@@ -37,9 +54,8 @@ class Alarms:
         return self._files(records.LOG_SUFFIX)
 
     def withdraw(self, name: str) -> None:
-        for file in (name, name + _ALARM):
-            with contextlib.suppress(OSError):
-                (self._folder / file).unlink()
+        with contextlib.suppress(OSError):
+            (self._folder / name).unlink()
 
     def order_kill(self) -> None:
         self._write(_KILL, b"")

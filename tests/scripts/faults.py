@@ -57,6 +57,9 @@ def misbehave(fault):
         raise ValueError("bad batch, token=hunter2")
     elif fault == "leave":
         sys.exit(0)
+    elif fault == "slow_then_raise":
+        stuck_here(4)
+        raise OSError("the disk is full")
     elif fault == "work_then_sleep":
         for _ in range(40):
             with tracecorr.phase("eval"):
@@ -100,9 +103,11 @@ def main(fault, **place):
     if fault == "late" and place["rank"] == FAULTY_RANK:
         stuck_here()
     dist.init_process_group("gloo", **place)
-    if fault == "timeout":
+    if fault in ("timeout", "slow_then_raise"):
         dist.barrier()
-        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=3))
+        dist.distributed_c10d._set_pg_timeout(
+            datetime.timedelta(seconds=3 if fault == "timeout" else 6)
+        )
     try:
         train(fault, dist.get_rank(), dist.get_world_size())
     finally:

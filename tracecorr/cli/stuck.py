@@ -11,7 +11,7 @@ from rich.console import Console
 
 from tracecorr import api
 from tracecorr.analysis import crashes, hangs
-from tracecorr.cli.watch import HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
+from tracecorr.cli.watch import EARLY, HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
 from tracecorr.model import wording
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, missing_ranks
@@ -36,6 +36,8 @@ def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
     if not job.silent or any(other.status == "running" for _, other in jobs if other is not run):
         return NOT_HUNG
     if run.status != "hung":
+        if job.early:
+            return NOT_HUNG
         if not quiet:
             complain(
                 f"no progress on {wording.numbered('rank', job.silent)}. The job is suspended, or "
@@ -44,11 +46,22 @@ def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
         return UNSURE
     doubt = _doubt(job, run)
     if _first_to_tell(folder, job, run) and not (quiet and doubt):
-        ending = "The job is left running; --kill-on-hang would end it." * (not kill)
-        _show(run, folder, f"The job is left running: {doubt}." if doubt else ending)
-    if doubt:
+        _show(run, folder, _outlook(job, doubt, kill))
+    if job.early:
+        return EARLY
+    if doubt or not job.overdue:
         return UNSURE
     return HUNG_ON_MANY_HOSTS if len(set(run.ranks["clock"].to_pylist())) > 1 else HUNG
+
+
+def _outlook(job: Live, doubt: str | None, kill: bool) -> str:
+    early = "Half of the job's own timeout has passed. " if job.early else ""
+    if doubt:
+        return f"{early}The job is left running: {doubt}."
+    if job.early:
+        until = " until --hang-timeout, or before its first step --startup-timeout" if kill else ""
+        return f"{early}The job is left running{until}."
+    return "" if kill else "The job is left running; --kill-on-hang would end it."
 
 
 def _doubt(job: Live, run: Run) -> str | None:

@@ -20,7 +20,7 @@ PERIOD_S = 0.5
 SPREAD_S = 2.0
 GRACE_S = 10.0
 # What the diagnosing process exits with. Only the first two allow a kill.
-HUNG, HUNG_ON_MANY_HOSTS, UNSURE, NOT_HUNG = 10, 11, 12, 13
+HUNG, HUNG_ON_MANY_HOSTS, UNSURE, NOT_HUNG, EARLY = 10, 11, 12, 13, 14
 
 
 class Watch:
@@ -54,7 +54,7 @@ class Watch:
                 return
             sounding = self._alarms.sounding()
             if not sounding & heard:
-                if answer in (HUNG, HUNG_ON_MANY_HOSTS, UNSURE) and self._lasts(SPREAD_S):
+                if answer in (HUNG, HUNG_ON_MANY_HOSTS, UNSURE, EARLY) and self._lasts(SPREAD_S):
                     complain("the silence is over: ranks advance again, or are ending")
                 answer = None
             fresh, heard = sounding - heard, sounding

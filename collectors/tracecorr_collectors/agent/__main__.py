@@ -136,6 +136,8 @@ class Agent:
                 self._watchdog.add(pid, Watched(pid, int(rest), *_DESCRIPTORS.unpack(rights[0][2])))
             elif word == lifeline.UNRECORDED:
                 self._watchdog.add(pid, None)
+            elif word == lifeline.TIMEOUT:
+                self._watchdog.use_timeout(pid, float(rest))
             elif word == lifeline.FAILING:
                 self._watchdog.failing()
 

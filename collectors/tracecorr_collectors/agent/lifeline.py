@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import struct
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # What a rank says, a line each. WATCH comes with its log and the two ends of its Dumper.
 GPU, WATCH, UNRECORDED, FAILING = "gpu", "watch", "unrecorded", "failing"
+TIMEOUT = "timeout"
 RENDEZVOUS_PATIENCE_S = 60
 CHECK_PERIOD_NS = 1_000_000_000
 
@@ -56,16 +58,18 @@ class Lifeline:
         )
         if self._recorder.settings.hang_timeout:
             self._watch_guard.attempt(self._ask_to_be_watched)
+        self.use_timeout(self.timeout_s)
         # Until a framework says which GPU it uses, only a single visible one is certain.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         if self._gpu or _UUID.fullmatch(visible):
             self.use_gpu(self._gpu or visible)
 
-    def before_rendezvous(self) -> None:
+    def before_rendezvous(self, timeout_s: float) -> None:
         """The job's own agent starts only afterwards, so a long rendezvous gets one meanwhile."""
         settings = self._recorder.settings
+        self.use_timeout(timeout_s)
         if settings.hang_timeout and self._connection is None:
-            patience = min(RENDEZVOUS_PATIENCE_S, settings.startup_timeout / 4)
+            patience = min(RENDEZVOUS_PATIENCE_S, settings.startup_timeout / 4, timeout_s / 4)
             self._timer = threading.Timer(patience, self.join, [settings.launch])
             self._timer.daemon = True
             self._watch_guard.attempt(self._timer.start)
@@ -100,6 +104,11 @@ class Lifeline:
         self._recorder.note("gpu", uuid=uuid)
         self.say(f"{GPU} {uuid}")
 
+    def use_timeout(self, seconds: float) -> None:
+        """The job gives up on a communication after this long."""
+        self.timeout_s = seconds
+        self.say(f"{TIMEOUT} {seconds}")
+
     def say(self, line: str, *descriptors: int) -> None:
         connection = self._connection
         if connection is not None:
@@ -125,4 +134,5 @@ class Lifeline:
     def _forget(self) -> None:
         self._close()
         self._gpu = ""
+        self.timeout_s = math.inf
         self._timer = None

@@ -1,7 +1,8 @@
 """Agents tell one of them whether their ranks are silent, and if so what is pending there.
 
 That one alerts its wrapper once every host is silent, so one wrapper speaks and needs no shared
-folder. An agent that cannot reach it alerts its own.
+folder. An agent that cannot reach it alerts its own. They also agree on the job's shortest timeout,
+since only some hosts may be in the group that has it.
 """
 
 from __future__ import annotations
@@ -11,15 +12,16 @@ import contextlib
 import hashlib
 import hmac
 import json
+import math
 import os
 import socket
 import struct
 import threading
 import time
 import zlib
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, NamedTuple
 
-from ..alarms import Alarms
+from ..alarms import Alarms, Stage
 
 PATIENCE_S = 5.0
 # A follower that has not called for this long is taken to be gone.
@@ -27,23 +29,39 @@ GONE_AFTER_S = 45.0
 _TAG = 16
 _LENGTH = struct.Struct("<I")
 
-# Gives the excerpts of this host's logs by file name. None while its ranks advance.
-Pending = Optional[Callable[[], Dict[str, bytes]]]
+# Gives the excerpts of this host's logs by file name.
+Excerpts = Callable[[], Dict[str, bytes]]
+
+
+class Standing(NamedTuple):
+    """Of one host, or of the job as far as this host has to act on it."""
+
+    stage: Stage = Stage.NONE
+    timeout_s: float = math.inf
+
+
+class _Call(NamedTuple):
+    time: float
+    standing: Standing
+    files: list[str]
 
 
 class Leader:
     def __init__(self, listener: socket.socket, secret: bytes, alarms: Alarms) -> None:
         self._listener, self._secret, self._alarms = listener, secret, alarms
-        # When each follower last called, and the files that it shared.
-        self._followers: dict[str, tuple[float, list[str]]] = {}
+        self._last_calls: dict[str, _Call] = {}
+        self._own = Standing()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def confer(self, pending: Pending) -> bool:
-        """Whether to alert this host's wrapper."""
-        now = time.monotonic()
-        return pending is not None and all(
-            files or now - called > GONE_AFTER_S for called, files in list(self._followers.values())
-        )
+    def confer(self, own: Standing, excerpts: Excerpts) -> Standing:
+        self._own = own
+        return self._of_all()
+
+    def _of_all(self) -> Standing:
+        since = time.monotonic() - GONE_AFTER_S
+        calls = list(self._last_calls.values())
+        hosts = [self._own, *(call.standing for call in calls if call.time >= since)]
+        return Standing(min(each.stage for each in hosts), min(each.timeout_s for each in hosts))
 
     def _serve(self) -> None:
         while True:
@@ -55,44 +73,49 @@ class Leader:
                 key = self._secret + challenge
                 _send(connection, key, self._hear(_receive(connection, key)))
 
-    def _hear(self, message: dict[str, Any]) -> dict[str, bool]:
-        files = self._followers.get(message["from"], (0.0, []))[1]
-        if not message["silent"] or message["files"]:
-            for name in files:
-                self._alarms.withdraw(name)
+    def _hear(self, message: dict[str, Any]) -> dict[str, Any]:
+        standing = Standing(Stage(message["stage"]), message["timeout_s"])
+        last = self._last_calls.get(message["from"])
+        files = earlier = last.files if last else []
+        if not standing.stage or message["files"]:
             files = [
                 self._alarms.share(name, base64.b64decode(content))
                 for name, content in message["files"].items()
             ]
-        self._followers[message["from"]] = time.monotonic(), files
-        return {"kill": self._alarms.kill_ordered()}
+        for name in set(earlier) - set(files):
+            self._alarms.withdraw(name)
+        self._last_calls[message["from"]] = _Call(time.monotonic(), standing, files)
+        return {"kill": self._alarms.kill_ordered(), "timeout_s": self._of_all().timeout_s}
 
 
 class Follower:
     def __init__(self, leader: tuple[str, int], secret: bytes, alarms: Alarms) -> None:
         self._leader, self._secret, self._alarms = leader, secret, alarms
         self._name = os.urandom(8).hex()
-        self._shared = False
+        self._stage = Stage.NONE
+        self._timeout_s = math.inf
+        # The excerpts that the leader has yet to receive.
         self._files: dict[str, str] = {}
         self._reached = float("-inf")
 
-    def confer(self, pending: Pending) -> bool:
-        """Whether to alert this host's wrapper."""
-        if pending is None:
-            self._shared, self._files = False, {}
-        elif not self._shared and not self._files:
-            self._files = {name: base64.b64encode(log).decode() for name, log in pending().items()}
-        message = {"from": self._name, "silent": pending is not None, "files": self._files}
+    def confer(self, own: Standing, excerpts: Excerpts) -> Standing:
+        if own.stage != self._stage:
+            self._stage, logs = own.stage, excerpts() if own.stage else {}
+            self._files = {name: base64.b64encode(log).decode() for name, log in logs.items()}
+        message = {"from": self._name, "files": self._files, **own._asdict()}
         # While ranks advance, a firewall that drops our calls must not slow the watch.
-        patience = PATIENCE_S if pending else PATIENCE_S / 25
+        patience = PATIENCE_S if own.stage else PATIENCE_S / 25
         with contextlib.suppress(OSError), socket.create_connection(self._leader, patience) as link:
             key = self._secret + _read(link, _TAG)
             _send(link, key, message)
-            if _receive(link, key)["kill"] and pending is not None:
+            reply = _receive(link, key)
+            if reply["kill"] and own.stage == Stage.FULL:
                 self._alarms.order_kill()
-            self._shared, self._files = pending is not None, {}
+            self._files, self._timeout_s = {}, reply["timeout_s"]
             self._reached = time.monotonic()
-        return pending is not None and time.monotonic() - self._reached > GONE_AFTER_S
+        if time.monotonic() - self._reached > GONE_AFTER_S:
+            return own
+        return Standing(Stage.NONE, self._timeout_s)
 
 
 def _signed(key: bytes, body: bytes) -> bytes:

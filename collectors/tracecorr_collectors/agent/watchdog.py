@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import os
 import select
 import threading
@@ -10,14 +11,17 @@ import time
 from typing import Callable
 
 from .. import alarms, sinks
+from ..alarms import Stage
 from ..guard import Guard
 from ..recorder import Recorder
 from . import excerpts
-from .sharing import Follower, Leader
+from .sharing import Follower, Leader, Standing
 from .watched import Watched, dumps
 
 SHORTEST_PERIOD_S, LONGEST_PERIOD_S = 0.1, 10.0
 SILENT_PERIOD_S = 0.5
+# Of the job's own timeout. The rest is for noticing, dumping and diagnosing.
+EARLY_SHARE = 0.5
 
 
 class Watchdog:
@@ -32,10 +36,12 @@ class Watchdog:
         self._bell, self._ring = os.pipe()
         # None for a rank whose progress cannot be seen.
         self._ranks: dict[int, Watched | None] = {}
-        self._armed = self._silent = self._alarmed = self._failing = False
+        # The shortest timeout of each rank's groups, and of the whole job.
+        self._timeouts_s: dict[int, float] = {}
+        self._timeout_s = math.inf
+        self._armed = self._failing = False
+        self._stage = self._alarmed = Stage.NONE
         self._quiet_s = 0.0
-        shorter = min(self._settings.hang_timeout, self._settings.startup_timeout)
-        self._period_s = min(max(shorter / 10, SHORTEST_PERIOD_S), LONGEST_PERIOD_S)
         guard = Guard(recorder, "hang", warning="watchdog_off")
         threading.Thread(target=guard.attempt, args=[self._watch], daemon=True).start()
 
@@ -43,13 +49,16 @@ class Watchdog:
         self._tell(lambda: self._replace(pid, rank))
 
     def remove(self, pid: int) -> None:
-        self._tell(lambda: self._drop(pid))
+        self._tell(lambda: self._forget(pid))
+
+    def use_timeout(self, pid: int, seconds: float) -> None:
+        self._tell(lambda: self._timeouts_s.update({pid: seconds}))
 
     def failing(self) -> None:
         self._tell(self._dump_once)
 
     def close(self) -> None:
-        self._alarms.withdraw(self._name)
+        self._alarms.sound(self._name, Stage.NONE)
 
     def _tell(self, news: Callable[[], object]) -> None:
         self._news.append(news)
@@ -59,6 +68,10 @@ class Watchdog:
         self._drop(pid)
         self._ranks[pid], self._quiet_s = rank, 0.0
 
+    def _forget(self, pid: int) -> None:
+        self._drop(pid)
+        self._timeouts_s.pop(pid, None)
+
     def _drop(self, pid: int) -> None:
         rank = self._ranks.pop(pid, None)
         if rank is not None:
@@ -66,15 +79,15 @@ class Watchdog:
 
     def _dump_once(self) -> None:
         """If that rank timed out, this is the last chance to see where the others are."""
-        if not self._failing and not self._silent:
+        if not self._failing and self._stage != Stage.FULL:
             self._failing = True
-            self._note_stacks(silence=False)
+            self._note_stacks(Stage.NONE)
 
     def _watch(self) -> None:
         before = time.monotonic()
         try:
             while True:
-                period = min(self._period_s, SILENT_PERIOD_S) if self._silent else self._period_s
+                period = self._period_s()
                 if select.select([self._bell], [], [], period)[0]:
                     os.read(self._bell, 1)
                     self._news.popleft()()
@@ -86,24 +99,36 @@ class Watchdog:
         finally:
             self.close()
 
-    def _look(self) -> None:
+    def _period_s(self) -> float:
+        settings = self._settings
+        shortest = min(settings.hang_timeout, settings.startup_timeout, self._early_s())
+        longest = SILENT_PERIOD_S if self._stage else LONGEST_PERIOD_S
+        return min(max(shortest / 10, SHORTEST_PERIOD_S), longest)
+
+    def _early_s(self) -> float:
+        return EARLY_SHARE * self._timeout_s
+
+    def _due(self) -> Stage:
         limit = self._settings.hang_timeout if self._armed else self._settings.startup_timeout
+        if self._quiet_s >= limit:
+            return Stage.FULL
+        return Stage.EARLY if self._quiet_s >= self._early_s() else Stage.NONE
+
+    def _look(self) -> None:
         if self._advanced():
-            self._quiet_s, self._silent, self._failing = 0.0, False, False
-        elif self._quiet_s >= limit and not self._silent:
-            self._silent = True
-            self._note_stacks(silence=True)
+            self._quiet_s, self._stage, self._failing = 0.0, Stage.NONE, False
+        elif self._due() > self._stage:
+            self._stage = self._due()
+            self._note_stacks(self._stage)
             if not sinks.is_local(self._settings.folder):
                 time.sleep(5 * sinks.FLUSH_PERIOD_S)
             return  # look once more before anyone is told
-        alarmed = self._silent
+        standing = Standing(self._stage, min(self._timeouts_s.values(), default=math.inf))
         if self._team is not None:
-            alarmed = self._team.confer(self._excerpts if self._silent else None)
-        if alarmed and not self._alarmed:
-            self._alarms.sound(self._name)
-        elif self._alarmed and not alarmed:
-            self._alarms.withdraw(self._name)
-        self._alarmed = alarmed
+            standing = self._team.confer(standing, self._excerpts)
+        if standing.stage != self._alarmed:
+            self._alarms.sound(self._name, standing.stage)
+        self._alarmed, self._timeout_s = standing
 
     def _advanced(self) -> bool:
         seen = self._seen()
@@ -114,9 +139,14 @@ class Watchdog:
     def _seen(self) -> list[Watched]:
         return [rank for rank in self._ranks.values() if rank is not None]
 
-    def _note_stacks(self, silence: bool) -> None:
-        now = time.monotonic_ns()
-        self._recorder.note("stacks", time_ns=now, silence=silence, ranks=dumps(self._seen()))
+    def _note_stacks(self, stage: Stage) -> None:
+        self._recorder.note(
+            "stacks",
+            time_ns=time.monotonic_ns(),
+            silence=stage == Stage.FULL,
+            early=stage == Stage.EARLY,
+            ranks=dumps(self._seen()),
+        )
 
     def _excerpts(self) -> dict[str, bytes]:
         logs = [self._recorder.descriptor(), *(rank.log for rank in self._seen())]

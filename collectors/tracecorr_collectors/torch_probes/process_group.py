@@ -11,14 +11,10 @@ import torch.distributed as dist
 
 from ..guard import Guard
 from ..loop import Loop
+from . import timeouts
 from .collectives import Collectives
+from .timeouts import MODULES
 from .wrapping import around, replace
-
-MODULES = (
-    "torch.distributed",
-    "torch.distributed.distributed_c10d",
-    "torch.distributed.device_mesh",
-)
 
 
 class ProcessGroups:
@@ -33,6 +29,8 @@ class ProcessGroups:
         ):
             original = getattr(dist, name)
             replace(name, original, around(original, guard(before), guard(after)), *MODULES)
+        own = Guard(loop.recorder, "timeouts")
+        own.attempt(timeouts.follow, loop.lifeline, own)
 
     def _before_init(self, now: int, args: Any, kwargs: Any) -> tuple[int, int, int] | None:
         if dist.is_initialized():
@@ -44,7 +42,7 @@ class ProcessGroups:
         # Opened before the rendezvous, so that a rank stuck in it leaves a log.
         rank = kwargs.get("rank", args[4] if len(args) > 4 else -1)
         loop.claim(rank if isinstance(rank, int) and rank >= 0 else None, alone=False)
-        loop.lifeline.before_rendezvous()
+        loop.lifeline.before_rendezvous(timeouts.of_rendezvous(args, kwargs))
         return loop.begin(now, self._name)
 
     def _after_init(self, now: int, begun: Any, result: Any, returned: bool) -> None:

@@ -53,7 +53,7 @@ def read(logs: Sequence[Log], agents: Sequence[Log], status: Status, outcome: Ou
     if status in ("completed", "unknown") and any(_was_struck(fate) for fate in fates):
         status = "failed"
     reports = _standing_reports(fates, status, outcome)
-    silences = _reported(fates, reports, status, outcome)
+    silences = _reported(fates, _telling(fates, reports, status), status, outcome)
     # A log that stopped, as on a full disk, shows a silence that never was.
     if not silences and status in ("failed", "unknown") and not _any_stopped(logs, agents):
         silences = _inferred(fates)
@@ -106,6 +106,13 @@ def _standing_reports(fates: Sequence[Fate], status: Status, outcome: Outcome) -
     return {fate: dump for fate, dump in last.items() if fate.log.process["clock"] not in went_on}
 
 
+def _telling(fates: Sequence[Fate], reports: dict[Fate, Dump], status: Status) -> dict[Fate, Dump]:
+    """An early report shows a hang only if a rank waits, and if no rank then fails of itself."""
+    waits = any(fate.pending or fate.in_rendezvous for fate in fates)
+    crashed = status != "running" and any(f.ending and _by_itself(f.ending) for f in fates)
+    return {f: dump for f, dump in reports.items() if not dump.early or (waits and not crashed)}
+
+
 def _reported(
     fates: Sequence[Fate], reports: dict[Fate, Dump], status: Status, outcome: Outcome
 ) -> dict[Fate, Span]:
@@ -155,9 +162,9 @@ def _by_itself(ending: Ending) -> bool:
 
 
 def _recoveries(fates: Sequence[Fate], standing: dict[Fate, Dump]) -> list[RunWarning]:
-    """Silences that every rank was in, and came out of."""
+    """Silences past the user's timeout that every rank was in, and came out of."""
     passed = [
-        [dump for dump in fate.dumps if dump.of_silence and dump is not standing.get(fate)]
+        [d for d in fate.dumps if d.of_silence and not d.early and d is not standing.get(fate)]
         for fate in fates
     ]
     count = min(map(len, passed))

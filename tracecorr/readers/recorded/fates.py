@@ -30,6 +30,8 @@ class Dump(NamedTuple):
     time: int
     # False if it was taken because another rank was failing.
     of_silence: bool
+    # The silence had lasted for half of the job's own timeout, and not yet for the user's.
+    early: bool
     stopped: bool
     answered: bool
     # The training thread first, and in each the innermost frame first.
@@ -71,6 +73,9 @@ class Fate:
         )
         self.on_device = bool((issues["flags"] & records.ON_DEVICE).any())
         self.pending = self.on_device or not np.isin(issues["ref"], ends["ref"][~failed]).all()
+        joining = [number for number, name in log.names.items() if name == "process_group_init"]
+        begun = recorded[records.BEGIN][-1:]
+        self.in_rendezvous = not log.joined and bool(np.isin(begun["name"], joining).any())
         self._call_failed = bool((ends["time"][failed] > self.achieved).any())
         self._closed = int(recorded[records.EXIT]["time"].max(initial=NULL))
         anchors = recorded[records.CLOCK][-1:]
@@ -85,8 +90,10 @@ class Fate:
         self.gone_ns: int = min((note["time_ns"] for note in exits), default=NULL)
         self.ending = self._ending(exits)
 
-    def is_silent(self) -> bool:
-        return any(dump.of_silence and dump.time > self.progress[-1] for dump in self.dumps)
+    def silence(self) -> Dump | None:
+        """The last report of a silence that still lasts."""
+        since = self.progress[-1]
+        return next((d for d in reversed(self.dumps) if d.of_silence and d.time > since), None)
 
     def quiet_around(self, time: int) -> tuple[int, int]:
         """The stretch without progress that holds this time, as far as it is known to last."""
@@ -112,7 +119,8 @@ class Fate:
         return [
             Dump(
                 note["time_ns"],
-                bool(note.get("silence")),
+                bool(note.get("silence") or note.get("early")),
+                bool(note.get("early")),
                 rank.get("state") in ("T", "t"),
                 bool(rank.get("answered")),
                 [_frames(thread) for thread in _listed(rank.get("threads"))],
@@ -156,7 +164,7 @@ class Fate:
     def _kind_of(self, error: str) -> str:
         if error.startswith("KeyboardInterrupt"):
             return "interrupted"
-        of_backend = self._call_failed or _OF_BACKEND.search(error)
+        of_backend = self._call_failed or self.in_rendezvous or _OF_BACKEND.search(error)
         if of_backend and _PEER_GONE.search(error):
             return "lost_peer"
         if of_backend and _TIMED_OUT.search(error):

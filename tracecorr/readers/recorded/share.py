@@ -32,6 +32,10 @@ class Live:
     files: list[Path]
     silent: list[int]
     has_other_hosts: bool
+    # Of the ranks of all launches: whether any has had only an early report, and whether all have
+    # been silent for as long as the user allows.
+    early: bool
+    overdue: bool
 
 
 def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
@@ -43,7 +47,7 @@ def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
         if not fates:
             continue
         first, logs = ranks[0], [*ranks, *helpers]
-        silent = [fate.log.rank for fate in fates if fate.is_silent()]
+        silent = [fate.log.rank for fate in fates if fate.silence()]
         size = str(first.world_size)
         whole = size in (str(len(ranks)), first.process["environment"].get("LOCAL_WORLD_SIZE"))
         if not whole and first.job is not None:
@@ -51,9 +55,17 @@ def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
                 file.name: file for file in (*folder.glob("*" + records.LOG_SUFFIX), *excerpts)
             }
             found = _logs(file for name, file in others.items() if launch not in name)
-            logs += [log for log in found if log.job == first.job]
+            found = [log for log in found if log.job == first.job]
+            logs += found
+            helpers = [log for log in found if log.is_agent]
+            fates += filter(
+                _may_run, (Fate(log, helpers, None) for log in found if not log.is_agent)
+            )
+        reports = [fate.silence() for fate in fates]
+        early = any(dump and dump.early for dump in reports)
+        overdue = all(reports) and not early
         files = [log.path for log in logs]
-        yield Live(first.job or launch, files, sorted(silent), not whole)
+        yield Live(first.job or launch, files, sorted(silent), not whole, early, overdue)
 
 
 def _may_run(fate: Fate) -> bool:
