@@ -26,6 +26,8 @@ class Settings(NamedTuple):
     startup_timeout: float = STARTUP_TIMEOUT_S
     # Runs the agent where it exists, since the job's own Python may lack psutil and NVML.
     python: str = sys.executable
+    # The folder of `tracecorr.training`, for a job that has no tracecorr of its own.
+    training: str = ""
 
     def environment(self) -> dict[str, str]:
         """This process's environment, plus what starts the collector."""

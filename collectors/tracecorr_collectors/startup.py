@@ -7,6 +7,7 @@ from types import ModuleType
 from . import settings
 from .guard import Guard
 from .imports import when_imported
+from .lending import lend
 from .loop import Annotations, Loop
 from .recorder import Recorder
 
@@ -19,6 +20,7 @@ def start() -> None:
     inherited = settings.inherited()
     if inherited is None:
         return
+    lend(inherited.training)
     loop = Loop(Recorder(inherited))
     annotations_api = Annotations(loop)
     guard = Guard(loop.recorder, "MPI", account="collectives")

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tracecorr import training
 from tracecorr.cli import answer
 from tracecorr.cli.watch import Watch
 from tracecorr.model.errors import InputError
@@ -126,7 +127,7 @@ def record(
     """Runs the job, prints its verdict, and gives its exit status."""
     name = os.urandom(6).hex()
     folder = folder or Path(RUNS, _default_name(name))
-    settings = Settings(os.path.abspath(folder), name, **options)
+    settings = Settings(os.path.abspath(folder), name, training=training.__path__[0], **options)
     if not launch.prepare(settings, command):
         return launch.run(command, None).status
     watch = Watch(settings, kill_on_hang)

@@ -1,4 +1,7 @@
-"""What a training script may call. It is optional, and does nothing outside `tracecorr run`."""
+"""What a training script may call. It is optional, and does nothing outside `tracecorr run`.
+
+It is lent to jobs that lack tracecorr, so it needs only Python 3.8 and its standard library.
+"""
 
 from tracecorr.training.annotations import log, phase, step
 from tracecorr.training.buckets import BucketSampler
