@@ -196,6 +196,20 @@ def test_an_agent_that_starts_after_the_crash_still_tells_who_was_killed(tmp_pat
     assert worst(run) == ("crash", "killed", [1])
 
 
+@pytest.mark.parametrize("how", ["left", "left_on_nfs", "twice"])
+def test_a_rank_that_left_in_good_order_may_be_reaped(tmp_path, how):
+    record(tmp_path / "run", sys.executable, SCRIPTS / "reaped.py", how, tmp_path / "store")
+    run = tracecorr.load(tmp_path / "run", attempt=0)
+    assert (run.status, "log_cut_short" in codes(run)) == ("completed", False)
+
+
+@pytest.mark.parametrize("how", ["left_a_subgroup", "saving", "launcher_fails"])
+def test_any_other_kill_is_still_told(tmp_path, how):
+    job = sys.executable, SCRIPTS / "reaped.py", how, tmp_path / "store"
+    record(tmp_path / "run", *job, check=False)
+    assert "log_cut_short" in codes(tracecorr.load(tmp_path / "run"))
+
+
 def test_a_job_that_recovers_is_not_hung_and_never_felt_the_dump(tmp_path):
     code = """
 import gc, os, signal, threading, time, tracecorr

@@ -143,6 +143,10 @@ class Recorder:
         """Of the log, while it is being written."""
         return None if self._sink is None else self._sink.descriptor()
 
+    def flush(self) -> None:
+        if self._sink is not None:
+            self._sink.flush()
+
     def close(self) -> None:
         sink, self._sink = self._sink, None
         if sink is None:

@@ -8,6 +8,7 @@ import errno
 import mmap
 import os
 import threading
+import time
 from typing import Callable
 
 CHUNK = 1 << 18
@@ -50,6 +51,9 @@ class Sink:
 
     def write(self, data: bytes) -> None:
         self._append(data)
+
+    def flush(self) -> None:
+        """Waits briefly until a kill would lose nothing of what was written."""
 
     def drain(self) -> None:
         """Gets all that was written to the file. Nothing may be written afterwards."""
@@ -125,6 +129,7 @@ class BackgroundSink(Sink):
     def __init__(self, path: str, on_error: Callable[[OSError], None]) -> None:
         super().__init__(path, on_error)
         self._waiting: collections.deque[bytes] = collections.deque()
+        self._writing = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._flush, name="tracecorr", daemon=True)
         self._thread.start()
@@ -134,6 +139,11 @@ class BackgroundSink(Sink):
             self._waiting.append(data)
         elif self._open:
             self._fail(OSError(errno.ETIMEDOUT, "the file system does not keep up"))
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + 5 * FLUSH_PERIOD_S
+        while self._open and (self._waiting or self._writing) and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def drain(self) -> None:
         self._closing.set()
@@ -148,7 +158,9 @@ class BackgroundSink(Sink):
         while self._open and not last:
             last = self._closing.wait(FLUSH_PERIOD_S)
             if self._waiting:
+                self._writing = True
                 self._append(b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]))
+                self._writing = False
                 try:
                     os.fsync(self._fd)  # or it stays in this host's cache, unseen by the others
                 except OSError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ class ProcessGroups:
         self._name = loop.recorder.name("process_group_init")
         for name, before, after in (
             ("init_process_group", self._before_init, self._after_init),
-            ("destroy_process_group", self._before_destroy, self._after_init),
+            ("destroy_process_group", self._before_destroy, self._after_destroy),
         ):
             original = getattr(dist, name)
             replace(name, original, around(original, guard(before), guard(after)), *MODULES)
@@ -65,10 +66,18 @@ class ProcessGroups:
             job or self._loop.recorder.settings.launch, store, master if shared else None
         )
 
-    def _before_destroy(self, now: int, args: Any, kwargs: Any) -> None:
+    def _before_destroy(self, now: int, args: Any, kwargs: Any) -> bool:
+        """Whether the rank leaves in good order, and not on its way out of an exception."""
         self._loop.failures.check()
         if self._collectives is not None:
             self._collectives.settle()
+        return sys.exc_info()[1] is None
+
+    def _after_destroy(self, now: int, in_order: bool, result: Any, returned: bool) -> None:
+        """A launcher that keeps a pool of workers may now kill this one, and mean no failure."""
+        if in_order and returned and not dist.is_initialized():
+            self._loop.recorder.note("left", time_ns=now)
+            self._loop.recorder.flush()
 
 
 def _agree_on_job(rank: int) -> str | None:

@@ -95,10 +95,12 @@ def read(given: Sequence[Path], source: Source) -> Run:
             parts.append(added)
             event_files.append(event_file)
             warnings += window.facts.warnings
-    if status != "running":
-        cut = [log.rank for log in chosen if log.exit_flags is None]
-        warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
     ended = endings.read(chosen, helpers, status, launched.outcome(chosen, logs))
+    if status != "running":
+        unclosed = [log for log in chosen if log.exit_flags is None]
+        # In a job that succeeded, a rank that had left it was only reaped by its launcher.
+        cut = [log.rank for log in unclosed if not (log.has_left and ended.status == "completed")]
+        warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
     parts += ended.parts
     parts += _all(agents.read, agents.tasks(helpers, chosen), source)
     return assemble(

@@ -87,7 +87,8 @@ def _was_struck(fate: Fate) -> bool:
     """A launcher can exit with success, or go on to another job, though a rank died."""
     ending = fate.ending or Ending("exit")
     if ending.cause == "signal":
-        return ending.status != -signal.SIGTERM
+        reaped = ending.status == -signal.SIGKILL and fate.log.has_left
+        return ending.status != -signal.SIGTERM and not reaped
     return ending.cause == "lost_peer" or (ending.error is not None and ending.status > 0)
 
 

@@ -73,9 +73,8 @@ class Fate:
         )
         self.on_device = bool((issues["flags"] & records.ON_DEVICE).any())
         self.pending = self.on_device or not np.isin(issues["ref"], ends["ref"][~failed]).all()
-        joining = [number for number, name in log.names.items() if name == "process_group_init"]
-        begun = recorded[records.BEGIN][-1:]
-        self.in_rendezvous = not log.joined and bool(np.isin(begun["name"], joining).any())
+        last_begun = [log.name(number) for number in recorded[records.BEGIN]["name"][-1:].tolist()]
+        self.in_rendezvous = not log.joined and last_begun == ["process_group_init"]
         self._call_failed = bool((ends["time"][failed] > self.achieved).any())
         self._closed = int(recorded[records.EXIT]["time"].max(initial=NULL))
         anchors = recorded[records.CLOCK][-1:]

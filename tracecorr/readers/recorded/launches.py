@@ -71,7 +71,7 @@ class Launches:
         if any(log.exit_flags for log in chosen):
             return "failed"
         launches = {log.process["launch"]: _exit_file(log) for log in chosen}
-        closed = all(log.exit_flags is not None for log in chosen)
+        closed = all(log.exit_flags is not None or log.has_left for log in chosen)
         if _went_on(chosen, everything):
             return "completed" if closed else "failed"
         statuses = [

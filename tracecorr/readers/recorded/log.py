@@ -99,6 +99,7 @@ class Log:
         self._check(rows, damaged, torn=len(content) % records.RECORD_SIZE > 0)
         exits = rows["flags"][rows["kind"] == records.EXIT]
         self.exit_flags = int(exits[-1]) if len(exits) else None
+        self.has_left = self._has_left(rows)
         self.last_wall_ns = int(rows["a"][rows["kind"] == records.CLOCK].max(initial=0))
         self.has_steps = bool((rows["kind"] == records.STEP).any())
 
@@ -119,6 +120,19 @@ class Log:
             own = order[ends[kind - 1] : ends[kind]]
             found[kind] = rows.take(own[np.argsort(rows["time"][own], kind="stable")])
         return found
+
+    def _has_left(self, rows: npt.NDArray[Any]) -> bool:
+        """Whether the rank left its job in good order, and was at no recorded work afterwards."""
+        left = next((note.get("time_ns") for note in reversed(self.notes["left"])), None)
+        if not isinstance(left, int):
+            return False
+        kind, later = rows["kind"], rows["time"] > left
+        unfinished = np.setdiff1d(
+            rows["time"][later & (kind == records.BEGIN)], rows["a"][later & (kind == records.END)]
+        )
+        ends = (kind == records.DONE) | (kind == records.AWAIT)
+        failed = ends & (rows["flags"] & records.FAILED > 0)
+        return not (len(unfinished) or failed.any() or (later & (kind == records.STEP)).any())
 
     def _content(self, length: int) -> bytes:
         try:
