@@ -267,6 +267,29 @@ def test_the_job_sees_its_own_path_modules_and_sitecustomize(tmp_path):
     assert record(tmp_path / "run", *job, **options).stdout == plain.stdout
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "$PYTHONPATH",
+        "/first:$PYTHONPATH:$PYTHONPATH",
+        "$(echo $PYTHONPATH | tr : '\\n' | sort -r | paste -sd:)",
+    ],
+    ids=["as it is", "repeated", "reordered"],
+)
+def test_pythonpath_alone_carries_the_settings(tmp_path, path):
+    launcher = f'[ "$TRACECORR_SETTINGS" ] && exec env -i PYTHONPATH={path} "$@"'
+    windows = [f"--profile-steps={at}:{at + 1}" for at in range(1000, 2000, 2)]
+    folder = tmp_path / "a 'long' name: é"
+    record(folder, "sh", "-c", launcher, "sh", *python(STEPS.format(3)), flags=windows)
+    assert len(tracecorr.load(folder).steps) == 3
+
+
+def test_the_inner_of_two_wrappers_records(tmp_path):
+    inner = *TRACECORR, "run", "-o", tmp_path / "in", "--", *python(STEPS.format(3))
+    record(tmp_path / ("out" * 80), *inner)
+    assert len(tracecorr.load(tmp_path / "in").steps) == 3
+
+
 def test_no_secret_reaches_the_run_folder(tmp_path):
     secrets = {"NCCL_DEBUG": "WARN", "NCCL_API_KEY": "hunter2", "OTHER": "hunter2"}
     record(tmp_path, *python(STEPS.format(1)), "--token", "hunter2", env=secrets)

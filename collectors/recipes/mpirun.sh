@@ -7,9 +7,9 @@ set -euo pipefail
 options=()
 while [ "$1" != -- ]; do options+=("$1") && shift; done && shift
 
-# mpirun takes only the variables that -x names to other nodes. The first two are the collector's.
+# mpirun takes only the variables that -x names to other nodes. The collector needs the first.
 exec tracecorr run -o "${RUN_FOLDER:-tracecorr-runs/job}" -- \
-  mpirun "${options[@]}" -x PYTHONPATH -x TRACECORR_SETTINGS \
+  mpirun "${options[@]}" -x PYTHONPATH \
   -x MASTER_ADDR="$MASTER" -x MASTER_PORT="${PORT:-29500}" \
   sh -c 'RANK=$OMPI_COMM_WORLD_RANK WORLD_SIZE=$OMPI_COMM_WORLD_SIZE \
     LOCAL_RANK=$OMPI_COMM_WORLD_LOCAL_RANK exec "$@"' sh "$@"

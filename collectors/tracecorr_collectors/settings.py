@@ -1,4 +1,8 @@
-"""What the wrapper tells the job's processes, through one environment variable."""
+"""What the wrapper tells the job's processes.
+
+It travels in PYTHONPATH, as entries that name no real folder. The collector needs that variable
+anyway, and some launchers, such as DeepSpeed's, pass few others on to the other hosts.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,10 @@ import os
 import sys
 from typing import NamedTuple, Sequence
 
-VARIABLE = "TRACECORR_SETTINGS"
 BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+_ENTRY = os.path.join(BOOT, "settings-")
+# An entry's last part must still be a valid file name.
+_ENTRY_WIDTH = 200
 # Before NCCL's watchdog, which ends the job after 600 s and leaves no Python stacks.
 HANG_TIMEOUT_S = 300.0
 STARTUP_TIMEOUT_S = 900.0
@@ -31,15 +37,27 @@ class Settings(NamedTuple):
 
     def environment(self) -> dict[str, str]:
         """This process's environment, plus what starts the collector."""
-        inherited = os.environ.get("PYTHONPATH")
+        # Hex survives the launchers that pass variables through a shell without quoting.
+        text = json.dumps(self._asdict(), separators=(",", ":")).encode().hex()
+        starts = range(0, len(text), _ENTRY_WIDTH)
+        ours = [f"{_ENTRY}{at}-{text[at : at + _ENTRY_WIDTH]}" for at in starts]
+        theirs = [entry for entry in _python_path() if not entry.startswith(BOOT)]
         return {
             **os.environ,
-            # Hex survives the launchers that pass variables through a shell without quoting.
-            VARIABLE: json.dumps(self._asdict()).encode().hex(),
-            "PYTHONPATH": BOOT + os.pathsep + inherited if inherited else BOOT,
+            "PYTHONPATH": os.pathsep.join([BOOT, *ours, *theirs]),
+            # Nothing reads it, but commands such as `mpirun -x TRACECORR_SETTINGS` name it.
+            "TRACECORR_SETTINGS": "in-PYTHONPATH",
         }
 
 
 def inherited() -> Settings | None:
-    encoded = os.environ.get(VARIABLE)
-    return Settings(**json.loads(bytes.fromhex(encoded))) if encoded else None
+    """A launcher may have repeated or reordered the entries, so each says where it belongs."""
+    ours = (entry[len(_ENTRY) :] for entry in _python_path() if entry.startswith(_ENTRY))
+    pieces = {int(at): piece for at, _, piece in (entry.partition("-") for entry in ours)}
+    text = "".join(pieces[at] for at in sorted(pieces))
+    return Settings(**json.loads(bytes.fromhex(text))) if text else None
+
+
+def _python_path() -> list[str]:
+    path = os.environ.get("PYTHONPATH")
+    return path.split(os.pathsep) if path else []

@@ -123,7 +123,6 @@ def _elect(store: Store, job: str, calls: socket.socket, here: str, master: str)
 
 def _start(run: settings.Settings, config: dict[str, Any], *sockets: socket.socket) -> None:
     environment = {**os.environ, CONFIG: json.dumps(config), "PYTHONPATH": settings.BOOT}
-    environment.pop(settings.VARIABLE, None)
     python = run.python if os.access(run.python, os.X_OK) else sys.executable
     if python != sys.executable:
         environment.pop("PYTHONHOME", None)

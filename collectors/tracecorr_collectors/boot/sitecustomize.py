@@ -1,7 +1,7 @@
 """Starts the collector in each Python process under `tracecorr run`.
 
-This folder is all that goes on the job's PYTHONPATH. Any Python that the job starts reads this
-file, so its syntax stays valid for Python 2.
+This folder, and names under it that hold the settings, are all that goes on the job's PYTHONPATH.
+Any Python that the job starts reads this file, so its syntax stays valid for Python 2.
 """
 
 import os
@@ -35,7 +35,7 @@ def _run_shadowed_sitecustomize():
         sys.modules["sitecustomize"] = ours
 
 
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _BOOT]
+sys.path[:] = [entry for entry in sys.path if not os.path.abspath(entry).startswith(_BOOT)]
 try:
     if sys.version_info[:2] >= (3, 8) and "tracecorr_collectors" not in sys.modules:
         _start_collector()
