@@ -32,14 +32,17 @@ def uuid(digit, kind="GPU"):
     return f"{kind}-{digit}0000000-0000-0000-0000-000000000000"
 
 
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
+def build_driver(folder, generation):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
-    folder = tmp_path_factory.mktemp("driver")
-    source = SCRIPTS / "nvml_stand_in.c"
-    execute("gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source, check=True)
+    source, library = SCRIPTS / "nvml_stand_in.c", folder / "libnvidia-ml.so.1"
+    execute("gcc", "-shared", "-fPIC", f"-D{generation}", "-o", library, source, check=True)
     return {"LD_LIBRARY_PATH": str(folder)}
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return build_driver(tmp_path_factory.mktemp("driver"), "OLD")
 
 
 def on_gpus(folder, uuids, env):
@@ -71,6 +74,18 @@ def test_gpus_map_by_uuid_and_their_counters_join_the_steps(tmp_path, driver):
     assert (steps["gpu_energy_j"] / steps["duration_s"]).median() == pytest.approx(300, rel=0.05)
     assert steps["accuracy"].tolist() == steps["step"].tolist()
     assert steps["nvlink_sent_bytes"].isna().all()
+
+
+@pytest.mark.parametrize("generation", ["OLD", "NEW"])
+def test_both_generations_of_driver_give_the_same_readings(tmp_path, generation):
+    run = on_gpus(tmp_path / "run", [uuid(0)], build_driver(tmp_path, generation))
+    counters = run.to_pandas("counters").groupby("name", observed=True)
+    assert set(counters.get_group("gpu_temperature_c")["value"]) == {55}
+    assert set(counters.get_group("gpu_clock_events")["value"]) == {1}
+    for name, rate in ("nvlink_sent_bytes", 1_024_000), ("nvlink_received_bytes", 2_048_000):
+        first, last = counters.get_group(name).iloc[[0, -1]].itertuples()
+        seconds = (last.time_ns - first.time_ns) / 1e9
+        assert (last.value - first.value) / seconds == pytest.approx(rate, rel=0.1)
 
 
 def test_a_lost_gpu_mig_and_an_unknown_gpu_are_warnings(tmp_path, driver):

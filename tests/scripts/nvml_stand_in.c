@@ -1,14 +1,15 @@
 /* A stand-in libnvidia-ml with synthetic readings. A GPU's behaviour follows its UUID's first
    digit, whatever its index: 0 is healthy at 200 W; 1 is throttled at 300 W and has no NVLink or
-   ECC; 2 is lost after a second; 3 is a MIG slice. Like an old driver, it has only the old name for
-   the clock reasons. The next three digits, unless they are 0, are its clock in MHz, in hex. */
+   ECC; 2 is lost after a second; 3 is a MIG slice. The next three digits, unless they are 0, are its
+   clock in MHz, in hex. It has only an old driver's calls and fields, or with -DNEW only those that
+   replace them, and NVLink 5. Either way NVLink sends 1,024,000 bytes a second and receives twice that. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, LOST = 15 };
+enum { OK = 0, INVALID = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, LOST = 15, WRONG_VERSION = 25 };
 typedef struct { uint32_t id, scope; int64_t time, latency; uint32_t type, status; uint64_t value; } Field;
 
 static double began;
@@ -38,9 +39,21 @@ int nvmlDeviceGetUtilizationRates(void *gpu, unsigned *out) { if (KIND == 3) ret
 int nvmlDeviceGetMemoryInfo(void *gpu, uint64_t *memory) { uint64_t *out = memory + 2; GIVE(1ull << 34) }
 int nvmlDeviceGetPowerUsage(void *gpu, unsigned *out) GIVE(WATTS * 1000)
 int nvmlDeviceGetTotalEnergyConsumption(void *gpu, uint64_t *out) GIVE(5e9 + age() * WATTS * 1000)
-int nvmlDeviceGetTemperature(void *gpu, unsigned sensor, unsigned *out) GIVE(KIND == 1 ? 88 : 55)
 int nvmlDeviceGetClockInfo(void *gpu, unsigned type, unsigned *out) GIVE(MHZ ? MHZ : KIND == 1 ? 900 : 1800)
+#ifdef NEW
+enum { SENT = 202, RECEIVED = 204, UNITS_A_KIB = 1024, OTHER_FIELD = NOT_SUPPORTED };
+typedef struct { unsigned version, sensor; int degrees; } Temperature;
+int nvmlDeviceGetTemperatureV(void *gpu, Temperature *asked) {
+  if (asked->version != (1 << 24 | sizeof *asked)) return WRONG_VERSION;
+  int *out = &asked->degrees;
+  GIVE(KIND == 1 ? 88 : 55)
+}
+int nvmlDeviceGetCurrentClocksEventReasons(void *gpu, uint64_t *out) GIVE(KIND == 1 ? 0x40 : 0x1)
+#else
+enum { SENT = 138, RECEIVED = 139, UNITS_A_KIB = 1, OTHER_FIELD = INVALID };
+int nvmlDeviceGetTemperature(void *gpu, unsigned sensor, unsigned *out) GIVE(KIND == 1 ? 88 : 55)
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *gpu, uint64_t *out) GIVE(KIND == 1 ? 0x40 : 0x1)
+#endif
 int nvmlDeviceGetPcieThroughput(void *gpu, unsigned way, unsigned *out) { usleep(200000); GIVE(1000) }
 int nvmlDeviceGetTotalEccErrors(void *gpu, unsigned type, unsigned counter, uint64_t *out) {
   if (KIND == 1) return NOT_SUPPORTED;
@@ -49,7 +62,8 @@ int nvmlDeviceGetTotalEccErrors(void *gpu, unsigned type, unsigned counter, uint
 int nvmlDeviceGetFieldValues(void *gpu, int count, Field *fields) {
   for (int at = 0; at < count; at++) {
     fields[at].status = KIND == 1 || fields[at].scope != UINT32_MAX ? NOT_SUPPORTED : OK;
-    fields[at].value = age() * 1000;
+    if (fields[at].id != SENT && fields[at].id != RECEIVED) fields[at].status = OTHER_FIELD;
+    fields[at].value = age() * 1000 * UNITS_A_KIB * (fields[at].id == SENT ? 1 : 2);
   }
   return OK;
 }

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
-from typing import Any, Callable, Dict
+from functools import partial
+from typing import Any, Callable, Dict, List
 
 import pynvml as nvml
 
@@ -17,29 +17,25 @@ SLOW_PERIOD_S = 1.0
 STEADY_PERIOD_S = 0.5
 KIB = 1024
 ALL_LINKS = 0xFFFFFFFF
+# By number, as older releases of nvidia-ml-py have no names for them.
+NVLINK_5_SENT, NVLINK_5_RECEIVED = 202, 204
 
-Readings = Dict[str, Callable[[Any], float]]
-
-
-class _ClockEvents:
-    """Drivers before 535 have only the older name, and a failed look-up is dear to repeat."""
-
-    def __init__(self) -> None:
-        self._read = nvml.nvmlDeviceGetCurrentClocksEventReasons
-
-    def __call__(self, gpu: Any) -> float:
-        try:
-            return float(self._read(gpu))
-        except nvml.NVMLError_FunctionNotFound:
-            self._read = nvml.nvmlDeviceGetCurrentClocksThrottleReasons
-            return float(self._read(gpu))
+Read = Callable[[Any], float]
+# Each counter's ways to be read, newest first. A GPU keeps to the first one that works on it.
+Readings = Dict[str, List[Read]]
 
 
-def _nvlink_bytes(field: int, gpu: Any) -> float:
+def _if_bound(name: str, *arguments: int) -> list[Read]:
+    """Nothing if this release of nvidia-ml-py lacks the call."""
+    call = getattr(nvml, name, None)
+    return [lambda gpu: call(gpu, *arguments)] if call else []
+
+
+def _nvlink_bytes(field: int, unit: int, gpu: Any) -> float:
     (found,) = nvml.nvmlDeviceGetFieldValues(gpu, [(field, ALL_LINKS)])
     if found.nvmlReturn != nvml.NVML_SUCCESS:  # each field has a status of its own
         raise nvml.NVMLError(found.nvmlReturn)
-    return float(found.value.ullVal * KIB)
+    return float(found.value.ullVal * unit)
 
 
 def _pcie_rate(direction: int, gpu: Any) -> float:
@@ -51,36 +47,60 @@ def _ecc_errors(kind: int, gpu: Any) -> float:
 
 
 FAST: Readings = {
-    "gpu_utilization": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100,
-    "gpu_power_w": lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
-    "gpu_energy_j": lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000,
-    "gpu_sm_clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
-    "gpu_clock_events": _ClockEvents(),
+    "gpu_utilization": [lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100],
+    "gpu_power_w": [lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000],
+    "gpu_energy_j": [lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000],
+    "gpu_sm_clock_mhz": [lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)],
+    "gpu_clock_events": [
+        *_if_bound("nvmlDeviceGetCurrentClocksEventReasons"),
+        *_if_bound("nvmlDeviceGetCurrentClocksThrottleReasons"),
+    ],
 }
 # These move slowly, and the calls are most of what the agent costs.
 STEADY: Readings = {
-    "gpu_memory_bytes": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-    "gpu_temperature_c": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
-    "gpu_memory_clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
+    "gpu_memory_bytes": [lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used],
+    "gpu_temperature_c": [
+        *_if_bound("nvmlDeviceGetTemperatureV", nvml.NVML_TEMPERATURE_GPU),
+        *_if_bound("nvmlDeviceGetTemperature", nvml.NVML_TEMPERATURE_GPU),
+    ],
+    "gpu_memory_clock_mhz": [lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM)],
 }
 # Each PCIe reading blocks for 20 ms.
 SLOW: Readings = {
-    "pcie_sent_bytes_per_s": functools.partial(_pcie_rate, nvml.NVML_PCIE_UTIL_TX_BYTES),
-    "pcie_received_bytes_per_s": functools.partial(_pcie_rate, nvml.NVML_PCIE_UTIL_RX_BYTES),
-    "nvlink_sent_bytes": functools.partial(
-        _nvlink_bytes, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX
-    ),
-    "nvlink_received_bytes": functools.partial(
-        _nvlink_bytes, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX
-    ),
-    "ecc_corrected": functools.partial(_ecc_errors, nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
-    "ecc_uncorrected": functools.partial(_ecc_errors, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+    "pcie_sent_bytes_per_s": [partial(_pcie_rate, nvml.NVML_PCIE_UTIL_TX_BYTES)],
+    "pcie_received_bytes_per_s": [partial(_pcie_rate, nvml.NVML_PCIE_UTIL_RX_BYTES)],
+    "nvlink_sent_bytes": [
+        partial(_nvlink_bytes, NVLINK_5_SENT, 1),
+        partial(_nvlink_bytes, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, KIB),
+    ],
+    "nvlink_received_bytes": [
+        partial(_nvlink_bytes, NVLINK_5_RECEIVED, 1),
+        partial(_nvlink_bytes, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, KIB),
+    ],
+    "ecc_corrected": [partial(_ecc_errors, nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED)],
+    "ecc_uncorrected": [partial(_ecc_errors, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)],
 }
 _NEVER = (
     nvml.NVML_ERROR_NOT_SUPPORTED,
     nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     nvml.NVML_ERROR_NO_PERMISSION,
+    nvml.NVML_ERROR_INVALID_ARGUMENT,  # a field that is newer than the driver
 )
+
+
+def _first_reading(ways: list[Read], gpu: Any) -> float | None:
+    """Drops the ways that can never work, as a failed look-up is dear to repeat."""
+    while ways:
+        try:
+            value = ways[0](gpu)
+        except nvml.NVMLError as error:
+            if error.value not in _NEVER:
+                raise
+            del ways[0]
+        else:
+            del ways[1:]  # a running total must not go on from another counter
+            return value
+    return None
 
 
 class GpuCounters:
@@ -88,7 +108,7 @@ class GpuCounters:
         self._recorder = recorder
         self._asked: list[str] = []
         self._gpus: dict[str, Any] = {}
-        self._unsupported: set[tuple[str, str]] = set()
+        self._ways: dict[tuple[str, str], list[Read]] = {}
         self._opened = 0
         self._rounds = itertools.cycle(
             [{**FAST, **STEADY}] + [FAST] * (round(STEADY_PERIOD_S / period_s) - 1)
@@ -128,14 +148,13 @@ class GpuCounters:
     def _read(self, readings: Readings) -> None:
         for uuid, gpu in list(self._gpus.items()):
             values = {}
-            for name, read in readings.items():
+            for name, ways in readings.items():
                 try:
-                    if (uuid, name) not in self._unsupported:
-                        values[name] = read(gpu)
+                    value = _first_reading(self._ways.setdefault((uuid, name), list(ways)), gpu)
+                    if value is not None:
+                        values[name] = value
                 except nvml.NVMLError as error:
-                    if error.value in _NEVER:
-                        self._unsupported.add((uuid, name))
-                    elif error.value == nvml.NVML_ERROR_GPU_IS_LOST:
+                    if error.value == nvml.NVML_ERROR_GPU_IS_LOST:
                         if self._gpus.pop(uuid, None) is not None:
                             self._recorder.warn("gpu_lost", uuid)
                         break
