@@ -1,9 +1,13 @@
 """Profiler windows in real gloo jobs."""
 
+import json
+import sys
+
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, TRAIN, cli, codes, named, record, torchrun
+from helpers import SCRIPTS, TRAIN, cli, codes, named, python, record, torchrun
+from tracecorr.readers.recorded.log import Log
 
 
 def test_windows_are_captured_on_the_collectors_clock(tmp_path):
@@ -73,3 +77,73 @@ dist.destroy_process_group()
     )
     shown = record(tmp_path / "run", *torchrun(2, script)).stderr
     assert "Next: tracecorr run --profile-steps 10:13 -- " in shown
+
+
+def noted(folder):
+    return {
+        note["code"] for log in folder.glob("rank*.tclog") for note in Log(log).notes["warning"]
+    }
+
+
+def on_fake_cuda(folder, windows, *arguments, env=None):
+    flags = [f"--profile-steps={window}" for window in windows]
+    job = sys.executable, SCRIPTS / "fake_cuda_profile.py", *arguments
+    return json.loads(record(folder, *job, flags=flags, env=env).stdout)
+
+
+def test_a_window_neither_starts_nor_stops_during_a_capture(tmp_path):
+    felt = on_fake_cuda(tmp_path, ["2:5"], "12.4", 2, 5, 6)
+    assert [(name, step) for name, step, _ in felt] == [("start", 3), ("wait", 7), ("stop", 7)]
+    assert "profile_shortened" in noted(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "given", "at_stops"),
+    [
+        ("12.10", None, [None, "1"]),
+        ("12.4", None, [None, None]),
+        ("13.0", "0", ["0", "0"]),
+        ("12.4", "1", ["1", "1"]),
+    ],
+)
+def test_cupti_is_detached_after_the_last_window_where_that_is_safe(
+    tmp_path, cuda, given, at_stops
+):
+    felt = on_fake_cuda(tmp_path, ["2:3", "5:6"], cuda, env=given and {"TEARDOWN_CUPTI": given})
+    assert [teardown for name, _, teardown in felt if name == "stop"] == at_stops
+    assert ("profiler_attached" in noted(tmp_path)) == (at_stops != ["1", "1"])
+
+
+def test_saving_a_large_trace_is_no_hang(tmp_path):
+    code = """
+import torch, tracecorr
+x = torch.ones(2, 2)
+for step in range(300):
+    for _ in range(1000): x.t()
+    tracecorr.step()
+"""
+    flags = "--profile-steps", "1:290", "--hang-timeout", 1, "--kill-on-hang"
+    assert "no rank advances" not in record(tmp_path, *python(code), flags=flags).stderr
+    assert tracecorr.load(tmp_path).status == "completed"
+
+
+def test_a_window_ends_before_saving_it_could_time_a_peer_out(tmp_path):
+    script = tmp_path / "uneven.py"
+    script.write_text(
+        """
+import datetime, torch, torch.distributed as dist, tracecorr
+dist.init_process_group("gloo")
+dist.barrier()
+dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=8))
+x = torch.zeros(2)
+for step in range(104):
+    for _ in range(20_000 * dist.get_rank()): x + x
+    dist.all_reduce(x)
+    tracecorr.step()
+dist.destroy_process_group()
+"""
+    )
+    record(tmp_path / "run", *torchrun(2, script), flags=["--profile-steps", "2:102"])
+    run = tracecorr.load(tmp_path / "run")
+    assert (run.status, "profile_shortened" in noted(tmp_path / "run")) == ("completed", True)
+    assert 0 < run.to_pandas("steps").query("rank == 1")["profiled"].sum() < 100

@@ -138,6 +138,8 @@ class Agent:
                 self._watchdog.add(pid, None)
             elif word == lifeline.TIMEOUT:
                 self._watchdog.use_timeout(pid, float(rest))
+            elif word == lifeline.EXCUSE:
+                self._watchdog.excuse(pid, float(rest))
             elif word == lifeline.FAILING:
                 self._watchdog.failing()
 

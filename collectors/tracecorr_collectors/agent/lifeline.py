@@ -9,7 +9,7 @@ import re
 import struct
 import threading
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from .. import host
 from ..guard import Guard
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # What a rank says, a line each. WATCH comes with its log and the two ends of its Dumper.
 GPU, WATCH, UNRECORDED, FAILING = "gpu", "watch", "unrecorded", "failing"
-TIMEOUT = "timeout"
+TIMEOUT, EXCUSE = "timeout", "excuse"
 RENDEZVOUS_PATIENCE_S = 60
 CHECK_PERIOD_NS = 1_000_000_000
 
@@ -108,6 +108,15 @@ class Lifeline:
         """The job gives up on a communication after this long."""
         self.timeout_s = seconds
         self.say(f"{TIMEOUT} {seconds}")
+
+    @contextlib.contextmanager
+    def excused(self, seconds: float) -> Iterator[None]:
+        """Around long work of our own, which for up to this long must not pass for a hang."""
+        self.say(f"{EXCUSE} {seconds}")
+        try:
+            yield
+        finally:
+            self.say(f"{EXCUSE} 0")
 
     def say(self, line: str, *descriptors: int) -> None:
         connection = self._connection

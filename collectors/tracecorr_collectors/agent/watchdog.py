@@ -39,6 +39,7 @@ class Watchdog:
         # The shortest timeout of each rank's groups, and of the whole job.
         self._timeouts_s: dict[int, float] = {}
         self._timeout_s = math.inf
+        self._excused_until: dict[int, float] = {}
         self._armed = self._failing = False
         self._stage = self._alarmed = Stage.NONE
         self._quiet_s = 0.0
@@ -53,6 +54,9 @@ class Watchdog:
 
     def use_timeout(self, pid: int, seconds: float) -> None:
         self._tell(lambda: self._timeouts_s.update({pid: seconds}))
+
+    def excuse(self, pid: int, seconds: float) -> None:
+        self._tell(lambda: self._excused_until.update({pid: time.monotonic() + seconds}))
 
     def failing(self) -> None:
         self._tell(self._dump_once)
@@ -71,6 +75,7 @@ class Watchdog:
     def _forget(self, pid: int) -> None:
         self._drop(pid)
         self._timeouts_s.pop(pid, None)
+        self._excused_until.pop(pid, None)
 
     def _drop(self, pid: int) -> None:
         rank = self._ranks.pop(pid, None)
@@ -134,7 +139,8 @@ class Watchdog:
         seen = self._seen()
         moved = [rank.advanced() for rank in seen]
         self._armed |= any(rank.stepped for rank in seen)
-        return any(moved) or not seen or len(seen) < len(self._ranks)
+        excused = any(until > time.monotonic() for until in self._excused_until.values())
+        return any(moved) or excused or not seen or len(seen) < len(self._ranks)
 
     def _seen(self) -> list[Watched]:
         return [rank for rank in self._ranks.values() if rank is not None]

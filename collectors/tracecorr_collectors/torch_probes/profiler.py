@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import threading
-from time import monotonic_ns
+from time import monotonic, monotonic_ns, process_time
 from typing import Any
 
 import torch
@@ -17,13 +17,19 @@ from torch.autograd import profiler
 from .. import sinks
 from ..guard import Guard
 from ..loop import Loop
+from . import cupti
 from .wrapping import around
 
 STEP_NAME = "ProfilerStep#{}"
 COMMUNICATION_NAME = "tracecorr::communication#{}"
 COPY_LIMIT_S = 60
+# Stopping and saving hold the GIL, on the thread that started, while peers may be waiting. They
+# take up to this many times as long as the host was busy in the window; a real model needs under 2.
+STOP_FACTOR = 10
+SWITCH_S = 30
 
 _autograd: Any = torch.autograd
+_cuda: Any = torch.cuda
 
 
 def begin_range(name: str) -> Any:
@@ -57,8 +63,12 @@ class Profiler:
     def _forget(self) -> None:
         self._profile: Any = None
         self._step: Any = None
-        self._switching = self._theirs = False
+        self._switching = self._theirs = self._ever_theirs = self._on_gpu = False
+        # The last window that was begun, and the last that was said to lack steps.
         self._window: tuple[int, int] | None = None
+        self._shortened: tuple[int, int] | None = None
+        self._step_began: tuple[float, float] | None = None
+        self._busy_s = 0.0
         self._copies: list[threading.Thread] = []
         self._loop.profiling = False
 
@@ -68,13 +78,44 @@ class Profiler:
         self._step = None
         windows = self._recorder.settings.profile_steps
         window = next(((first, stop) for first, stop in windows if first <= step < stop), None)
-        if window != self._window:
-            self._stop()
-            self._window = window
-            if window is not None:
-                self._start(window)
+        last_s = self._last_step_busy_s()
+        self._busy_s += last_s
+        if window is not None or self._profile is not None:
+            self._follow(window, last_s)
         if self._profile is not None:
             self._step = begin_range(STEP_NAME.format(step))
+        self._step_began = monotonic(), process_time()
+
+    def _last_step_busy_s(self) -> float:
+        """torch does not tell how many events it holds, but each one took the host some time."""
+        if self._step_began is None:
+            return 0.0
+        wall, cpu = self._step_began
+        return min(monotonic() - wall, process_time() - cpu)
+
+    def _follow(self, window: tuple[int, int] | None, step_s: float) -> None:
+        """Stops and starts so as to be in `window`, as far as the job can bear it."""
+        due = window if window != self._window else None
+        if _is_capturing():  # starting and stopping wait for the device, which breaks a capture
+            self._say_shortened(due, "a CUDA graph was being captured")
+            return
+        room_s = self._loop.lifeline.timeout_s / STOP_FACTOR
+        too_long = "saving more could outlast the job's own timeout"
+        if self._profile is not None and window != self._window:
+            self._stop(job_goes_on=True)
+        elif self._profile is not None and self._busy_s + step_s > room_s:
+            self._say_shortened(window, too_long)
+            self._stop(job_goes_on=True)
+        if due is not None and step_s > room_s:
+            self._say_shortened(due, too_long)
+        elif due is not None:
+            self._window = due
+            self._start(due)
+
+    def _say_shortened(self, window: tuple[int, int] | None, reason: str) -> None:
+        if window is not None and window != self._shortened:
+            self._shortened = window
+            self._recorder.warn("profile_shortened", "steps {}:{}, as {}".format(*window, reason))
 
     def _start(self, window: tuple[int, int]) -> None:
         if self._theirs or _autograd._profiler_enabled():
@@ -85,9 +126,9 @@ class Profiler:
         stem = os.path.splitext(self._recorder.path)[0]
         self._path = "{}.steps-{}-{}.json".format(stem, *window)
         self._recorder.note("profile_start", time_ns=begun[0], file=os.path.basename(self._path))
-        device = "cuda" if torch.cuda.is_initialized() else None  # type: ignore[no-untyped-call]
-        profile = profiler.profile(use_kineto=True, use_device=device)
-        with self._switch():
+        self._on_gpu, self._busy_s = _cuda.is_initialized(), 0.0
+        profile = profiler.profile(use_kineto=True, use_device="cuda" if self._on_gpu else None)
+        with self._loop.lifeline.excused(SWITCH_S), self._switch():
             profile.__enter__()  # type: ignore[no-untyped-call]
         self._profile, self._loop.profiling = profile, True
         # With this the file also stands alone, for us and for other tools.
@@ -97,16 +138,32 @@ class Profiler:
         )
         self._loop.end(monotonic_ns(), begun)
 
-    def _stop(self) -> None:
+    def _stop(self, job_goes_on: bool = False) -> None:
+        """`job_goes_on` is false at exit, and when the script's own profiler is about to start."""
         profile, self._profile, self._loop.profiling = self._profile, None, False
         if profile is None:
             return
         begun = self._loop.begin(monotonic_ns(), self._name)
         end_range(self._step)
         self._step = None
-        with self._switch():
-            profile.__exit__(None, None, None)
-        self._save(profile.kineto_results)
+        busy_s = self._busy_s + self._last_step_busy_s()
+        # We wait for the device in torch's stead: before the excuse, as a stuck GPU has none.
+        profile.use_device = None
+        if self._on_gpu and not _is_capturing():
+            _cuda.synchronize()
+        detach = self._on_gpu and job_goes_on
+        last = self._window == tuple(self._recorder.settings.profile_steps[-1])
+        if detach and last and not self._ever_theirs:
+            cupti.ask_to_detach()
+        with self._loop.lifeline.excused(SWITCH_S + 2 * STOP_FACTOR * busy_s):
+            with self._switch():
+                profile.__exit__(None, None, None)
+            self._save(profile.kineto_results)
+            profile.kineto_results = None  # freeing it takes a while too
+        if detach:
+            cupti.let_detach()
+            if cupti.stays_attached():
+                self._recorder.warn("profiler_attached", f"CUDA {torch.version.cuda}")
         self._loop.end(monotonic_ns(), begun)
         self._recorder.note("profile_end", time_ns=monotonic_ns())
 
@@ -137,13 +194,17 @@ class Profiler:
     def _give_way(self, now: int, args: Any, kwargs: Any) -> None:
         if self._switching:
             return
-        self._theirs = True
+        self._theirs = self._ever_theirs = True
         if self._profile is not None and self._window is not None:
             self._recorder.warn("profiler_gave_way", "steps {}:{}, part way".format(*self._window))
             self._stop()
 
     def _free(self, now: int, *_: Any) -> None:
         self._theirs = self._theirs and self._switching
+
+
+def _is_capturing() -> bool:
+    return bool(_cuda.is_initialized() and _cuda.is_current_stream_capturing())
 
 
 def _move(folder: str, path: str) -> None:
