@@ -48,7 +48,13 @@ spec:
           volumeMounts:
             - name: runs
               mountPath: /runs
+            - name: shm
+              mountPath: /dev/shm
       volumes:
+        # NCCL and DataLoader workers need far more than a container's usual 64 MB.
+        - name: shm
+          emptyDir:
+            medium: Memory
         - name: runs
           persistentVolumeClaim:
             claimName: YOUR_CLAIM
