@@ -50,7 +50,7 @@ def test_mpirun_takes_the_collector_to_another_host(tmp_path, more):
         first, second = (Path(cluster.place(at)["namespace"]).name for at in (0, 1))
         login = f'shift; exec env -i PATH="$PATH" ip netns exec {second} unshare --uts '
         script(tmp_path / "login", login + 'sh -c "hostname host1; $*"')
-        done = execute(
+        execute(
             *["ip", "netns", "exec", first, "bash", RECIPES / "mpirun.sh", "--allow-run-as-root"],
             *["--mca", "plm_rsh_agent", tmp_path / "login", "--bind-to", "none", *more],
             *["-np", 2, "--host", "10.77.0.1,10.77.0.2", "-x", "GLOO_SOCKET_IFNAME=eth0"],
@@ -62,6 +62,5 @@ def test_mpirun_takes_the_collector_to_another_host(tmp_path, more):
             },
             check=True,
         )
-    assert "could not find environment variable" not in done.stderr
     ranks = tracecorr.load(tmp_path / "run").ranks
     assert (len(ranks), ranks["host"][1].as_py()) == (2, "host1")

@@ -277,7 +277,7 @@ def test_the_job_sees_its_own_path_modules_and_sitecustomize(tmp_path):
     ids=["as it is", "repeated", "reordered"],
 )
 def test_pythonpath_alone_carries_the_settings(tmp_path, path):
-    launcher = f'[ "$TRACECORR_SETTINGS" ] && exec env -i PYTHONPATH={path} "$@"'
+    launcher = f'exec env -i PYTHONPATH={path} "$@"'
     windows = [f"--profile-steps={at}:{at + 1}" for at in range(1000, 2000, 2)]
     folder = tmp_path / "a 'long' name: é"
     record(folder, "sh", "-c", launcher, "sh", *python(STEPS.format(3)), flags=windows)

@@ -42,12 +42,7 @@ class Settings(NamedTuple):
         starts = range(0, len(text), _ENTRY_WIDTH)
         ours = [f"{_ENTRY}{at}-{text[at : at + _ENTRY_WIDTH]}" for at in starts]
         theirs = [entry for entry in _python_path() if not entry.startswith(BOOT)]
-        return {
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join([BOOT, *ours, *theirs]),
-            # Nothing reads it, but commands such as `mpirun -x TRACECORR_SETTINGS` name it.
-            "TRACECORR_SETTINGS": "in-PYTHONPATH",
-        }
+        return {**os.environ, "PYTHONPATH": os.pathsep.join([BOOT, *ours, *theirs])}
 
 
 def inherited() -> Settings | None:

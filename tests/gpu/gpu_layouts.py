@@ -9,6 +9,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compr
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.distributed.nn.functional import all_to_all_single
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 WIDTH, HIDDEN, BLOCKS = 2048, 16384, 4
@@ -229,6 +230,47 @@ def megatron_style(options):
         reduce_gradients(model, grid.get_group("dp"))
 
     return plain(model, backward)
+
+
+@layout("experts")
+def experts(options):
+    def exchanged(x):
+        return all_to_all_single(torch.empty_like(x), x)
+
+    class Expert(Block):
+        def forward(self, x):
+            return exchanged(super().forward(exchanged(x)))
+
+    return plain(model_of(options, Expert))
+
+
+@layout("pipeline")
+def pipeline(options):
+    """Two stages, twice over. All microbatches go forward, and then all go back."""
+    grid, model = mesh("dp", "pp"), model_of(options, count=BLOCKS // 2)
+    stage, peer, optimizer = grid["pp"].get_local_rank(), dist.get_rank() ^ 1, sgd(model)
+
+    def trade(operation, tensor):
+        for work in dist.batch_isend_irecv([dist.P2POp(operation, tensor, peer)]):
+            work.wait()
+        return tensor
+
+    def step(batch):
+        passes = []
+        for x in batch.chunk(4):
+            x = trade(dist.irecv, torch.empty_like(x)).requires_grad_() if stage else x
+            y = model(x)
+            passes.append((x, y.square().mean() if stage else trade(dist.isend, y)))
+        for x, y in passes:
+            y.backward(None if stage else trade(dist.irecv, torch.empty_like(y)))
+            if stage:
+                trade(dist.isend, x.grad)
+        reduce_gradients(model, grid.get_group("dp"))
+        optimizer.step()
+        optimizer.zero_grad()
+        return y.detach().sum()
+
+    return step
 
 
 def graphed(options, body, after=lambda: None):

@@ -240,6 +240,8 @@ def _circumstances(run: Run, waits: Waits) -> Iterator[str]:
         yield f"The backend's own timeout ended the wait of {_ranks(late)} after {waited}."
     elif lengths:
         yield f"The silence lasted at least {wording.duration(max(lengths.values()))}."
+    if len(run.stacks) and {"awaiting_gpu", "gpu_stalled"} & set(waits.states.values()):
+        yield "Steps and phases are the GPUs'. Lines are their hosts', which may be further on."
     if missing := missing_ranks(run):
         yield f"There is no data for {_ranks(missing)}."
 

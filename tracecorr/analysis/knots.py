@@ -17,6 +17,7 @@ RENDEZVOUS = "process_group_init"
 # A rank in these phases has left its last collective, whether or not a GPU's end was recorded.
 _FROZEN = ("stopped", "gpu_stalled")
 _ON_HOST = ("data", "checkpoint")
+_WAITING = ("communicating", "awaiting_gpu")
 
 Kind = Literal["absent", "mismatch", "deadlock", "unseen", "inside", "idle"]
 
@@ -85,28 +86,42 @@ class Waits:
         for cycle in cycles:
             # A rank that posted a receive and went off elsewhere is not waiting for it.
             away = [rank for rank in cycle if self._is_away(rank)]
-            if away and any(self.states.get(rank) == "communicating" for rank in cycle):
+            if away and any(self.states.get(rank) in _WAITING for rank in cycle):
                 self.blocked.update({rank: [] for rank in away})
         knots = [self._deadlock(cycle) for cycle in (self._cycles() if cycles else ())]
         awaited = {rank for each in self._holding() for rank in self._awaited[each]}
         roots = sorted(rank for rank in awaited if not self.blocked.get(rank))
         jams = self._jams()
         jammed = {rank for jam in jams for rank in jam.involved}
-        if roots := [rank for rank in roots if rank not in jammed]:
+        if roots := self._blamed([rank for rank in roots if rank not in jammed]):
             knots.insert(0, Knot("absent", roots, roots))
-        stopped = sorted(rank for rank in self.frozen - self.ended)
-        return (
-            knots
-            or self._unseen()
-            or jams
-            or [Knot("absent", stopped, stopped) if stopped else Knot("idle", [], [])]
-        )
+        if found := knots or self._unseen() or jams:
+            return found
+        # With nothing pending, a few stopped GPUs are stuck. All of them may wait, unrecorded.
+        gpus = [rank for rank, state in self.states.items() if state == "awaiting_gpu"]
+        few = len(self.places) == 1 or 2 * len(gpus) <= len(self.places)
+        stopped = sorted(self.frozen - self.ended) or self._blamed(sorted(gpus) if few else [])
+        return [Knot("absent", stopped, stopped) if stopped else Knot("idle", [], [])]
+
+    def _blamed(self, roots: list[int]) -> list[int]:
+        """A GPU that finishes nothing, and is in no communication that waits for others, is stuck.
+
+        If a host is at fault too, the GPU is likelier to wait for it in a way that is not recorded.
+        """
+        gpus = [rank for rank in roots if self.states.get(rank) == "awaiting_gpu"]
+        if len(gpus) < len(roots):
+            return [rank for rank in roots if rank not in gpus]
+        self.states.update(dict.fromkeys(gpus, "gpu_stalled"))
+        self.frozen.update(gpus)
+        return gpus
 
     def _holding(self) -> list[Pending]:
         return list(dict.fromkeys(each for held in self.blocked.values() for each in held))
 
     def _is_away(self, rank: int) -> bool:
         state = self.states.get(rank)
+        if state == "awaiting_gpu":
+            return False
         return state in ("elsewhere", "holding_gil") or self.places[rank].phase in _ON_HOST
 
     def _mismatches(self) -> list[Knot]:

@@ -106,6 +106,11 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "unknown_format": ("warning", "Files in no format that tracecorr reads were left out"),
     "profile_missing": ("warning", "Profiler windows left no trace file"),
     "profiler_gave_way": ("warning", "The script runs its own profiler, so ours gave way"),
+    "profile_shortened": ("warning", "Profiler windows lack steps that were asked for"),
+    "profiler_attached": (
+        "warning",
+        "CUPTI stayed attached after a profiler window, which may have slowed the later steps",
+    ),
     "records_dropped": ("warning", "Records made before a process became a rank did not all fit"),
     "log_cut_short": (
         "warning",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import os
 import re
 from typing import Iterator, Tuple
@@ -11,6 +12,8 @@ from .. import records
 
 BLOCK = 1 << 20
 LAST_RECORDS = 1024
+
+_QUEUED = (records.BEGIN, records.END, records.STEP, records.ISSUE, records.DONE, records.AWAIT)
 
 Row = Tuple[int, ...]
 _MESSAGE_CHANNEL = re.compile(rb'{"note":"name","id":(\d+),"value":{"op":"(?:send|recv)"')
@@ -30,6 +33,9 @@ def of(log: int) -> bytes:
     ordinals: dict[int, int] = {}
     messages: set[int] = set()
     recent: collections.deque[int] = collections.deque()
+    # When the GPU reached each point, by the host's time there.
+    marks: dict[int, Row] = {}
+    stuck, overtaken = _stuck_gpu(log)
 
     def count(ref: int, name: int, address: int) -> None:
         ordinals[ref] = uses[name, address]
@@ -37,7 +43,7 @@ def of(log: int) -> bytes:
         last[name, address] = ref
 
     for row in _rows(log):
-        time, a, b, ref, name, _, kind = row
+        time, a, b, ref, name, flags, kind = row
         if kind in (records.TEXT, records.NOTE):
             notes.append(row)
             text += records.RECORD.pack(*row)[:-1]
@@ -45,6 +51,13 @@ def of(log: int) -> bytes:
                 if found := _MESSAGE_CHANNEL.match(text):
                     messages.add(int(found[1]))
                 text = b""
+        elif kind == records.DEVICE:
+            if not flags & records.TWIN:
+                marks[time] = row
+            if len(marks) >= 16 * LAST_RECORDS:
+                marks = _needed(marks, [*begun.values(), *step, *tail], kept)
+        elif kind in _QUEUED and time >= stuck and time not in overtaken:
+            continue  # the host may be many steps ahead, and they would push the rest out
         elif kind == records.ISSUE:
             kept[ref] = [row]
             recent.append(ref)
@@ -70,6 +83,7 @@ def of(log: int) -> bytes:
             tail.append(row)
     rows = [*notes, *begun.values(), *(row for row in step if row not in tail), *tail]
     rows += [row for each in kept.values() for row in each]
+    rows += _needed(marks, rows, {}).values()
     return b"".join(
         [
             records.header(),
@@ -77,6 +91,26 @@ def of(log: int) -> bytes:
             records.note({"note": "excerpt", "ordinals": list(ordinals.items())}),
         ]
     )
+
+
+def _stuck_gpu(log: int) -> tuple[float, set[int]]:
+    """The first point that a stopped GPU has not reached, and later ones that side streams have."""
+    stuck = math.inf
+    reached: collections.deque[int] = collections.deque(maxlen=4 * LAST_RECORDS)
+    for time, a, *_, kind in _rows(log):
+        if kind == records.BEHIND:
+            stuck = a
+        elif kind == records.DEVICE:
+            stuck = math.inf
+            reached.append(time)
+    return stuck, set(reached)
+
+
+def _needed(marks: dict[int, Row], rows: list[Row], kept: dict[int, list[Row]]) -> dict[int, Row]:
+    """The marks of these rows' times, and the latest ones."""
+    rows = [*rows, *(row for each in kept.values() for row in each)]
+    times = {time for row in rows for time in row[:2]}.union(list(marks)[-LAST_RECORDS:])
+    return {time: row for time, row in marks.items() if time in times}
 
 
 def _rows(log: int) -> Iterator[Row]:

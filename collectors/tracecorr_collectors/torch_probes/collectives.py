@@ -12,7 +12,7 @@ import time
 import weakref
 from threading import get_ident
 from time import monotonic_ns
-from typing import Any, Hashable, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -26,7 +26,7 @@ from .gpu.device import Device
 from .gpu.waits import Queued, Waiting, Waits
 from .operators import OPERATORS, Operator, Unknown, measure
 from .profiler import COMMUNICATION_NAME, begin_range, end_range
-from .wrapping import Hook, around, below_backend_select
+from .wrapping import Hook, around, below_backend_select, patch
 
 CROSSING_SAMPLE = 64
 MAX_UNAWAITED = 1024
@@ -123,6 +123,8 @@ class Collectives:
                 operator.echo = getattr(torch.ops.tracecorr, name).default.redispatch
         work: Any = dist.Work
         work.wait = around(work.wait, guard(self._before_wait), guard(self._after_wait))
+        for name in ("synchronize", "block_current_stream"):
+            patch(work, name, guard(self._before_stream_wait), guard(self._after_wait))
         future: Any = torch._C.Future
         future.wait = around(future.wait, guard(self._before_future), guard(self._after_wait))
         work.get_future = around(work.get_future, guard(self._before_handing), guard(self._handed))
@@ -189,7 +191,7 @@ class Collectives:
             flags |= 0 if tape.trains_on(stream) else records.ASIDE
             tape.mark(now, stream)
         issue: Hook
-        wildcard = peer = None
+        wildcard = None
         if operator.tag is None:
             root = None if operator.root is None else args[operator.root]
             issue, details = group.collective, (operator.op, root, size, flags)
@@ -199,12 +201,10 @@ class Collectives:
             wildcard = (group, tag) if operator.any_source else None
         ref = issue(now, *details) if tape is None else tape.issue(now, issue, details)
         mark = begin_range(COMMUNICATION_NAME.format(ref)) if self._loop.profiling else None
-        # NCCL runs a group's collectives in order, and the messages to and from each peer.
-        lane = (group, peer if queues else ref)
-        return operator, ref, flags, wildcard, tape, lane, queues, now, mark
+        return operator, ref, flags, wildcard, tape, group, queues, now, mark
 
     def _issued(self, now: int, token: Any, keys: Any, args: Any, result: Any) -> None:
-        operator, ref, flags, wildcard, tape, lane, queues, start, mark = token
+        operator, ref, flags, wildcard, tape, group, queues, start, mark = token
         if mark is not None:
             end_range(mark)
         if operator.calls % CROSSING_SAMPLE == 1:
@@ -225,13 +225,13 @@ class Collectives:
         elif tape is None:
             return
         elif self._coalesced is not None:
-            self._coalesced.append((ref, start, lane[0]))  # nothing is launched until it ends
+            self._coalesced.append((ref, start, group))  # nothing is launched until it ends
         elif result is None or (blocking and queues and operator.async_op is not None):
             self._waits.ran(now, tape, [ref], start)
         elif blocking:
             self._blocking[get_ident()] = Running(tape, [ref], start)
         else:
-            self._follow_device(self._work_of(result), tape, [ref], start, lane, args[0])
+            self._follow_device(self._work_of(result), tape, [ref], start, group, args[0])
 
     def _work_of(self, result: Any) -> Any:
         return self._unbox_work(result[-1] if type(result) is tuple else result)
@@ -251,12 +251,12 @@ class Collectives:
             future.add_done_callback(functools.partial(self._on_done, awaited.ref))
 
     def _follow_device(
-        self, work: Any, tape: Any, refs: list[int], start: int, lane: Hashable, output: Any
+        self, work: Any, tape: Any, refs: list[int], start: int, group: Group, output: Any
     ) -> None:
         """With no callback: one would block a stream of the job's, and hold the output's memory."""
         if work is None:
             return
-        self._works[work] = queued = self._waits.queued(tape, refs, start, lane)
+        self._works[work] = queued = self._waits.queued(tape, refs, start, group)
         caller = _caller()
         # What C++ issued never reaches a Python caller, and on a GPU its memory is dear.
         self._newest = work if _is_of(caller, dist.distributed_c10d) else None
@@ -276,7 +276,7 @@ class Collectives:
         if work is None:
             self._waits.ran(now, tape, refs, start)
         else:
-            self._works[work] = self._waits.queued(tape, refs, start, (group, None))
+            self._works[work] = self._waits.queued(tape, refs, start, group)
 
     def _time_crossing(self, operator: Operator, keys: Any, args: Any, result: Any) -> None:
         """Entering and leaving Python happens outside our hooks, where we cannot time it. An empty
@@ -304,6 +304,10 @@ class Collectives:
     def _before_wait(self, now: int, args: Any, kwargs: Any) -> Any:
         awaited = self._blocking.pop(get_ident(), None) or self._taken(args[0])
         return self._awaiting(now, args[0], awaited)
+
+    def _before_stream_wait(self, now: int, args: Any, kwargs: Any) -> Any:
+        awaited = self._works.get(args[0])
+        return self._awaiting(now, args[0], awaited) if isinstance(awaited, Queued) else None
 
     def _before_handing(self, now: int, args: Any, kwargs: Any) -> Awaited | Queued | None:
         return self._works.get(args[0])

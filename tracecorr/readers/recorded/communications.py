@@ -20,8 +20,9 @@ from tracecorr.readers.recorded.loop import Training
 from tracecorr.readers.recorded.phases import Spans
 from tracecorr_collectors import records
 
-# Between two collectives, a side stream copies and scales for no longer than this.
+# Between two collectives a side stream copies and scales, and a host wakes, in less than this.
 HANDOVER_NS = 1_000_000
+LEAST_HELD_UP = 0.1
 
 GroupNames = dict[Any, str | None]
 
@@ -41,6 +42,9 @@ def read(
     op, group, root = _channels(log, issues["name"], groups)
     done, awaits = (_of_each(issues, recorded[kind]) for kind in (records.DONE, records.AWAIT))
 
+    for_all = (awaits["time"] != NULL) & (awaits["flags"] & records.FOR_ALL > 0)
+    if for_all.any() and not _holds_up(for_all, awaits, done["time"]):
+        awaits = {field: np.where(for_all, NULL, values) for field, values in awaits.items()}
     await_start, await_end = awaits["a"], awaits["time"]
     on_device = issues["flags"] & records.ON_DEVICE > 0
     # On a side stream, a blocking collective holds up the training stream only at a later wait.
@@ -98,6 +102,16 @@ def read(
     )
 
 
+def _holds_up(rows: Bools, awaits: dict[str, Ints], done: Ints) -> bool:
+    """Whether the rank's waits for its whole GPU are where it waits for these communications.
+
+    If they are always over by then, something that was not seen may have waited for them first.
+    """
+    start, end, done = awaits["a"][rows], awaits["time"][rows], done[rows]
+    late = np.where(done == NULL, end - start > HANDOVER_NS, done > start)
+    return bool((np.bincount(group_ids(start), late) > 0).mean() > LEAST_HELD_UP)
+
+
 def _queued_behind(group: Ints, start: Ints, end: Ints, ready: Ints) -> Bools:
     """Whether each began only once its group's last one had ended.
 
@@ -149,7 +163,8 @@ def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, In
     events = events.compress(events["flags"] & records.FAILED == 0)
     refs, first = np.unique(events["ref"], return_index=True)
     rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
-    return {field: pick(events[field], rows) for field in ("time", "a", "b")}
+    fields = ("time", "a", "b", "flags")
+    return {field: pick(events[field].astype(np.int64), rows) for field in fields}
 
 
 def _awaited_by_ddp(start: Ints, end: Ints, chained: Bools, spans: Spans) -> tuple[Ints, Ints]:

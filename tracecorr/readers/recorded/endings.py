@@ -31,6 +31,8 @@ _COMMUNICATING = re.compile(
     r"| _engine_run_backward$"
 )
 
+NEVER = -(NULL + 1)
+
 Span = tuple[int, int]
 
 
@@ -109,7 +111,10 @@ def _standing_reports(fates: Sequence[Fate], status: Status, outcome: Outcome) -
 
 def _telling(fates: Sequence[Fate], reports: dict[Fate, Dump], status: Status) -> dict[Fate, Dump]:
     """An early report shows a hang only if a rank waits, and if no rank then fails of itself."""
-    waits = any(fate.pending or fate.in_rendezvous for fate in fates)
+    waits = any(
+        fate.in_rendezvous or fate.pending(reports[fate].time if fate in reports else NEVER)
+        for fate in fates
+    )
     crashed = status != "running" and any(f.ending and _by_itself(f.ending) for f in fates)
     return {f: dump for f, dump in reports.items() if not dump.early or (waits and not crashed)}
 
@@ -135,7 +140,7 @@ def _inferred(fates: Sequence[Fate]) -> dict[Fate, Span]:
     length = {fate: end - start for fate, (start, end) in quiet.items()}
     longest_step = max(int(np.diff(fate.step_ends).max(initial=0)) for fate in fates)
     long = max(LEAST_SILENCE_NS, LEAST_STEPS_OF_SILENCE * longest_step)
-    stuck = [fate for fate in ended if fate.pending and length[fate] >= long]
+    stuck = [fate for fate in ended if fate.pending(quiet[fate][1] - 1) and length[fate] >= long]
     # NCCL's watchdog aborts the process.
     waiters = [fate for fate in stuck if ended[fate].status == -signal.SIGABRT]
     waiters += [fate for fate in ended if ended[fate].cause == "timeout"]
@@ -191,7 +196,7 @@ def _tables(fate: Fate, silence: Span | None, ending: Ending | None) -> dict[str
             rank=rank,
             start_ns=silence[0],
             end_ns=silence[1],
-            state=[_state(fate, dump)],
+            state=[_state(fate, dump, silence)],
         )
     if ending is not None:
         threads = threads if any(threads) else [list(ending.frames)]
@@ -224,13 +229,15 @@ def _tables(fate: Fate, silence: Span | None, ending: Ending | None) -> dict[str
     return tables
 
 
-def _state(fate: Fate, dump: Dump | None) -> str | None:
+def _state(fate: Fate, dump: Dump | None, silence: Span) -> str | None:
+    if dump and dump.stopped:
+        return "stopped"
+    if fate.gpu_stopped(dump.time if dump else silence[1] - 1):
+        return "awaiting_gpu"
     if fate.ending and fate.ending.cause == "timeout":
         return "communicating"
     if dump is None:
         return None
-    if dump.stopped:
-        return "stopped"
     if not dump.threads or not dump.threads[0]:
         return None if dump.answered else "unresponsive"
     file, _, function = dump.threads[0][0]

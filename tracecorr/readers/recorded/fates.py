@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracecorr.model.columns import NULL, Ints
+from tracecorr.readers.recorded.device import stuck_at
 from tracecorr.readers.recorded.log import Log
 from tracecorr_collectors import records
 
@@ -47,7 +48,7 @@ class Ending(NamedTuple):
 
 
 class Fate:
-    """Times are the host's, also for a rank that trains on a GPU."""
+    """Times are on the host's clock. A rank advances for as long as its host or its GPU does."""
 
     def __init__(self, log: Log, agents: Sequence[Log], interrupted_wall_ns: int | None) -> None:
         self.log = log
@@ -59,20 +60,25 @@ class Fate:
         # Unwinding after a signal or an exception ends phases too, but achieves nothing.
         self.achieved = int(np.append(self.step_ends, ends["time"][~failed]).max(initial=NULL))
         phases = recorded[records.END]
-        gc = [number for number, name in log.names.items() if name == "gc" and type(number) is int]
         others = (records.BEGIN, records.STEP, records.METRIC, records.BATCH, records.ISSUE)
         self.progress: Ints = np.sort(
             np.concatenate(
                 [
                     [log.process["started_ns"]],
-                    phases["time"][~np.isin(phases["name"], gc)],
+                    phases["time"][~np.isin(phases["name"], log.gc_names())],
                     ends["time"][~failed],
+                    recorded[records.DEVICE]["a"],
                     *(recorded[kind]["time"] for kind in others),
                 ]
             )
         )
         self.on_device = bool((issues["flags"] & records.ON_DEVICE).any())
-        self.pending = self.on_device or not np.isin(issues["ref"], ends["ref"][~failed]).all()
+        self._gpu = {kind: recorded[kind] for kind in (records.DEVICE, records.BEHIND)}
+        # A GPU with nothing left to do waits in nothing, but only its marks can show that.
+        followed = log.version > 1 and len(recorded[records.DEVICE]) > 0
+        on_host = issues["ref"][issues["flags"] & records.ON_DEVICE == 0]
+        self._pending = not np.isin(on_host, ends["ref"][~failed]).all()
+        self._pending |= self.on_device and not followed
         last_begun = [log.name(number) for number in recorded[records.BEGIN]["name"][-1:].tolist()]
         self.in_rendezvous = not log.joined and last_begun == ["process_group_init"]
         self._call_failed = bool((ends["time"][failed] > self.achieved).any())
@@ -88,6 +94,14 @@ class Fate:
         # Known even where the launcher reaped the rank before the agent could read its status.
         self.gone_ns: int = min((note["time_ns"] for note in exits), default=NULL)
         self.ending = self._ending(exits)
+
+    def gpu_stopped(self, time: int) -> bool:
+        """Whether its GPU had work at this time, and was finishing none."""
+        return stuck_at(self._gpu, time) is not None
+
+    def pending(self, time: int) -> bool:
+        """Whether it may have been waiting in a communication."""
+        return self._pending or self.gpu_stopped(time)
 
     def silence(self) -> Dump | None:
         """The last report of a silence that still lasts."""

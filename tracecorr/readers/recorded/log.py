@@ -146,9 +146,9 @@ class Log:
     def _rows(self, content: bytes) -> npt.NDArray[Any]:
         if len(content) < records.HEADER.size or not content.startswith(records.MAGIC):
             raise InputError(f"{self.path}: the log is empty or its header is damaged")
-        _, version = records.HEADER.unpack_from(content)
-        if version > records.FORMAT_VERSION:
-            raise NewerFormatError(self.path, version)
+        self.version: int = records.HEADER.unpack_from(content)[1]
+        if self.version > records.FORMAT_VERSION:
+            raise NewerFormatError(self.path, self.version)
         return np.frombuffer(content, RECORD, len(content) // records.RECORD_SIZE)[1:]
 
     def _read_notes(self, rows: npt.NDArray[Any]) -> int:

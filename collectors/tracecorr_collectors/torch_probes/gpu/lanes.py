@@ -1,6 +1,6 @@
 """Which collectives a stream, an event or a Work comes after, and which of them nobody awaited.
 
-A lane is whatever runs its operations in order: a stream, or the one that NCCL keeps for a group.
+A lane is whatever runs its operations in order: a stream, or one Work of the backend's.
 A position is a vector clock: for each lane, the id of the last collective that precedes it.
 """
 

@@ -41,7 +41,7 @@ class Tape(abc.ABC):
     def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int: ...
 
     @abc.abstractmethod
-    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int], flags: int = 0) -> None:
         """Writes a DONE or an AWAIT record for each communication."""
 
     @abc.abstractmethod
@@ -52,9 +52,9 @@ class Live(Tape):
     def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int:
         return issue(time, *details)
 
-    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int], flags: int = 0) -> None:
         for ref in refs:
-            self._loop.recorder.emit(kind, time, start, -1, ref)
+            self._loop.recorder.emit(kind, time, start, -1, ref, flags=flags)
 
     def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
         self.clock.mark(time, queue, stream, flags)
@@ -98,11 +98,11 @@ class Script(Tape):
         self._add(False, write, time)
         return ref
 
-    def ended(self, kind: int, time: int, start: int, refs: Sequence[int]) -> None:
+    def ended(self, kind: int, time: int, start: int, refs: Sequence[int], flags: int = 0) -> None:
         def write() -> None:
             emit, times = self._loop.recorder.emit, self._times
             for ref in refs:
-                emit(kind, times[time], times[start], -1, self._refs[ref])
+                emit(kind, times[time], times[start], -1, self._refs[ref], flags=flags)
 
         self._add(False, write, time, start)
 

@@ -27,7 +27,7 @@ class Queued(NamedTuple):
     refs: Sequence[int]
     start: int
     aside: bool
-    lane: Hashable
+    group: Hashable
     position: Position
 
 
@@ -35,6 +35,7 @@ class Waiting(NamedTuple):
     tape: Tape
     start: int
     refs: Sequence[int]
+    flags: int = 0
 
 
 class Waits:
@@ -70,13 +71,16 @@ class Waits:
             tape.mark(now, stream)
             tape.ended(records.DONE, now, start, refs)
 
-    def queued(self, tape: Tape, refs: Sequence[int], start: int, lane: Hashable) -> Queued:
-        """They run on a lane of the backend's, once the current stream has come this far."""
-        lanes, stream = tape.lanes, tape.current()
+    def queued(self, tape: Tape, refs: Sequence[int], start: int, group: Hashable) -> Queued:
+        """The backend runs them once the current stream has come this far.
+
+        A wait for a later Work of the group is not taken for theirs, which may have been unseen.
+        """
+        lanes, stream, lane = tape.lanes, tape.current(), ("work", refs[0])
         lanes.join(lane, lanes.position(stream.stream_id))
         for ref in refs:
             lanes.run(lane, ref)
-        return Queued(tape, refs, start, not tape.trains_on(stream), lane, lanes.position(lane))
+        return Queued(tape, refs, start, not tape.trains_on(stream), group, lanes.position(lane))
 
     def before_wait(self, now: int, queued: Queued) -> Waiting | None:
         tape = self._device.tape()
@@ -86,7 +90,7 @@ class Waits:
 
     def after_wait(self, now: int, waiting: Waiting, *_: Any) -> None:
         waiting.tape.mark(now)
-        waiting.tape.ended(records.AWAIT, now, waiting.start, waiting.refs)
+        waiting.tape.ended(records.AWAIT, now, waiting.start, waiting.refs, waiting.flags)
 
     def kept_by_cxx(self, queued: Queued, get_future: Callable[[], Any]) -> None:
         """DDP waits for its buckets in C++, at the end of backward.
@@ -103,7 +107,7 @@ class Waits:
             return
         future = get_future()
         if future.done():  # NCCL's is at once, and a wait for it then does not block the host
-            stream, now = tape.clock.own_stream(queued.lane), monotonic_ns()
+            stream, now = tape.clock.own_stream(queued.group), monotonic_ns()
             with torch.cuda.stream(stream):
                 self._wait_for_future(future)
             tape.mark(now, stream)
@@ -201,7 +205,8 @@ class Waits:
 
     def _synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
         tape = self._tape()
-        return tape and self._wait(now, tape, None, tape.lanes.everything())
+        waiting = tape and self._wait(now, tape, None, tape.lanes.everything())
+        return waiting and waiting._replace(flags=records.FOR_ALL)
 
 
 def _key(event: Any) -> Hashable:
