@@ -36,6 +36,8 @@ class Script(Protocol):
 class Device(Protocol):
     def mark(self, time: int) -> None: ...
     def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool: ...
+    def step_ended(self, time: int) -> None: ...
+    def step_begins(self, step: int) -> None: ...
     def script(self) -> Script | None: ...
 
 
@@ -128,6 +130,8 @@ class Loop:
 
     def announce_step(self) -> None:
         step = self.manual_steps or self.steps
+        if self.device is not None:
+            self.device.step_begins(step)
         if self.on_step is not None and step != self._announced and self.recorder.opened:
             self._announced = step
             self.on_step(step)
@@ -184,6 +188,8 @@ class Loop:
             recorder.anchor()
         if now >= self.lifeline.next_check:
             self.lifeline.check()
+        if self.device is not None:
+            self.device.step_ended(now)
 
     def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
         # No Guard: Python itself keeps a GC callback's exception from the job.

@@ -258,9 +258,9 @@ def pipeline(options):
     def step(batch):
         passes = []
         for x in batch.chunk(4):
-            x = trade(dist.irecv, torch.empty_like(x)).requires_grad_() if stage else x
+            x = (trade(dist.irecv, torch.empty_like(x)) if stage else x).requires_grad_()
             y = model(x)
-            passes.append((x, y.square().mean() if stage else trade(dist.isend, y)))
+            passes.append((x, y.mean() if stage else trade(dist.isend, y)))
         for x, y in passes:
             y.backward(None if stage else trade(dist.irecv, torch.empty_like(y)))
             if stage:

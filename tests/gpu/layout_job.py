@@ -86,7 +86,13 @@ def timed(logged, options):
             (before if stop <= options.since else after).append((ended - began) / (stop - first))
     before, after = statistics.median(before), statistics.median(after)
     share = (options.steps - options.since) / (options.steps - 1)  # the first step is warm-up
-    return {"before_s": before, "after_s": after, "gain": 1 + share * (after / before - 1)}
+    (first, began), (stop, ended) = next(each for each in logged if each[0] >= 2), logged[-1]
+    return {
+        "mean_s": (ended - began) / (stop - first),
+        "before_s": before,
+        "after_s": after,
+        "gain": 1 + share * (after / before - 1),
+    }
 
 
 def main(rank, size, meeting, arguments):

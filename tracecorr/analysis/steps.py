@@ -31,10 +31,14 @@ class Steps:
         self._from_launch = "init" in columns.names(run.phases, "name").values
         self.warmup = _warmup(self.duration, least=int(self._from_launch))
         self.steady: Bools = np.arange(len(self.numbers)) >= self.warmup
-        aside = columns.bools(table, "profiled") | columns.bools(table, "untimed")
-        self.steady[self.step[aside]] = False
+        self.steady[self.step[columns.bools(table, "profiled")]] = False
         captures = columns.names(run.phases, "name").among("graph_capture")
         self.steady[np.isin(self.numbers, columns.ints(run.phases, "step")[captures])] = False
+        # Steps that would count, had the GPUs' times within them been read.
+        self.untimed: Bools = np.zeros(len(self.numbers), bool)
+        self.untimed[self.step[columns.bools(table, "untimed")]] = True
+        self.untimed &= self.steady
+        self.steady &= ~self.untimed
 
     @property
     def training_ns(self) -> float:

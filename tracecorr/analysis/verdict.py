@@ -27,7 +27,8 @@ def comparable(run: Run, graph: Graph) -> bool:
     """Whether enough is known of the ranks' waiting to tell a rank's own work from it."""
     steps, table = graph.steps, graph.table
     # Ranks may have profiled different steps, and only those that all have can match.
-    issued = np.isin(columns.ints(table, "step"), steps.numbers[steps.present.all(axis=0)])
+    shared = steps.present.all(axis=0) & ~steps.untimed
+    issued = np.isin(columns.ints(table, "step"), steps.numbers[shared])
     issued |= not issued.any()
     if any(warning.code == "mpi_unseen" for warning in run.warnings):
         return False
@@ -65,8 +66,8 @@ def blind_spot(run: Run, graph: Graph) -> str | None:
             return f"There is no data for {who}, which may be what the others wait for."
     if "graphs_unseen" in codes:
         return (
-            "The job runs CUDA graphs whose insides could not be timed. Read the loss once a step, "
-            "use torch 2.8 or later, or run a few steps without graphs."
+            "The job runs CUDA graphs whose insides could not be timed, so waiting would pass for "
+            "work. Do as the warning says, or run it for some steps without graphs."
         )
     if "mpi_unseen" in codes:
         return "Some of the program's MPI calls are not recorded, so waiting would pass for work."
@@ -119,6 +120,11 @@ def _unexplained(job: Attribution) -> str | None:
             f"No rank stands out, but the job was not seen to wait for {never:,} of its "
             "communications, and that waiting would pass for work."
         )
+    steps = graph.steps
+    if steps.untimed.any():
+        beyond = steps.duration[steps.untimed] - steps.duration[steps.steady].mean()
+        if beyond.sum() > LEAST_SHARE * steps.duration[steps.untimed | steps.steady].sum():
+            return "No rank stands out in the steps that were timed, but the others took longer."
     runner_up = np.partition(blamed, -2)[-2]
     if _waiting_share(graph, job.avoidable.sum()) > NOTABLE_WAIT and blamed[top] > 3 * runner_up:
         return f"Ranks wait for each other, but no phase explains it beyond noise.{lead}"

@@ -111,6 +111,11 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
         "warning",
         "CUPTI stayed attached after a profiler window, which may have slowed the later steps",
     ),
+    "steps_sampled": (
+        "warning",
+        "With CUDA_DEVICE_MAX_CONNECTIONS=1, timing every step would hold back this job's "
+        "prefetches, so the figures are of a sample",
+    ),
     "records_dropped": ("warning", "Records made before a process became a rank did not all fit"),
     "log_cut_short": (
         "warning",

@@ -35,6 +35,7 @@ AT_ONCE_NS = 200_000
 SETTLE_LIMIT_S = 0.1
 EXIT_LIMIT_S = 300
 FAILED_EXIT_LIMIT_S = 2
+UNSEEN_CAPTURE = "that needs collectives to be captured by torch.cuda.graph, in no conditional node"
 
 _pack = records.RECORD.pack
 
@@ -180,7 +181,7 @@ class Collectives:
             flags |= records.ON_DEVICE
             tape = self._device.tape()
             if tape is None and tensor.is_cuda and torch.cuda.is_current_stream_capturing():
-                self._recorder.warn_once("graphs_unseen", "nothing could be added to one")
+                self._recorder.warn_once("graphs_unseen", UNSEEN_CAPTURE)
                 return None
             if tape and operator.op != "barrier" and tensor.device.index != tape.clock.device:
                 tape = None
@@ -188,7 +189,9 @@ class Collectives:
             flags |= records.OTHER_THREAD
         if tape is not None:
             stream = tape.current()
-            flags |= 0 if tape.trains_on(stream) else records.ASIDE
+            if not tape.trains_on(stream):
+                flags |= records.ASIDE
+                tape.side_stream_runs()
             tape.mark(now, stream)
         issue: Hook
         wildcard = None

@@ -79,7 +79,7 @@ def read(
     if log.notes["excerpt"]:
         seq = np.where(addressed, _noted_ordinals(log, issues["ref"]), seq)
 
-    untimed = (on_device & (end == NULL)).sum()
+    untimed = (on_device & (end == NULL)).sum() * (not gpu.sampled)
     warnings += warn("device_time_missing", count=untimed * (2 * untimed > size))
     return columns.table(
         schemas.COMMUNICATIONS,

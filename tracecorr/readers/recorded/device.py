@@ -36,6 +36,7 @@ class DeviceTime:
         self._twins, marks = marks[twin], marks[~twin]
         aside = marks["flags"] & records.SIDE_STREAM > 0
         self._training, self._aside = marks[~aside], marks[aside]
+        self.sampled = any(note.get("code") == "steps_sampled" for note in log.notes["warning"])
         self.used = len(marks) > 0
         errors = marks["b"][marks["b"] > 0]
         self.uncertainty_ns = int(np.quantile(errors, 0.9)) if len(errors) else NULL
@@ -64,7 +65,13 @@ class DeviceTime:
         # On an idle GPU, the gap between twins is only the host's.
         queued = ~pick(dry, first, True)
         gaps = self._twins["a"][queued] - marks["a"][first[queued]]
-        return share, count * (max(float(np.median(gaps)), 0) if len(gaps) else 0)
+        cost = count * _typical(gaps)
+        if self.sampled:
+            # A timed step is longer than the one before it by what its marks held back. Only timed
+            # steps count, so each shows the share of that which falls on any step.
+            timed, length = ~self.untimed(steps), steps.end - steps.start
+            cost = np.full(size, _typical(np.diff(length)[timed[1:] & ~timed[:-1]]) * timed.mean())
+        return share, cost
 
     def _moved(self, recorded: Records, gc_names: list[int]) -> Records:
         queued = _queued(recorded)
@@ -108,6 +115,10 @@ class DeviceTime:
         points = points[points > self._training["time"].min(initial=-(NULL + 1))]
         self._unread = np.sort(reached(points[~among(points, self._training["time"])]))
         return result
+
+
+def _typical(lengths: Ints) -> float:
+    return max(float(np.median(lengths)), 0) if len(lengths) else 0
 
 
 def stuck_at(recorded: Records, time: int = -(NULL + 1)) -> int | None:

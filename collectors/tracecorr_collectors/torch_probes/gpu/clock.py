@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import itertools
 import signal
 import threading
 import time
@@ -18,13 +19,17 @@ from ... import records
 from ...guard import Guard
 from ...recorder import Recorder
 from . import runtime
-from .timebase import TIGHT_NS, Timebase
+from .timebase import LOOSE_NS, Timebase
 
 READ_PERIOD_S = 0.1
 # An idle stream reaches an event within about 10 us.
 IDLE_LIMIT_NS = 200_000
-# A busy stream is watched for this many times the clock's error, in short sleeps.
-WATCH_FACTOR, WATCH_LIMIT_NS, WATCH_PAUSE_S = 50, 200_000_000, 5e-6
+# The scheduler may take the thread away during one.
+LEAST_LOOKS = 4
+GOOD_NS = 50_000
+# A busy stream is watched for this long, in short sleeps, with at most this share of a core. So
+# much time's share may be spent at once, as at the start.
+BUSY_LIMIT_NS, WATCH_SHARE, WATCH_CREDIT_NS = 100_000_000, 0.002, 10_000_000_000
 # CUDA gives elapsed time as a 32-bit float, so the event that it is counted from must be recent.
 REFERENCE_AGE_NS = 500_000_000
 BEHIND_AFTER_NS = 1_000_000_000
@@ -34,12 +39,14 @@ MAX_PENDING = 1 << 16
 # One in so many marks is made twice. The gap between the two is what a mark costs the GPU.
 TWIN_PERIOD = 61
 PR_SET_TIMERSLACK = 29
+RUNS_AHEAD = "here that needs the host to wait for each replay, as by reading the loss"
 
 # The queue of the training stream's marks. Other queues go by any other key.
 TRAINING = "training"
 _OWN = "own"
-# What a mark's event is: ours, a node of a graph, a stand-by for a node, or what precedes those.
-POOLED, NODE, RELAY, RELAYS_BEGIN = range(4)
+# What a mark's event is: ours, a node of a graph, a stand-by for a node, what precedes those, or
+# one that takes no time and shows only that the GPU still moves.
+POOLED, NODE, RELAY, RELAYS_BEGIN, UNTIMED = range(5)
 
 
 class Mark:
@@ -71,7 +78,7 @@ class Clock:
         self._training = self._queues[TRAINING]
         self._streams: dict[Hashable, Any] = {}
         self._pool: list[Any] = []
-        self._count = self._newest_ns = 0
+        self._count = self._newest_ns = self._rested_ns = 0
         self._progress_ns, self._behind, self._open = monotonic_ns(), False, True
         self._anchor = Mark(self._record(self.own_stream(_OWN)), 0, 0, POOLED)
         self._timebase = Timebase(monotonic_ns())
@@ -98,6 +105,12 @@ class Clock:
         if self._count >= TWIN_PERIOD and not flags:
             self._count = 0
             marks.append(Mark(self._record(stream), time, records.TWIN, POOLED))
+
+    def mark_untimed(self, time: int, stream: Any) -> None:
+        if len(self._training.marks) < MAX_PENDING:
+            event = runtime.new_event()
+            event.record(stream)
+            self._training.marks.append(Mark(event, time, 0, UNTIMED))
 
     def expect(self, time: int, queue: Hashable, node: Any, flags: int) -> Mark:
         """A mark whose event a graph, just launched, will record."""
@@ -166,40 +179,45 @@ class Clock:
 
     def _step(self, now: int) -> None:
         if not self._behind and any(queue.marks for queue in list(self._queues.values())):
-            self._tie_clocks()
+            self._tie_clocks(now)
         with self._lock:
             if self._open:
                 self._read()
                 self._note_if_behind(now)
 
-    def _tie_clocks(self) -> None:
+    def _tie_clocks(self, now: int) -> None:
         """Watches an event complete: a new one on an idle stream or, with one hardware queue,
         where no stream is idle, the training stream's next."""
         error = self._timebase.error(self._newest_ns)
-        if self.one_queue and error <= 2 * TIGHT_NS:
-            return
-        # The worse the clock is known, the longer it is worth looking.
-        patience = min(WATCH_FACTOR * error, WATCH_LIMIT_NS) if self.one_queue else IDLE_LIMIT_NS
-        deadline, watched, pending = monotonic_ns() + patience, None, 0
-        while self._open:
+        if not self.one_queue:
+            self._watch(now + IDLE_LIMIT_NS, 0, GOOD_NS)
+        elif error > GOOD_NS and self._rested_ns <= now:
+            began, pause = time.thread_time_ns(), min(error, LOOSE_NS) // 2
+            self._watch(now + BUSY_LIMIT_NS, pause / 1e9, min(error, LOOSE_NS))
+            rest = int((time.thread_time_ns() - began) / WATCH_SHARE)
+            self._rested_ns = max(self._rested_ns, now - WATCH_CREDIT_NS) + rest
+
+    def _watch(self, deadline: int, pause_s: float, wanted_ns: int) -> None:
+        watched, pending = None, 0
+        for turn in itertools.count(1):
             with self._lock:
                 if not self._open or not self._reference.query():
                     return
                 if watched is None or watched.event is None:
                     watched, pending = self._next_to_watch()
                 asked = monotonic_ns()
-                if watched is not None and watched.event.query():
+                if watched is None or not watched.event.query():
+                    pending = asked
+                else:
                     seen = monotonic_ns()
                     self._timebase.read(self._device_ns(watched.event), pending, seen)
-                    if seen - pending <= 2 * TIGHT_NS:
+                    if seen - pending <= 2 * wanted_ns:
                         return
                     watched = None
-                else:
-                    pending = asked
-            if asked >= deadline:
+            if asked >= deadline and turn >= LEAST_LOOKS:
                 return
-            if self.one_queue:
-                time.sleep(WATCH_PAUSE_S)
+            if pause_s:
+                time.sleep(pause_s)
 
     def _next_to_watch(self) -> tuple[Mark | None, int]:
         """And a time at which it was pending."""
@@ -209,7 +227,7 @@ class Clock:
             return self._anchor, now
         marks, now = self._training.marks, monotonic_ns()
         # Those that are complete come first, so a bisection finds the first that is not.
-        timed = [mark for mark in list(marks) if mark.event is not None]
+        timed = [mark for mark in list(marks) if mark.event is not None and mark.role != UNTIMED]
         low, high = 0, len(timed)
         while low < high:
             middle = (low + high) // 2
@@ -238,12 +256,15 @@ class Clock:
             if mark.event is None:
                 self._write(mark, max(queue.reached, mark.time), seen)
                 continue
+            if mark.role == UNTIMED:
+                self._progress_ns = seen
+                continue
             reached = self._when(mark, seen)
             if mark.role == RELAYS_BEGIN:
                 # Our stream shares a hardware queue with the graph, and moved only after it.
                 queue.relays_late = reached - max(mark.time, queue.reached) > LATE_RELAY_NS
                 if queue.relays_late:
-                    self._recorder.warn_once("graphs_unseen", "the host runs ahead of its replays")
+                    self._recorder.warn_once("graphs_unseen", RUNS_AHEAD)
             elif not (mark.role == RELAY and queue.relays_late):
                 queue.reached = reached
                 self._write(mark, reached, seen)

@@ -62,6 +62,14 @@ class Device:
         """A point of the training loop."""
         self._guarded_mark(time)
 
+    def step_ended(self, time: int) -> None:
+        if self.live is not None and self.tape() is self.live:
+            self.guard.attempt(self.live.step_ended, time)
+
+    def step_begins(self, step: int) -> None:
+        if self.live is not None:
+            self.live.step_begins(step)
+
     def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool:
         """Records a one-element tensor as a metric, once it has arrived."""
         return bool(self.guard.attempt(self._copy, time, name, tensor, flags))

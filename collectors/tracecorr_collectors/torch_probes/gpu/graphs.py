@@ -64,7 +64,10 @@ class Graphs:
         if live is None or device.captures > 1 or live.clock.device != torch.cuda.current_device():
             return
         script = Script(self._loop, live.clock, live.current(), now)
-        script.timed = self._has_nodes
+        if not self._has_nodes:
+            script.untimed = "that needs torch 2.8 or later, on CUDA"
+        elif live.sampling:
+            script.untimed = "that would slow this job unless CUDA_DEVICE_MAX_CONNECTIONS is above 1"
         device.capture = self._scripts[graph] = script
         self._unplayed.add(script)
 
@@ -105,11 +108,11 @@ class Graphs:
         script, begun, launched = token
         if returned and script is not None:
             script.replayed(launched, of_loop=begun is not None)
-            if not script.timed:
-                self._loop.recorder.warn_once("graphs_unseen", "this torch cannot time a graph")
+            if script.untimed:
+                self._loop.recorder.warn_once("graphs_unseen", script.untimed)
         if begun is not None:
             self._loop.end(monotonic_ns(), begun)
 
     def _note_unplayed(self) -> None:
         if any(script.communicates for script in self._unplayed):
-            self._loop.recorder.warn_once("graphs_unseen", "one was not launched by replay()")
+            self._loop.recorder.warn_once("graphs_unseen", "that needs them to be launched by replay()")

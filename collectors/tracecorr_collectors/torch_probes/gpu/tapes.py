@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import random
 from typing import Any, Callable, Hashable, Sequence
 
 from ... import records
@@ -13,6 +14,7 @@ from .lanes import Lanes
 
 # Writes a communication's ISSUE record, given its time and details, and gives its id.
 Issue = Callable[..., int]
+SAMPLE = 6
 
 
 class Tape(abc.ABC):
@@ -21,6 +23,8 @@ class Tape(abc.ABC):
     def __init__(self, loop: Loop, clock: Clock, training: Any) -> None:
         self._loop, self.clock, self.training = loop, clock, training
         self.lanes = Lanes()
+        # Whether a side stream has waited for the training stream since the last mark there.
+        self.handed_over = False
 
     def current(self) -> Any:
         return runtime.current_stream(self.clock.device)
@@ -30,12 +34,16 @@ class Tape(abc.ABC):
 
     def mark(self, time: int, stream: Any = None) -> None:
         if stream is None or self.trains_on(stream):
+            self.handed_over = False
             self._mark(time, TRAINING, self.training, 0)
         elif self.clock.one_queue:
             # An event there would hold up the training stream, whose last mark is the best guess.
             self._mark(time, TRAINING, None, records.SIDE_STREAM)
         else:
             self._mark(time, stream.stream_id, stream, records.SIDE_STREAM)
+
+    def side_stream_runs(self) -> None:  # noqa: B027
+        """Call it as a collective is issued on one."""
 
     @abc.abstractmethod
     def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int: ...
@@ -49,6 +57,25 @@ class Tape(abc.ABC):
 
 
 class Live(Tape):
+    """With one hardware queue, our marks hold back a collective that a side stream would start
+    ahead of the training stream, as FSDP's prefetches do. Then only some steps are timed."""
+
+    sampling = resting = False
+
+    def side_stream_runs(self) -> None:
+        if self.clock.one_queue and not self.handed_over and not self.sampling:
+            self.sampling = True
+            self._loop.recorder.warn_once("steps_sampled", f"one step in {SAMPLE} was timed")
+
+    def step_ended(self, time: int) -> None:
+        if self.resting:
+            self.clock.mark(time, TRAINING, self.training, 0)
+
+    def step_begins(self, step: int) -> None:
+        # The same steps on every rank, at no rhythm that a fault could keep.
+        block, place = divmod(step, SAMPLE)
+        self.resting = self.sampling and place != random.Random(block).randrange(SAMPLE)
+
     def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int:
         return issue(time, *details)
 
@@ -57,7 +84,10 @@ class Live(Tape):
             self._loop.recorder.emit(kind, time, start, -1, ref, flags=flags)
 
     def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
-        self.clock.mark(time, queue, stream, flags)
+        if not self.resting:
+            self.clock.mark(time, queue, stream, flags)
+        elif not flags:
+            self.clock.mark_untimed(time, stream)
 
 
 class Script(Tape):
@@ -67,8 +97,8 @@ class Script(Tape):
     def __init__(self, loop: Loop, clock: Clock, training: Any, began: int) -> None:
         super().__init__(loop, clock, training)
         self.began, self.communicates = began, False
-        # Off where torch cannot make such nodes.
-        self.timed = True
+        # Why it gets no nodes, if so.
+        self.untimed = ""
         self._nodes: list[tuple[int, Hashable, Any, int]] = []
         # Each with whether it belongs to the loop, and not to a communication.
         self._actions: list[tuple[bool, Callable[[], object]]] = []
@@ -126,7 +156,7 @@ class Script(Tape):
         self._times.update(dict.fromkeys(times, 0))
 
     def _mark(self, time: int, queue: Hashable, stream: Any, flags: int) -> None:
-        if not self.timed:
+        if self.untimed:
             return
         node = None
         if stream is not None:

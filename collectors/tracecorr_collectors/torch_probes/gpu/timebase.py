@@ -7,10 +7,10 @@ import collections
 # How fast the error is taken to grow, before the rate is known and after.
 RAW_DRIFT, RESIDUAL_DRIFT = 100e-6, 20e-6
 MOST_DRIFT = 250e-6
-TIGHT_NS = 25_000
+LOOSE_NS = 250_000
 UNKNOWN_NS = 10_000_000
-# The rate comes from the first and the last of so many tight readings, at least this far apart.
-READINGS, READING_GAP_NS, LEAST_BASELINE_NS = 120, 250_000_000, 2_000_000_000
+# The rate comes from the oldest and the newest of so many readings, which are this far apart.
+READINGS, READING_GAP_NS = 120, 250_000_000
 
 
 class Timebase:
@@ -20,7 +20,8 @@ class Timebase:
         """The GPU's clock read 0 at `host` or later."""
         self._device, self._host, self._error = 0, host, UNKNOWN_NS
         self._rate, self._drift = 1.0, RAW_DRIFT
-        self._readings: collections.deque[tuple[int, int]] = collections.deque(maxlen=READINGS)
+        self._readings: collections.deque[tuple[int, int, int]]
+        self._readings = collections.deque(maxlen=READINGS)
         self._doubted = False
 
     def convert(self, device: int, recorded: int, seen: int) -> int:
@@ -35,13 +36,12 @@ class Timebase:
         # News of an event can come late, so a jump forward must show twice.
         jumps = pending > self._estimate(device) + error
         self._doubted = jumps and not self._doubted
-        if self._doubted or (half >= error and not jumps):
+        if self._doubted or half > LOOSE_NS or (half >= error and not jumps):
             return
         if jumps:
             self._readings.clear()
         self._set(device, pending + half, half)
-        if half <= TIGHT_NS:
-            self._learn_rate(device, pending + half)
+        self._learn_rate(device, pending + half, half)
 
     def error(self, device: int) -> int:
         """How far off a time may be."""
@@ -53,13 +53,14 @@ class Timebase:
     def _set(self, device: int, host: int, error: int) -> None:
         self._device, self._host, self._error = device, host, error
 
-    def _learn_rate(self, device: int, host: int) -> None:
+    def _learn_rate(self, device: int, host: int, error: int) -> None:
         readings = self._readings
         if not readings or device - readings[-1][0] >= READING_GAP_NS:
-            readings.append((device, host))
-        while device - readings[0][0] >= LEAST_BASELINE_NS:
-            rate = (host - readings[0][1]) / (device - readings[0][0])
-            if abs(rate - 1) <= MOST_DRIFT:
+            readings.append((device, host, error))
+        for first_device, first_host, first_error in readings:
+            if (device - first_device) * RESIDUAL_DRIFT <= error + first_error:
+                continue
+            rate = (host - first_host) / (device - first_device)
+            if abs(rate - 1) <= MOST_DRIFT:  # or one of the two readings is wrong
                 self._rate, self._drift = rate, RESIDUAL_DRIFT
                 return
-            readings.popleft()  # no clock drifts so fast: that reading was wrong

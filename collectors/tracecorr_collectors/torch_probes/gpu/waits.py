@@ -193,6 +193,7 @@ class Waits:
             return None
         if tape.trains_on(other):
             tape.mark(now)  # when the side stream's next collective was ready to go
+            tape.handed_over = True
         return self._wait(now, tape, stream, tape.lanes.position(other.stream_id))
 
     def _event_synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
