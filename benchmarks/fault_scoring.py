@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 import tracecorr
-from fault_plan import CAUSES, LAYOUTS
+from fault_plan import CAUSES
 from fault_recording import mean_step_s
 
 # By definition, what costs less than this share of the steps that it affects is no straggler.
@@ -91,6 +91,8 @@ def tables(scores):
     faulty = [each for each in scores if is_faulty(each.truth)]
     controls = [each for each in scores if is_control(each.truth)]
 
+    layouts = sorted({each.truth["layout"] for each in scores})
+
     def by(label, order):
         groups = {name: [each for each in faulty if label(each.truth) == name] for name in order}
         return [_row(LABELS.get(name, name), group) for name, group in groups.items() if group]
@@ -105,13 +107,13 @@ def tables(scores):
         *by(single(lambda fault: fault["cause"]), CAUSES),
         *by(single(_pattern), ["persistent", "passing", "periodic"]),
         *by(lambda truth: "two at once" if len(truth["faults"]) > 1 else None, ["two at once"]),
-        *by(lambda truth: truth["layout"], LAYOUTS),
+        *by(lambda truth: truth["layout"], layouts),
         *([_row("**all**", faulty)] if faulty else []),
         "",
         "| healthy | runs | a straggler named | any finding | step time repeats within |",
         "|---" * 5 + "|",
     ]
-    for name in (*LAYOUTS, "**all**"):
+    for name in (*layouts, "**all**"):
         if group := [each for each in controls if name in (each.truth["layout"], "**all**")]:
             accused = sum(each.accuses for each in group)
             found = sum(bool(each.findings) for each in group)

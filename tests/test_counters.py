@@ -142,17 +142,6 @@ def test_epochs_sum_their_steps(sample):
     assert epochs["blame_s"].sum() == pytest.approx(tracecorr.analyze(run).ranks[2].blame_s)
 
 
-def test_device_times_show_a_straggler_that_the_host_cannot(tmp_path):
-    done = record(tmp_path, *torchrun(2, SCRIPTS / "fake_device.py"))
-    assert "probe is off" not in done.stderr
-    report = tracecorr.analyze(tracecorr.load(tmp_path))
-    assert named(report) == [([1], "backward")]
-    phases = [rank.step_phases_s for rank in report.ranks]
-    assert [each["backward"] for each in phases] == pytest.approx([0.020, 0.035], rel=0.1)
-    assert [each["forward"] for each in phases] == pytest.approx([0.010, 0.010], rel=0.1)
-    assert report.ranks[0].exposed_wait_s == pytest.approx(0.015 * 19, rel=0.2)
-
-
 def test_doctor(driver):
     shown = cli("doctor", "--python", sys.executable, env=driver, check=True).stdout
     assert "yes  Steps and phases" in shown

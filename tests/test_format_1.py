@@ -5,7 +5,7 @@ have. A new version of the format gets a folder of its own.
 
 It holds three real gloo jobs, each of two ranks on two hosts (network namespaces):
 
-0. scripts/fake_device.py, for device times.
+0. A job on a fake GPU, for device times.
 1. A DDP job whose rank 1 sleeps in step 2 until the watchdog has spoken, and then raises.
 2. The same job left to finish. Rank 1 loads each batch 80 ms slower and its clock is 3 s ahead.
    Step 8 is profiled, and NVML is scripts/nvml_stand_in.c.

@@ -150,7 +150,8 @@ class PassAround(torch.autograd.Function):
     @staticmethod
     def ring(x, weight, group, side):
         peer = dist.get_global_rank(group, 1 - group.rank())
-        main, theirs, arrived = torch.accelerator.current_stream(), torch.empty_like(x), torch.Event()
+        main, arrived = torch.accelerator.current_stream(), torch.Event()
+        theirs = torch.empty_like(x)
         side.wait_stream(main)
         torch.accelerator.set_stream(side)
         both = [dist.P2POp(dist.isend, x, peer, group), dist.P2POp(dist.irecv, theirs, peer, group)]

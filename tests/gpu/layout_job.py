@@ -16,6 +16,7 @@ import time
 import torch
 import torch.distributed as dist
 
+import odd_layouts  # noqa: F401
 from gpu_layouts import LAYOUTS, WIDTH
 
 TOKENS = 12_288
@@ -79,20 +80,28 @@ def plant(options, batch):
 
 
 def timed(logged, options):
-    """The typical step before the fault and after, by the job's own timer, and the gain of a fix."""
+    """By the job's own timer: its steps before the fault and after, and the gain of a fix."""
+    logged = [(steps, at) for steps, at in logged if steps >= 2]
     before, after = [], []
     for (first, began), (stop, ended) in itertools.pairwise(logged):
-        if first >= 2:
-            (before if stop <= options.since else after).append((ended - began) / (stop - first))
+        (before if stop <= options.since else after).append((ended - began) / (stop - first))
+    # Medians, since what freezes the host for a moment is no part of the fault.
     before, after = statistics.median(before), statistics.median(after)
-    share = (options.steps - options.since) / (options.steps - 1)  # the first step is warm-up
-    (first, began), (stop, ended) = next(each for each in logged if each[0] >= 2), logged[-1]
-    return {
-        "mean_s": (ended - began) / (stop - first),
-        "before_s": before,
-        "after_s": after,
-        "gain": 1 + share * (after / before - 1),
-    }
+    step_s = (logged[-1][1] - logged[0][1]) / (options.steps - 2)
+    total = step_s * (options.steps - 2) + before  # only the first step is warm-up
+    lost = (after - before) * (options.steps - options.since)
+    return {"step_s": step_s, "healthy_s": before, "speedup": total / (total - lost)}
+
+
+def counts(size, device):
+    """What the stand-in has seen each rank do."""
+    names = ("contexts", "synchronizations", "held_back")
+    for name in names:
+        getattr(library, f"standin_{name}").restype = ctypes.c_long
+    own = torch.tensor([getattr(library, f"standin_{name}")() for name in names], device=device)
+    everyone = own.new_empty(size * len(names))
+    dist.all_gather_into_tensor(everyone, own)
+    return {name: everyone.tolist()[at :: len(names)] for at, name in enumerate(names)}
 
 
 def main(rank, size, meeting, arguments):
@@ -121,10 +130,7 @@ def main(rank, size, meeting, arguments):
             logged.append((step + 1, time.perf_counter()))
     result = timed(logged, options)
     if on_stand_in:
-        counts = [library.standin_contexts(), library.standin_synchronizations()]
-        everyone = torch.empty(size * 2, dtype=torch.int64, device=options.device)
-        dist.all_gather_into_tensor(everyone, torch.tensor(counts, device=options.device))
-        result.update(contexts=everyone.tolist()[::2], synchronizations=everyone.tolist()[1::2])
+        result.update(counts(size, options.device))
     del train  # NCCL cannot shut down while a graph holds its communicator
     dist.destroy_process_group()
     return result

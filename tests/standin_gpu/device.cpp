@@ -23,6 +23,7 @@ auto& streams = *new std::vector<Stream*>;
 auto& launched = *new std::deque<Stamp>;
 auto& progressed = *new std::condition_variable;
 std::atomic<double> slowdown{0};
+std::atomic<Nanos> held_back{0};
 auto* fences = new Stamp[DEVICES];
 
 std::atomic<uint32_t>& bell() {
@@ -40,6 +41,7 @@ void advance() {
         if (fence == PENDING) break;
         Nanos end = head.operation(std::max({stream->free_at, head.issued, fence}));
         if (end == PENDING) break;
+        if (stream->is_default) held_back += std::max<Nanos>(fence - std::max(stream->free_at, head.issued), 0);
         stream->free_at = *head.end = end;
         stream->queue.pop_front();
         moved = true;
@@ -110,7 +112,8 @@ Stream& stream_of(void* handle) {
   static Stream* defaults[DEVICES];
   if (reinterpret_cast<uintptr_t>(handle) > 2) return *static_cast<Stream*>(handle);
   Stream*& stream = defaults[current_device];
-  return *(stream ? stream : stream = new_stream(current_device, 0));
+  if (!stream) (stream = new_stream(current_device, 0))->is_default = true;
+  return *stream;
 }
 
 Stamp enqueue(Stream& stream, Operation operation) {
@@ -165,6 +168,9 @@ void launch(void* handle, double nanos) {
     if (*oldest > now()) block_until(lock, oldest);
   }
 }
+
+// For a job to read through ctypes: how long timing events have held back its default stream.
+extern "C" long standin_held_back() { return held_back; }
 
 // For a job to plant a fault through ctypes: kernels launched from now on take this many times as long.
 extern "C" void standin_slow(double factor) { slowdown = factor; }

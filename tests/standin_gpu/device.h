@@ -36,6 +36,7 @@ struct Graph {
 struct Stream {
   struct Queued { Nanos issued; Operation operation; Stamp end, fence; };
   int device = 0, priority = 0;
+  bool is_default = false;
   Nanos free_at = 0;
   std::deque<Queued> queue;
   Stamp last = std::make_shared<Nanos>(0);

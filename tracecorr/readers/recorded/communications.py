@@ -22,7 +22,7 @@ from tracecorr_collectors import records
 
 # Between two collectives a side stream copies and scales, and a host wakes, in less than this.
 HANDOVER_NS = 1_000_000
-LEAST_HELD_UP = 0.1
+LEAST_WAIT_NS, LEAST_HELD_UP = 50_000, 0.1
 
 GroupNames = dict[Any, str | None]
 
@@ -108,7 +108,7 @@ def _holds_up(rows: Bools, awaits: dict[str, Ints], done: Ints) -> bool:
     If they are always over by then, something that was not seen may have waited for them first.
     """
     start, end, done = awaits["a"][rows], awaits["time"][rows], done[rows]
-    late = np.where(done == NULL, end - start > HANDOVER_NS, done > start)
+    late = np.where(done == NULL, end - start > HANDOVER_NS, done - start > LEAST_WAIT_NS)
     return bool((np.bincount(group_ids(start), late) > 0).mean() > LEAST_HELD_UP)
 
 
