@@ -43,7 +43,9 @@ def main():
                     step_s = plain.run(gpus.RANKS, arguments, None, places)["step_s"]
                     result = recorded.run(gpus.RANKS, arguments, folder, places)
                     ratios.append(result["step_s"] / step_s)
-                    reported.append(tracecorr.analyze(tracecorr.load(folder)).job.collector_overhead)
+                    reported.append(
+                        tracecorr.analyze(tracecorr.load(folder)).job.collector_overhead
+                    )
             name = " ".join([*(f"{name}={value}" for name, value in settings.items()), case])
             print(
                 f"| `{name}` | {step_s * 1000:.0f} ms | {statistics.median(ratios):.3f} "

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, cli, codes, execute, named, python, record, torchrun
+from helpers import SCRIPTS, cli, codes, execute, python, record
 from simulation import EPOCH, Simulation, Work
 from tracecorr.align import align
 from tracecorr.model import columns

@@ -45,7 +45,7 @@ class Loop:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self._gc = recorder.name("gc")
-        self._gc_start = 0
+        self._gc_start, self._moved = 0, False
         # Called with the number of the step that is about to begin.
         self.on_step: Callable[[int], object] | None = None
         self.profiling = False
@@ -85,7 +85,7 @@ class Loop:
 
     def scripted(self, action: Callable[..., object], now: int, *args: Any) -> bool:
         """True if a CUDA graph is being captured. The action then happens at each replay."""
-        script = self.device and self.device.script()
+        script = None if self.device is None else self.device.script()
         if script is not None:
             script.later(action, now, *args)
         return script is not None
@@ -115,6 +115,7 @@ class Loop:
     def _marked(self, now: int) -> Script | None:
         if self.device is None:
             return None
+        self._moved = True
         self.device.mark(now)
         return self.device.script()
 
@@ -194,9 +195,12 @@ class Loop:
     def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
         # No Guard: Python itself keeps a GC callback's exception from the job.
         now, device = monotonic_ns(), self.device
-        # A full collection lasts long, and costs only what the GPU's queue does not hide.
-        if device is not None and info["generation"] == 2 and device.script() is None:
-            device.mark(now)
+        # A full collection lasts long, and costs only what the GPU's queue does not hide. Only the
+        # first since the loop moved is marked, or a hung rank that collects would seem to advance.
+        if device is not None and info["generation"] == 2 and self._moved:
+            self._moved = phase == "start"
+            if device.script() is None:
+                device.mark(now)
         if phase == "start":
             self._gc_start = now
         elif now - self._gc_start >= MIN_GC_NS and self.recorder.opened:

@@ -1,15 +1,15 @@
-"""Ways to spread one model over GPUs. Each is given the options, and gives a step: batch to loss."""
+"""Ways to spread one model over GPUs. Each gives a function from a batch to its loss."""
 
 import os
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed._functional_collectives import all_to_all_single_autograd
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
-from torch.distributed.nn.functional import all_to_all_single
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 WIDTH, HIDDEN, BLOCKS = 2048, 16384, 4
@@ -236,7 +236,7 @@ def megatron_style(options):
 @layout("experts")
 def experts(options):
     def exchanged(x):
-        return all_to_all_single(torch.empty_like(x), x)
+        return all_to_all_single_autograd(x, None, None, dist.group.WORLD) * 1
 
     class Expert(Block):
         def forward(self, x):
@@ -277,6 +277,7 @@ def pipeline(options):
 def graphed(options, body, after=lambda: None):
     """`body` runs eagerly once, on a side stream as torch asks, and from then on as a graph."""
     graph, side, kept = torch.cuda.CUDAGraph(), torch.cuda.Stream(), {}
+    options.warm_up = 2  # the capture follows the first step
 
     def step(batch):
         if not kept:
@@ -321,7 +322,9 @@ def zero(stage, options):
     import deepspeed
 
     model = model_of(options)
-    halves = [{"params": [getattr(block, name).weight for block in model]} for name in ("up", "down")]
+    halves = [
+        {"params": [getattr(block, name).weight for block in model]} for name in ("up", "down")
+    ]
     config = {
         "train_micro_batch_size_per_gpu": 1,
         "zero_allow_untested_optimizer": True,

@@ -30,9 +30,13 @@ def parse(arguments):
     parser.add_argument("layout", choices=LAYOUTS)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--tokens", type=int, default=TOKENS)
-    parser.add_argument("--log-every", type=int, default=1, help="how often the host reads the loss")
+    parser.add_argument(
+        "--log-every", type=int, default=1, help="how often the host reads the loss"
+    )
     parser.add_argument("--one-queue", action="store_true")
-    parser.add_argument("--set-device", choices=["first", "after-barrier", "never"], default="first")
+    parser.add_argument(
+        "--set-device", choices=["first", "after-barrier", "never"], default="first"
+    )
     parser.add_argument("--loader", choices=["torch", "grain"], default="torch")
     parser.add_argument("--timeout", type=float, default=600, help="of the collectives, in seconds")
     parser.add_argument("--rank", type=int, default=2, help="the one with the fault")
@@ -41,6 +45,7 @@ def parse(arguments):
     parser.add_argument("--slow-link", type=float, metavar="FACTOR", help="stand-in only")
     parser.add_argument("--slow-loader", type=float, metavar="SECONDS")
     parser.add_argument("--stuck", choices=["kernel", "loader"])
+    parser.add_argument("--holds-gil", type=int, metavar="RANK", help="once the GPU is stuck")
     return parser.parse_args(arguments)
 
 
@@ -88,7 +93,7 @@ def timed(logged, options):
     # Medians, since what freezes the host for a moment is no part of the fault.
     before, after = statistics.median(before), statistics.median(after)
     step_s = (logged[-1][1] - logged[0][1]) / (options.steps - 2)
-    total = step_s * (options.steps - 2) + before  # only the first step is warm-up
+    total = step_s * (options.steps - 2) + before * (2 - options.warm_up)
     lost = (after - before) * (options.steps - options.since)
     return {"step_s": step_s, "healthy_s": before, "speedup": total / (total - lost)}
 
@@ -106,7 +111,7 @@ def counts(size, device):
 
 def main(rank, size, meeting, arguments):
     options = parse(arguments)
-    options.faulty = rank == options.rank
+    options.faulty, options.warm_up = rank == options.rank, 1
     options.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", rank)))
     if options.one_queue:
         os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
@@ -125,6 +130,8 @@ def main(rank, size, meeting, arguments):
         if options.faulty and step == options.since:
             batch = plant(options, batch)
         loss = train(batch)
+        if rank == options.holds_gil and step == options.since + 1:
+            ctypes.PyDLL(None).sleep(3600)
         if (step + 1) % options.log_every == 0 or step + 1 in (2, options.since, options.steps):
             loss.item()
             logged.append((step + 1, time.perf_counter()))

@@ -108,6 +108,23 @@ def with_gloo(options):
     return reducing(model_of(options), lambda: dist.all_reduce(torch.ones(1), group=hosts))
 
 
+@layout("keeps-futures")
+def keeps_futures(options):
+    """Gradients are reduced as they come, and awaited only once backward has returned."""
+    model, futures = model_of(options), []
+    for each in model.parameters():
+        each.register_post_accumulate_grad_hook(
+            lambda own: futures.append(dist.all_reduce(own.grad, async_op=True).get_future())
+        )
+
+    def backward(loss):
+        loss.backward()
+        while futures:
+            futures.pop(0).wait()
+
+    return plain(model, backward)
+
+
 @layout("gathers")
 def gathers(options):
     own, size = torch.ones(1024).cuda(), dist.get_world_size()

@@ -25,7 +25,9 @@ def test_no_wait_no_context_and_no_compute_held_back(stand_in, job):
 
 
 def test_the_stand_in_sees_compute_held_back(stand_in):
-    result, _ = stand_in.run("times-its-collectives --one-queue --steps 6 --since 4", recorded=False)
+    result, _ = stand_in.run(
+        "times-its-collectives --one-queue --steps 6 --since 4", recorded=False
+    )
     assert min(result["held_back"]) > 0
 
 
@@ -37,11 +39,11 @@ def test_another_threads_capture_survives_our_reading(stand_in):
 
 def test_overhead_is_what_the_gpu_feels(stand_in):
     """The host is far ahead, so that its hooks cost nothing, but each event takes 200 us."""
-    job = "megatron-style --log-every 99 --steps 24 --since 3"
+    job = "experts --log-every 99 --steps 24 --since 3"
     free, dear = (
         tracecorr.analyze(stand_in.run(job, STANDIN_EVENT_US=cost)[1]) for cost in ("0", "200")
     )
     assert "collector_overhead" in codes(dear) - codes(free)
     # Both times are simulated, and the same on any machine.
     added = 1 - free.job.step_time_s / dear.job.step_time_s
-    assert dear.job.collector_overhead == pytest.approx(added, rel=0.3)
+    assert dear.job.collector_overhead == pytest.approx(added, rel=0.2)

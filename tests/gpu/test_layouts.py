@@ -14,7 +14,7 @@ LARGE = [
 ]
 OTHERS = [
     *("ddp-hook", "experts", "pipeline", "autograd-grad", "compiled-autograd", "graphed-layers"),
-    *("megatron-style", "with-gloo", "ddp --one-queue", "fsdp2 --one-queue --steps 42 --since 18"),
+    *("keeps-futures", "with-gloo", "ddp --one-queue", "fsdp2 --one-queue --steps 42 --since 18"),
     *("ddp --set-device after-barrier", "ddp --set-device never"),
 ]
 PACKAGES = {"zero": "deepspeed", "megatron-core": "megatron", "grain": "grain"}
@@ -94,7 +94,7 @@ def test_clocks_that_drift_apart(stand_in, job):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("job", ["ddp", "fsdp1", "tp-fsdp2", "megatron-style --one-queue"])
+@pytest.mark.parametrize("job", ["ddp", "fsdp1", "tp-fsdp2", "experts"])
 def test_the_oldest_torch(oldest, job):
     """It runs even blocking collectives on NCCL's own stream."""
     assert analysed(oldest, job)[1].verdict.kind == "healthy"

@@ -3,7 +3,6 @@
 import pytest
 
 import gpus
-
 import tracecorr
 from helpers import codes, record
 from tracecorr_collectors.agent import excerpts
@@ -24,7 +23,11 @@ def watched(bed, folder, job, seconds=3):
 
 @pytest.mark.parametrize(
     "job",
-    ["ddp", "tp-fsdp2 --log-every 99", "graph-fsdp2 --log-every 99", "fsdp2 --one-queue"],
+    [
+        *("ddp", "graph-fsdp2 --log-every 99", "fsdp2 --one-queue"),
+        # As when a peer's host blocks, with the GIL, on a full launch queue.
+        "fsdp2 --log-every 99 --holds-gil 1",
+    ],
 )
 def test_a_stuck_gpu_is_named_while_the_job_hangs(bed, tmp_path, job):
     _, live, report = watched(bed, tmp_path, f"{job} --stuck kernel")
@@ -40,7 +43,8 @@ def test_a_stuck_loader_is_not_taken_for_the_gpus_that_wait(bed, tmp_path):
 
 
 def test_it_is_named_before_nccl_gives_up_and_also_afterwards(bed, tmp_path):
-    done = record(tmp_path, *torchrun(bed, "fsdp2 --stuck kernel --timeout 20"), check=False)
+    job = torchrun(bed, "fsdp2 --stuck kernel --timeout 20")
+    done = record(tmp_path, *job, check=False, env={"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500"})
     said = " ".join(done.stderr.split())
     assert 0 < said.find("HANG Rank 2") < said.find("collective operation timeout")
     hang = tracecorr.analyze(tracecorr.load(tmp_path)).findings[0]
@@ -56,7 +60,9 @@ def test_a_host_that_waits_long_for_many_replays_is_not_hung(bed, tmp_path):
 def test_excerpts_of_the_logs_name_it_too(bed, tmp_path):
     """They are all that one host learns of the others."""
     whole, parts = tmp_path / "whole", tmp_path / "parts"
-    watched(bed, whole, "tp-fsdp2 --stuck kernel --log-every 99 --since 40 --steps 80 --tokens 4096")
+    watched(
+        bed, whole, "tp-fsdp2 --stuck kernel --log-every 99 --since 200 --steps 240 --tokens 1024"
+    )
     parts.mkdir()
     for file in whole.glob("[!.]*"):
         with file.open("rb") as log:
@@ -64,5 +70,5 @@ def test_excerpts_of_the_logs_name_it_too(bed, tmp_path):
         (parts / file.name).write_bytes(content)
     run = tracecorr.load(parts)
     hang = tracecorr.analyze(run).findings[0]
-    assert (hang.cause, hang.ranks, hang.steps) == ("gpu_stalled", [2], [40, 40])
+    assert (hang.cause, hang.ranks, hang.steps) == ("gpu_stalled", [2], [200, 200])
     assert len(run.steps) < len(tracecorr.load(whole).steps)

@@ -14,9 +14,15 @@ def cannot_tell(run, code):
     return next(warning.message for warning in report.warnings if warning.code == code)
 
 
-@pytest.mark.parametrize("fault", ["", "--slow-link 12", "--slow-gpu 1.5"])
-def test_a_wait_in_cxx(stand_in, fault):
-    cannot_tell(stand_in.run(f"waits-in-cxx {fault}")[1], "await_unseen")
+def test_a_wait_in_cxx(stand_in):
+    cannot_tell(stand_in.run("waits-in-cxx")[1], "await_unseen")
+
+
+@pytest.mark.parametrize(("fault", "ranks"), [("--slow-link 12", []), ("--slow-gpu 1.5", [2])])
+def test_a_fault_behind_a_wait_in_cxx_is_found_or_left_open(stand_in, fault, ranks):
+    report = tracecorr.analyze(stand_in.run(f"waits-in-cxx {fault}")[1])
+    assert report.verdict.kind != "healthy"
+    assert all(finding.ranks == ranks for finding in report.findings)
 
 
 def test_a_graph_that_cxx_captured(stand_in):
@@ -34,7 +40,7 @@ def test_a_graph_whose_prefetches_marks_would_hold_back(stand_in):
 
 
 def test_a_graph_on_a_torch_that_has_no_event_nodes(oldest):
-    assert "torch 2.8" in cannot_tell(oldest.run("graph-fsdp2 --slow-gpu 1.5")[1], "graphs_unseen")
+    assert "torch 2.8" in cannot_tell(oldest.run("graph --slow-gpu 1.5")[1], "graphs_unseen")
 
 
 def test_a_fault_between_the_sampled_steps(stand_in):

@@ -78,7 +78,8 @@ class Operations:
         """By how much these pairs of rows may be out of order, though they share a clock."""
         if not self._doubt.any():
             return SLACK_NS
-        return SLACK_NS + self._doubt[self.rank[first]] + self._doubt[self.rank[second]]
+        slack: Ints = SLACK_NS + self._doubt[self.rank[first]] + self._doubt[self.rank[second]]
+        return slack
 
     def contradicted(self, clock: Ints) -> Bools:
         """Clocks that cannot be one clock, as claimed: their ranks' effects precede the causes."""

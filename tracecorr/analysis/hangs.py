@@ -20,6 +20,7 @@ MAX_FINDINGS = 3
 _STATES = {
     "stopped": "stopped by a signal or a debugger",
     "holding_gil": "in a call that holds the GIL",
+    "gpu_unread": "in a call that holds the GIL, so that its GPU cannot be read",
     "gpu_stalled": "held up by a GPU that stopped finishing work",
     "not_issuing": "held up on the host, which stopped issuing work",
     "unresponsive": "unresponsive, even to a signal",

@@ -42,6 +42,7 @@ class Waits:
         self.frozen = self.ended | {r for r, state in self.states.items() if state in _FROZEN}
         self.inside = pending(run)
         self._add_rendezvous(run)
+        self._leave_out_unreached()
         self.blocked = {
             rank: [operation for operation in operations if self._holds_up(operation)]
             for rank, operations in self.inside.items()
@@ -55,6 +56,15 @@ class Waits:
 
     def waits_for(self, operation: Pending) -> list[int]:
         return self._awaited.get(operation) or operation.unseen
+
+    def _leave_out_unreached(self) -> None:
+        """A rank whose GPU could not be read seems to be in all that its host has queued. Its peers
+        are not absent from those operations: nobody may have come so far."""
+        unread = {rank for rank, state in self.states.items() if state == "gpu_unread"}
+        if "awaiting_gpu" in self.states.values():
+            for rank in unread.intersection(self.inside):
+                reached = [each for each in self.inside.pop(rank) if {*each.inside} - unread]
+                self.inside.update({rank: reached} if reached else {})
 
     def _add_rendezvous(self, run: Run) -> None:
         phases = run.phases

@@ -83,7 +83,9 @@ class Stalls:
         if not len(rows):
             return Hidden(rows, rows, np.empty(0))
         # One is taken to be no longer than its like in the same step, where any was timed.
-        cell = group_ids(np.append(self._like, like[rows]), np.append(self._step, transfers.step[rows]))
+        cell = group_ids(
+            np.append(self._like, like[rows]), np.append(self._step, transfers.step[rows])
+        )
         timed, hidden = np.split(cell, [len(self._like)])
         longest = np.full(len(cell), np.inf)
         longest[timed] = group_quantile(group_ids(timed), self._taken, 0.5)[group_ids(timed)]

@@ -143,9 +143,13 @@ def _unexplained(job: Attribution) -> str | None:
 
 
 def unawaited(graph: Graph) -> int:
-    """How many communications of the steps that count have no known wait."""
+    """How many communications on GPUs have no known wait, in the steps that count.
+
+    On a host, a wait that is not recorded leaves a gap. A GPU's passes for its kernels' time.
+    """
     table, steps = graph.table, graph.steps
     counted = among(columns.ints(table, "step"), steps.numbers[steps.steady & steps.present.all(0)])
+    counted &= columns.bools(table, "on_gpu")
     return int((counted & (columns.ints(table, "await_start_ns") == NULL)).sum())
 
 

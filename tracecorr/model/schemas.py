@@ -73,6 +73,7 @@ COMMUNICATIONS = pa.schema(
         "tag": pa.int64(),
         "bytes": pa.int64(),
         "stream": pa.int64(),
+        "on_gpu": pa.bool_(),
         "on_side_stream": pa.bool_(),
         "start_ns": pa.int64(),
         "end_ns": pa.int64(),

@@ -99,7 +99,7 @@ def _stuck_gpu(log: int) -> tuple[float, set[int]]:
     reached: collections.deque[int] = collections.deque(maxlen=4 * LAST_RECORDS)
     for time, a, *_, kind in _rows(log):
         if kind == records.BEHIND:
-            stuck = a
+            stuck = a or math.inf
         elif kind == records.DEVICE:
             stuck = math.inf
             reached.append(time)

@@ -80,7 +80,7 @@ class Collectives:
         self._echoed: Any = None
         self._write_done = guard(self._done)
         self._below = below_backend_select()
-        self._waits = Waits(guard, device)
+        self._waits = Waits(loop, guard, device)
         self._unknown = Unknown(recorder, guard)
         self._libraries: list[Any] = []
         self._install(guard)
@@ -194,6 +194,7 @@ class Collectives:
                 tape.side_stream_runs()
             tape.mark(now, stream)
         issue: Hook
+        details: tuple[Any, ...]
         wildcard = None
         if operator.tag is None:
             root = None if operator.root is None else args[operator.root]
@@ -265,8 +266,7 @@ class Collectives:
         self._newest = work if _is_of(caller, dist.distributed_c10d) else None
         if caller is None or _is_of(caller, wrapping):
             self._waits.kept_by_cxx(queued, functools.partial(self._get_future, work))
-        else:
-            self._expect_wait_tensor(output, queued)
+        self._expect_wait_tensor(output, queued)
 
     def _before_batch(self, now: int, args: Any, kwargs: Any) -> None:
         self._coalesced = []
@@ -319,7 +319,7 @@ class Collectives:
         if returned:
             self._works[future] = awaited
             self._newest = None
-            if isinstance(awaited, Queued):  # as a DDP hook does
+            if isinstance(awaited, Queued) and self._waits.ddp_has_hook:
                 self._waits.kept_by_cxx(awaited, lambda: future)
 
     def _before_future(self, now: int, args: Any, kwargs: Any) -> Any:
@@ -359,7 +359,9 @@ class Collectives:
             address = group.address(work._source_rank(), tag)
         flags = 0 if returned else records.FAILED
         # Another thread's wait, as in a DDP hook's callback, does not block the training loop.
-        kind = records.AWAIT if awaited.wildcard or get_ident() == self._loop.thread else records.DONE
+        kind = (
+            records.AWAIT if awaited.wildcard or get_ident() == self._loop.thread else records.DONE
+        )
         self._recorder.write(_pack(now, start, address, awaited.ref, 0, flags, kind))
 
     def _expect_wait_tensor(self, output: Any, awaited: Awaited | Queued) -> None:

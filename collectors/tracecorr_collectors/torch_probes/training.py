@@ -260,14 +260,16 @@ class Training:
         begun, optimizer = token
         self._in_optimizer = False
         self._loop.end(now, begun)
-        if returned and not self._loop.scripted(self._stepped, now, optimizer):
-            self._stepped(now, optimizer)
-
-    def _stepped(self, now: int, optimizer: Any) -> None:
+        if not returned:
+            return
         groups = getattr(optimizer, "param_groups", None) or [{}]
         # ZeRO steps one optimizer for each part of the model, with the other groups emptied.
         first = next((group["params"][0] for group in groups if group.get("params")), optimizer)
-        turn = id(optimizer), id(first)
+        turn, lr = (id(optimizer), id(first)), groups[0].get("lr")
+        if not self._loop.scripted(self._stepped, now, turn, lr):
+            self._stepped(now, turn, lr)
+
+    def _stepped(self, now: int, turn: tuple[int, int], lr: Any) -> None:
         again = any(turn[0] == each[0] or turn[1] == each[1] for each in self._turns)
         # Optimizers that take turns on one batch, as in a GAN, make one step between them.
         same_step = self._loop.steps > 0 and not (
@@ -275,7 +277,7 @@ class Training:
         )
         if not same_step:
             self._turns.clear()
-            self._loop.record(now - 1, self._lr, groups[0].get("lr"))
+            self._loop.record(now - 1, self._lr, lr)
         self._turns.add(turn)
         self._fetched = self._batch_seen = self._differentiated = False
         self._model = None

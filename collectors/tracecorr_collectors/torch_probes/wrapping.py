@@ -56,7 +56,7 @@ def for_subclasses(base: Any, action: Callable[[Any], object]) -> None:
     """Acts on a class and on all its subclasses, now and to come."""
     inherited = vars(base).get("__init_subclass__")
 
-    def tracecorr_probe(kind: Any, **options: Any) -> None:
+    def tracecorr_probe(kind: Any, /, **options: Any) -> None:
         if inherited is None:
             super(base, kind).__init_subclass__(**options)
         else:
@@ -115,6 +115,7 @@ def _collector_code() -> Iterator[CodeType]:
             for value in list(vars(module).values()):
                 if getattr(value, "__module__", None) == name:
                     for member in vars(value).values() if isinstance(value, type) else [value]:
+                        member = getattr(member, "__wrapped__", member)  # as by lru_cache
                         # A decorator's code is shared with the job, and must stay as it is.
                         if getattr(member, "__globals__", None) is vars(module):
                             yield from _nested(member.__code__)

@@ -69,7 +69,9 @@ def read(
 
     aside = issues["flags"] & records.ASIDE > 0
     if aside.any():
-        start = np.where(aside & _queued_behind(group.codes, start, end, gpu.ready), gpu.ready, start)
+        start = np.where(
+            aside & _queued_behind(group.codes, start, end, gpu.ready), gpu.ready, start
+        )
 
     paired = op.among("send", "recv")
     address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
@@ -93,6 +95,7 @@ def read(
         peer=peer,
         tag=tag,
         bytes=np.where(issues["a"] < 0, NULL, issues["a"]),
+        on_gpu=on_device,
         on_side_stream=aside,
         start_ns=start,
         end_ns=end,

@@ -127,7 +127,7 @@ def stuck_at(recorded: Records, time: int = -(NULL + 1)) -> int | None:
     behind = behind[behind["time"] <= time]
     if not len(behind) or ((reached > behind["time"][-1]) & (reached <= time)).any():
         return None
-    return int(behind["a"][-1])
+    return int(behind["a"][-1]) or None
 
 
 def _as_far_as_reached(recorded: Records, read: Ints) -> Records:

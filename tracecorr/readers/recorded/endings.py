@@ -234,6 +234,8 @@ def _state(fate: Fate, dump: Dump | None, silence: Span) -> str | None:
         return "stopped"
     if fate.gpu_stopped(dump.time if dump else silence[1] - 1):
         return "awaiting_gpu"
+    if fate.gpu_unread and dump and not dump.answered:
+        return "gpu_unread"
     if fate.ending and fate.ending.cause == "timeout":
         return "communicating"
     if dump is None:

@@ -79,6 +79,11 @@ class Fate:
         on_host = issues["ref"][issues["flags"] & records.ON_DEVICE == 0]
         self._pending = not np.isin(on_host, ends["ref"][~failed]).all()
         self._pending |= self.on_device and not followed
+        # A call that blocks the host, as NCCL's first does, has yet to get its closing mark.
+        self._pending |= not np.isin(issues["ref"][-1:], ends["ref"][~failed]).all()
+        queued = issues["time"][issues["flags"] & records.ON_DEVICE > 0].max(initial=NULL)
+        # Then its log says what its host has queued, and not what its GPU has entered.
+        self.gpu_unread = followed and queued > recorded[records.DEVICE]["time"].max()
         last_begun = [log.name(number) for number in recorded[records.BEGIN]["name"][-1:].tolist()]
         self.in_rendezvous = not log.joined and last_begun == ["process_group_init"]
         self._call_failed = bool((ends["time"][failed] > self.achieved).any())

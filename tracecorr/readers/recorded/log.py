@@ -108,7 +108,9 @@ class Log:
         return value if isinstance(value, str) else "unnamed"
 
     def gc_names(self) -> list[int]:
-        return [number for number, name in self.names.items() if name == "gc" and type(number) is int]
+        return [
+            number for number, name in self.names.items() if name == "gc" and type(number) is int
+        ]
 
     def records(self) -> Records:
         rows = self._rows(self._content(self.size))

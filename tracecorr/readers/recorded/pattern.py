@@ -44,7 +44,7 @@ def _by_gradients(log: Log, recorded: Records) -> Ints:
     """For a loop with no optimizer: a step ends with the collectives that follow its gradients."""
     calls = phases.recorded_spans(log, recorded).named(*phases.TRAINING)
     closing = calls.name.among("backward")
-    if not closing.any():  # torch.autograd.grad is not seen, but the forward pass before it is
+    if not closing.any():  # as with gradients made by hand, or torch.autograd.grad in format 1
         closing = calls.name.among("forward") & (calls.flags & records.INFERENCE == 0)
     issued = recorded[records.ISSUE]["time"]
     call = np.searchsorted(calls.start, issued, "right") - 1

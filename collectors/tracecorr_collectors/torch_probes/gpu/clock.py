@@ -143,10 +143,13 @@ class Clock:
         self._open = False
         if self._lock.acquire(timeout=CLOSE_LIMIT_S):
             try:
-                if not runtime.is_capturing():
-                    self._guard.attempt(self._read)
+                self._guard.attempt(self._read_unless_capturing)
             finally:
                 self._lock.release()
+
+    def _read_unless_capturing(self) -> None:
+        if not runtime.is_capturing():
+            self._read()
 
     @staticmethod
     def _insert(marks: collections.deque[Mark], before: Mark, mark: Mark) -> None:
@@ -178,7 +181,11 @@ class Clock:
             costs["training"] += time.thread_time_ns() - began
 
     def _step(self, now: int) -> None:
-        if not self._behind and any(queue.marks for queue in list(self._queues.values())):
+        active = any(queue.marks for queue in list(self._queues.values()))
+        with self._lock:
+            if self._open and active:
+                runtime.await_driver(self._reference)
+        if active and not self._behind:
             self._tie_clocks(now)
         with self._lock:
             if self._open:
@@ -257,7 +264,9 @@ class Clock:
                 self._write(mark, max(queue.reached, mark.time), seen)
                 continue
             if mark.role == UNTIMED:
-                self._progress_ns = seen
+                if self._behind:
+                    self._recorder.emit(records.BEHIND, seen)
+                self._progress_ns, self._behind = seen, False
                 continue
             reached = self._when(mark, seen)
             if mark.role == RELAYS_BEGIN:
@@ -270,7 +279,8 @@ class Clock:
                 self._write(mark, reached, seen)
 
     def _device_ns(self, event: Any) -> int:
-        self._newest_ns = self._reference_ns + round(self._reference.elapsed_time(event) * 1e6)
+        elapsed_ms: float = self._reference.elapsed_time(event)
+        self._newest_ns = self._reference_ns + round(elapsed_ms * 1e6)
         return self._newest_ns
 
     def _when(self, mark: Mark, seen: int) -> int:

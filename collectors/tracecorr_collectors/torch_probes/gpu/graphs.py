@@ -40,6 +40,7 @@ class Graphs:
         # Unguarded: a capture must be known to have ended, whatever has become of this probe.
         graph.capture_end = around(graph.capture_end, lambda *_: True, self._ended)
         graph.replay = around(graph.replay, guard(self._before_replay), guard(self._after_replay))
+        graph.reset = around(graph.reset, guard(self._drop), self._out)
         if hasattr(graph, BODY_ENDS):
             for name in filter(lambda name: hasattr(graph, name), BODY_BEGINS):
                 setattr(graph, name, around(getattr(graph, name), lambda *_: True, self._in_body))
@@ -67,7 +68,9 @@ class Graphs:
         if not self._has_nodes:
             script.untimed = "that needs torch 2.8 or later, on CUDA"
         elif live.sampling:
-            script.untimed = "that would slow this job unless CUDA_DEVICE_MAX_CONNECTIONS is above 1"
+            script.untimed = (
+                "that would slow this job unless CUDA_DEVICE_MAX_CONNECTIONS is above 1"
+            )
         device.capture = self._scripts[graph] = script
         self._unplayed.add(script)
 
@@ -80,6 +83,10 @@ class Graphs:
         begun, self._capturing = self._capturing, None
         if begun is not None:
             self._loop.end(now, begun)
+
+    def _drop(self, now: int, args: Any, kwargs: Any) -> None:
+        """A script holds tensors in the graph's memory."""
+        self._scripts.pop(args[0], None)
 
     def _in_body(self, token: Any, result: Any, returned: bool) -> None:
         if returned:
@@ -115,4 +122,6 @@ class Graphs:
 
     def _note_unplayed(self) -> None:
         if any(script.communicates for script in self._unplayed):
-            self._loop.recorder.warn_once("graphs_unseen", "that needs them to be launched by replay()")
+            self._loop.recorder.warn_once(
+                "graphs_unseen", "that needs them to be launched by replay()"
+            )

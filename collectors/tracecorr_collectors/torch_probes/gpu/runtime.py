@@ -51,8 +51,17 @@ def adopt_thread(device: int) -> None:
     _call("ThreadExchangeStreamCaptureMode", ctypes.byref(ctypes.c_int(_RELAXED)))
 
 
+def await_driver(event: Any) -> None:
+    """A query can block behind another thread's call, and torch's would hold the GIL meanwhile."""
+    _function("EventQuery")(ctypes.c_void_p(event.cuda_event))
+
+
 def _call(name: str, *arguments: Any) -> None:
-    name = ("hip" if torch.version.hip else "cuda") + name
-    status = getattr(ctypes.CDLL(None), name)(*arguments)
+    status = _function(name)(*arguments)
     if status:
         raise RuntimeError(f"{name} gave error {status}")
+
+
+@functools.lru_cache(maxsize=None)
+def _function(name: str) -> Any:
+    return getattr(ctypes.CDLL(None), ("hip" if torch.version.hip else "cuda") + name)

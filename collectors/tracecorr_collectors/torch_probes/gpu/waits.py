@@ -6,6 +6,7 @@ or for a host that waits for one of those. Each is a wait for a position among t
 
 from __future__ import annotations
 
+from threading import get_ident
 from time import monotonic_ns
 from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from ... import records
 from ...guard import Guard
+from ...loop import Loop
 from ..wrapping import Hook, around, engine, patch
 from .device import Device
 from .lanes import Position
@@ -39,20 +41,23 @@ class Waiting(NamedTuple):
 
 
 class Waits:
-    def __init__(self, guard: Guard, device: Device) -> None:
-        self._device = device
+    def __init__(self, loop: Loop, guard: Guard, device: Device) -> None:
+        self._loop, self._device = loop, device
+        # Then DDP waits for the futures that are taken during backward.
+        self.ddp_has_hook = False
         self._wait_for_future: Hook = torch._C.Future.wait
         # What C++ will itself wait for, before the call that is under way returns.
         self._kept: list[Queued] | None = None
         if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
             return
         self._patch_streams(guard)
+        patch(dist, "_register_comm_hook", guard(self._hook_registered), guard(self.after_wait))
         enter, leave = guard(self._enter_cxx), guard(self._leave_cxx)
         for owner, name in (
             (engine(), "run_backward"),
             (dist, "_broadcast_coalesced"),
             (dist, "_verify_params_across_processes"),
-            (dist.Reducer, "_rebuild_buckets"),
+            (torch._C._distributed_c10d.Reducer, "_rebuild_buckets"),
         ):
             setattr(owner, name, around(getattr(owner, name), enter, leave))
 
@@ -102,8 +107,7 @@ class Waits:
         if self._kept is None:
             return
         self._kept.append(queued)
-        in_backward = torch._C._current_graph_task_id() != -1
-        if not in_backward or tape.clock.one_queue or not isinstance(tape, Live):
+        if not _in_backward() or tape.clock.one_queue or not isinstance(tape, Live):
             return
         future = get_future()
         if future.done():  # NCCL's is at once, and a wait for it then does not block the host
@@ -112,6 +116,9 @@ class Waits:
                 self._wait_for_future(future)
             tape.mark(now, stream)
             tape.ended(records.DONE, now, queued.start, queued.refs)
+
+    def _hook_registered(self, *_: Any) -> None:
+        self.ddp_has_hook = True
 
     def _enter_cxx(self, now: int, args: Any, kwargs: Any) -> bool | None:
         if self._kept is not None:
@@ -126,12 +133,12 @@ class Waits:
             return
         refs = [ref for each in kept for ref in tape.lanes.awaited(each.position)]
         # What a hook issues on a side stream, once an earlier bucket is done, comes too late.
-        start = max([each.start for each in kept if not each.aside] or [kept[0].start])
-        self.after_wait(now, Waiting(tape, start, refs))
+        starts = [each.start for each in kept if not each.aside and each.refs[0] in refs]
+        if refs:
+            self.after_wait(now, Waiting(tape, max(starts or [kept[0].start]), refs))
 
     def _wait(self, now: int, tape: Tape, stream: Any, position: Position) -> Waiting | None:
-        """With no stream it is the host that waits, and the training stream then runs dry."""
-        if stream is not None and not tape.trains_on(stream):
+        if not tape.trains_on(stream):
             tape.lanes.join(stream.stream_id, position)
             return None
         refs = tape.lanes.awaited(position)
@@ -197,17 +204,25 @@ class Waits:
         return self._wait(now, tape, stream, tape.lanes.position(other.stream_id))
 
     def _event_synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
-        tape = self._tape()
-        return tape and self._wait(now, tape, None, tape.lanes.position(_key(args[0])))
+        return self._host_waits(now, self._tape(), _key(args[0]))
 
     def _stream_synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
-        tape = self._tape(args[0])
-        return tape and self._wait(now, tape, None, tape.lanes.position(args[0].stream_id))
+        return self._host_waits(now, self._tape(args[0]), args[0].stream_id)
 
     def _synchronize(self, now: int, args: Any, kwargs: Any) -> Waiting | None:
-        tape = self._tape()
-        waiting = tape and self._wait(now, tape, None, tape.lanes.everything())
-        return waiting and waiting._replace(flags=records.FOR_ALL)
+        waiting = self._host_waits(now, self._tape(), None)
+        return None if waiting is None else waiting._replace(flags=records.FOR_ALL)
+
+    def _host_waits(self, now: int, tape: Tape | None, key: Hashable) -> Waiting | None:
+        """The training stream then runs dry, unless it is only a logger's thread or the like."""
+        if tape is None or not (get_ident() == self._loop.thread or _in_backward()):
+            return None
+        position = tape.lanes.everything() if key is None else tape.lanes.position(key)
+        return self._wait(now, tape, tape.training, position)
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def _key(event: Any) -> Hashable:
