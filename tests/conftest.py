@@ -17,7 +17,7 @@ ALONE = (
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.stem.removeprefix("test_") in (*ALONE.split(), "gpu"):
+        if item.path.stem.removeprefix("test_") in ALONE.split() or item.get_closest_marker("gpu"):
             item.add_marker("alone")
 
 

@@ -1,4 +1,4 @@
-"""Trains one of gpu_layouts.py, on real GPUs or on the stand-in, with a fault if one is asked for.
+"""Trains one of the layouts beside this file, on real GPUs or the stand-in, perhaps with a fault.
 
 torchrun --nproc-per-node 4 layout_job.py fsdp2 --slow-gpu 1.5
 """
@@ -16,6 +16,7 @@ import time
 import torch
 import torch.distributed as dist
 
+import framework_layouts  # noqa: F401
 import odd_layouts  # noqa: F401
 from gpu_layouts import LAYOUTS, WIDTH
 

@@ -1,8 +1,9 @@
 """The collector on real GPUs. These have not yet run on one.
 
-    pytest --confcutdir tests/gpu tests/gpu
+    pytest --confcutdir tests/gpu tests/gpu/test_gpu.py
 
-That needs only torch, pyarrow, NumPy, psutil, nvidia-ml-py and pytest.
+That needs only torch, pyarrow, NumPy, psutil, nvidia-ml-py and pytest, and one GPU. The other
+tests here need four, and all of tracecorr: `pytest -m gpu`.
 """
 
 import json

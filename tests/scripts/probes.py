@@ -54,8 +54,8 @@ def engine():
 
 def fault_with_a_collective_in_flight():
     work = dist.all_reduce(torch.ones(1), async_op=True) if dist.get_rank() == 0 else None
-    probes = sys.modules["tracecorr_collectors.torch_probes.collectives"]
-    probes.measure, probes.EXIT_LIMIT_S = None, 10**6
+    probes = sys.modules["tracecorr_collectors.torch_probes"]
+    probes.collectives.measure, probes.works.EXIT_LIMIT_S = None, 10**6
     if work is None:
         dist.distributed_c10d._get_default_store().wait(["off"])
         dist.all_reduce(torch.ones(1))

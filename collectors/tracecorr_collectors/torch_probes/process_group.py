@@ -70,7 +70,7 @@ class ProcessGroups:
         """Whether the rank leaves in good order, and not on its way out of an exception."""
         self._loop.failures.check()
         if self._collectives is not None:
-            self._collectives.settle()
+            self._collectives.works.settle()
         return sys.exc_info()[1] is None
 
     def _after_destroy(self, now: int, in_order: bool, result: Any, returned: bool) -> None:

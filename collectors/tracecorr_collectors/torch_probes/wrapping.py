@@ -80,6 +80,18 @@ def engine() -> Any:
     return subclass
 
 
+def caller() -> Any:
+    """Within a hook, the frame that called its probe, or None on a thread of C++'s own."""
+    frame: Any = sys._getframe()
+    while frame.f_code.co_name != "tracecorr_probe":
+        frame = frame.f_back
+    return frame.f_back
+
+
+def is_of(frame: Any, module: Any) -> bool:
+    return frame is not None and frame.f_globals is vars(module)
+
+
 def below_backend_select() -> Any:
     """The dispatch keys that are left once a kernel of ours has run."""
     below: Any = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
