@@ -44,7 +44,7 @@ def build(scene: Scene, view: View) -> list[Part]:
         left_out = int((~scene.steps.steady).sum()) * bool(scene.steps.steady.any())
         steps = widgets.card(
             "Step time",
-            f"Without {wording.count(left_out, 'warm-up or profiled step')}."
+            f"Without {wording.count(left_out, 'warm-up, profiled or untimed step')}."
             if left_out
             else "The mean over ranks.",
             widgets.graph("steps", overview.step_time(scene, view)),

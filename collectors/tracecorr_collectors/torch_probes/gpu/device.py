@@ -14,6 +14,9 @@ from .clock import Clock
 from .tapes import Live, Script, Tape
 from .values import Values
 
+# A rank that drives several GPUs must not have us go back and forth for ever.
+MAX_EARLY_MOVES = 4
+
 
 class Device:
     def __init__(self, loop: Loop) -> None:
@@ -24,7 +27,7 @@ class Device:
         self.capture: Script | None = None
         self.captures = 0
         self._values = Values(loop)
-        self._used_in_step = 0
+        self._used_in_step = self._moves = 0
         # A forked child must not free CUDA's objects, so it keeps its parent's.
         self._inherited: list[object] = []
         self._guarded_mark = self.guard(self._mark)
@@ -38,8 +41,10 @@ class Device:
         steps = self._loop.steps + self._loop.manual_steps
         if self.live is not None and self.live.clock.device == device.index:
             self._used_in_step = steps
-        elif self.live is None or not steps or steps > self._used_in_step + 1:
-            self._used_in_step = steps
+            return
+        setting_up = not steps and self._moves < MAX_EARLY_MOVES
+        if self.live is None or setting_up or steps > self._used_in_step + 1:
+            self._used_in_step, self._moves = steps, self._moves + 1
             self.guard.attempt(self._open, device.index)
 
     def tape(self) -> Tape | None:

@@ -48,7 +48,7 @@ class Graphs:
         loop.recorder.before_close.append(self._note_unplayed)
 
     def _prepare(self, now: int, args: Any, kwargs: Any) -> Any:
-        if self._device.live is None:
+        if self._device.live is None and self._loop.recorder.opened:
             self._device.use(torch.device("cuda", torch.cuda.current_device()))
         if not self._loop.busy and get_ident() == self._loop.thread:
             self._capturing = self._loop.begin(monotonic_ns(), self._capture_name)
