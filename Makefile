@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-install test-frameworks test-cuda lint
+.PHONY: demo test test-waiting test-install test-frameworks test-cuda lint
 
 demo: .venv/installed
 	$(BIN)/tracecorr demo
 
 test: .venv/installed
 	$(BIN)/pytest -m "not (alone or install or frameworks or cuda)" -n 2 --dist loadfile
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m "alone and not waiting"
+
+test-waiting: .venv/installed
+	$(BIN)/pytest -m waiting
 
 test-install: .venv/installed
 	$(BIN)/pytest -m install

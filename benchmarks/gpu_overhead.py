@@ -16,13 +16,10 @@ import gpus
 
 # The job's arguments, and the stand-in's settings.
 CASES = [
-    *((f"{name} --one-queue", {}) for name in ("megatron-style", "megatron-core", "ddp", "graph")),
+    *((f"{name} --one-queue", {}) for name in ("megatron-style", "megatron-core", "ddp")),
     *((f"{name} --one-queue", {}) for name in ("fsdp2", "tp-fsdp2", "zero3")),
-    ("fsdp2 --one-queue --log-every 10", {}),
-    ("tp-fsdp2 --one-queue --log-every 10", {}),
     ("fsdp2", {}),
-    ("fsdp2 --log-every 10", {}),
-    ("megatron-style --log-every 10", {"STANDIN_EVENT_US": "100"}),
+    ("experts --log-every 10", {"STANDIN_EVENT_US": "100"}),
 ]
 
 

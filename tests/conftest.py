@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 ALONE = (
     "agent counters distributed_jobs hangs hosts mpi own_timeout profiling training_loops wrapper"
 )
+# Their jobs sit out timeouts and pauses, which takes too long for `make test`.
+WAITING = "hangs hosts own_timeout profiling"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +21,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem.removeprefix("test_") in ALONE.split() or item.get_closest_marker("gpu"):
             item.add_marker("alone")
+        if item.path.stem.removeprefix("test_") in WAITING.split():
+            item.add_marker("waiting")
 
 
 @pytest.fixture

@@ -44,7 +44,9 @@ class DeviceTime:
         recorded = _without_unread_ends(_as_far_as_reached(recorded, marks["time"]), marks["time"])
         self.records = self._moved(recorded, log.gc_names()) if self.used else recorded
         issued = recorded[records.ISSUE]["time"]
-        before = np.searchsorted(self._training["time"], issued, "right") - 1
+        times = self._training["time"]
+        self._opens_wait = among(times, recorded[records.AWAIT]["a"]) & ~among(times, issued)
+        before = np.searchsorted(times, issued, "right") - 1
         # For each communication, when the training stream passed its last mark before the call.
         self.ready: Ints = np.maximum(issued, pick(self._training["a"], before))
 
@@ -65,7 +67,10 @@ class DeviceTime:
         # On an idle GPU, the gap between twins is only the host's.
         queued = ~pick(dry, first, True)
         gaps = self._twins["a"][queued] - marks["a"][first[queued]]
-        cost = count * _typical(gaps)
+        each = _typical(gaps)
+        # A mark at the start of a wait costs nothing if the wait goes on beyond it.
+        hidden = self._opens_wait & (np.diff(marks["a"], append=0) > 2 * each)
+        cost = (count - group_sum(step, hidden, size)) * each
         if self.sampled:
             # A timed step is longer than the one before it by what its marks held back. Only timed
             # steps count, so each shows the share of that which falls on any step.
