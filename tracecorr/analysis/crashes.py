@@ -68,6 +68,20 @@ def find(run: Run) -> list[Finding]:
     return [_finding(run, exits, [], "unknown", summary)]
 
 
+def failure(run: Run) -> str | None:
+    """What went wrong with the job as a whole, as a predicate. Being told to stop is nothing."""
+    codes = {warning.code for warning in run.warnings}
+    if run.status == "hung":
+        return "hung"
+    if find(run):
+        return "crashed"
+    if run.status == "failed" and "interrupted" not in codes:
+        return "failed"
+    if run.status == "unknown" and "log_cut_short" in codes:
+        return "was cut off"
+    return None
+
+
 def _is_terminated(row: dict[str, Any]) -> bool:
     return row["cause"] == "signal" and row["status"] in (-signal.SIGTERM, -signal.SIGHUP)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tracecorr.cli import answer, options
+from tracecorr.cli import answer, gate, options
 from tracecorr.model.source import Source
 
 
@@ -20,7 +20,7 @@ def analyze(
         typer.Option(
             parser=options.percentage,
             metavar="PERCENT",
-            help="Exit with 1 if the findings together cost more of the training time than this.",
+            help="Exit with 1 if the job failed or hung, or findings cost more of its training.",
         ),
     ] = None,
 ) -> None:
@@ -37,8 +37,5 @@ def analyze(
     else:
         answer.show(run, report, source)
     if fail_above is not None:
-        job = report.job
-        if job.lost_s is None or not job.training_s:
-            print(f"tracecorr: --fail-above not judged: {report.verdict.summary}", file=sys.stderr)
-        elif 100 * job.lost_s / job.training_s > fail_above:
-            raise typer.Exit(1)
+        gate.refuse_failures([(source.paths[0], run)])
+        gate.judge_losses(report, fail_above)

@@ -1,19 +1,15 @@
 from __future__ import annotations
 
 import json
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tracecorr.cli import answer, dash, options, prices
+from tracecorr.cli import answer, dash, gate, options, prices
 from tracecorr.model import units
 from tracecorr.model.errors import InputError
 from tracecorr.model.source import Source
-
-if TYPE_CHECKING:
-    from tracecorr.model.studies import Comparison
 
 
 def compare(
@@ -36,7 +32,7 @@ def compare(
         typer.Option(
             parser=options.percentage,
             metavar="PERCENT",
-            help="Exit with 1 if a step is this much longer than the first run's, beyond noise.",
+            help="Exit with 1 if a run failed or hung, or is this much slower than the first.",
         ),
     ] = None,
     html: options.Html = None,
@@ -55,7 +51,12 @@ def compare(
     from tracecorr.reports.terminal_studies import print_comparison
     from tracecorr.studies.compare import compare as compared
 
-    comparison, jobs = compared(runs, list(map(str, paths)), hourly, target)
+    gated = [] if fail_above is None else list(zip(paths, runs, strict=True))
+    try:
+        comparison, jobs = compared(runs, list(map(str, paths)), hourly, target)
+    except InputError:
+        gate.refuse_failures(gated)  # a job that fails early leaves no steps to compare
+        raise
     if html is not None or serve:
         from tracecorr_dashboards.comparison import Comparing
 
@@ -70,15 +71,5 @@ def compare(
         print()
         dash.serve(site, host, port)
     if fail_above is not None:
-        _judge(comparison, fail_above)
-
-
-def _judge(comparison: Comparison, percent: float) -> None:
-    first, *others = comparison.runs
-    for run in others:
-        if run.changes is None or run.changes.regression is None:
-            needs = f"the ranks and batch of {first.path}, and two steps or more"
-            raise InputError(f"{run.path}: --fail-above needs {needs}")
-        if run.changes.regression and run.step_time_s > first.step_time_s * (1 + percent / 100):
-            print(f"tracecorr: {run.path} is slower than {first.path}", file=sys.stderr)
-            raise typer.Exit(1)
+        gate.refuse_failures(gated)
+        gate.judge_regressions(comparison, fail_above)

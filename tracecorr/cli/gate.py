@@ -1,0 +1,48 @@
+"""--fail-above: when a verb exits with 1."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from tracecorr.model.errors import InputError
+
+if TYPE_CHECKING:
+    from tracecorr.model.report import Report
+    from tracecorr.model.run import Run
+    from tracecorr.model.studies import Comparison
+
+
+def refuse_failures(runs: Sequence[tuple[Path, Run]]) -> None:
+    from tracecorr.analysis.crashes import failure
+
+    for path, run in runs:
+        if how := failure(run):
+            _trip(f"the job in {path} {how}")
+
+
+def judge_losses(report: Report, percent: float) -> None:
+    job = report.job
+    if job.lost_s is None or not job.training_s:
+        print(f"tracecorr: --fail-above not judged: {report.verdict.summary}", file=sys.stderr)
+    elif (lost := 100 * job.lost_s / job.training_s) > percent:
+        _trip(f"the findings cost {lost:.3g}% of the training time")
+
+
+def judge_regressions(comparison: Comparison, percent: float) -> None:
+    first, *others = comparison.runs
+    for run in others:
+        if run.changes is None or run.changes.regression is None:
+            needs = f"the ranks and batch of {first.path}, and two steps or more"
+            raise InputError(f"{run.path}: --fail-above needs {needs}")
+        if run.changes.regression and run.step_time_s > first.step_time_s * (1 + percent / 100):
+            _trip(f"{run.path} is slower than {first.path}")
+
+
+def _trip(reason: str) -> NoReturn:
+    print(f"tracecorr: {reason}", file=sys.stderr)
+    raise typer.Exit(1)
