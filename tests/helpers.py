@@ -1,11 +1,16 @@
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
+
+import tracecorr
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ROOT / "tests" / "scripts"
@@ -77,3 +82,37 @@ def eventually(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def wrapped(folder, flags, *command, **options):
+    """The wrapper, and a function that gives what it has said so far."""
+    said = folder.with_suffix(".err")
+    with said.open("w") as stderr:
+        wrapper = subprocess.Popen(
+            list(map(str, [*TRACECORR, "run", "-o", folder, *flags, "--", *command])),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            env=environment(),
+            start_new_session=True,
+            **options,
+        )
+    try:
+        yield wrapper, lambda: " ".join(said.read_text().split())
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            if wrapper.poll() is None:
+                os.killpg(wrapper.pid, signal.SIGKILL)
+        wrapper.communicate()
+
+
+def lives(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def worst(run):
+    finding = tracecorr.analyze(run).findings[0]
+    return finding.kind, finding.cause, finding.ranks

@@ -1,6 +1,5 @@
 """Real jobs that hang or crash. test_hang_tables.py has the cases that need no process."""
 
-import contextlib
 import os
 import platform
 import re
@@ -21,9 +20,12 @@ from helpers import (
     codes,
     environment,
     eventually,
+    lives,
     python,
     record,
     torchrun,
+    worst,
+    wrapped,
 )
 from tracecorr.analysis import hangs
 from tracecorr.readers.recorded.log import Log
@@ -40,37 +42,9 @@ keeps_status = pytest.mark.skipif(
 )
 
 
-@contextlib.contextmanager
-def wrapped(folder, flags, *command, **options):
-    """The wrapper, and a function that gives what it has said so far."""
-    said = folder.with_suffix(".err")
-    with said.open("w") as stderr:
-        wrapper = subprocess.Popen(
-            list(map(str, [*TRACECORR, "run", "-o", folder, *flags, "--", *command])),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            env=environment(),
-            start_new_session=True,
-            **options,
-        )
-    try:
-        yield wrapper, lambda: " ".join(said.read_text().split())
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            if wrapper.poll() is None:
-                os.killpg(wrapper.pid, signal.SIGKILL)
-        wrapper.communicate()
-
-
 def by_fault(folder, faults):
     runs = [tracecorr.load(folder, attempt=at) for at in range(len(faults))]
     return {next(iter({*faults} & {*run.counters["name"].to_pylist()})): run for run in runs}
-
-
-def worst(run):
-    finding = tracecorr.analyze(run).findings[0]
-    return finding.kind, finding.cause, finding.ranks
 
 
 @pytest.fixture(scope="module")
@@ -116,12 +90,6 @@ def test_torchrun_is_diagnosed_while_stuck_and_then_killed(tmp_path):
     eventually(lambda: not any(map(lives, pids)))
 
 
-def lives(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 @pytest.mark.parametrize(
     ("fault", "cause", "state", "function"),
     [
@@ -161,7 +129,7 @@ def test_an_excerpt_gives_the_same_diagnosis_as_the_whole_log(stuck, tmp_path, m
     for log in logs:
         if log.job == job:
             with log.path.open("rb") as file:
-                (tmp_path / log.path.name).write_bytes(excerpts.of(file.fileno()))
+                (tmp_path / log.path.name).write_bytes(excerpts.Excerpt(file.fileno()).content())
     part = tracecorr.load(tmp_path)
     assert len(part.communications) < len(whole.communications) / 2
     assert hangs.standings(part) == hangs.standings(whole)

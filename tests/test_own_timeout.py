@@ -9,7 +9,7 @@ import pytest
 
 import hosts
 import tracecorr
-from helpers import SCRIPTS, TRACECORR, codes, environment, eventually, record
+from helpers import SCRIPTS, TRACECORR, codes, environment, eventually, record, worst
 from tracecorr.readers.recorded.log import Log
 
 JOB = sys.executable, SCRIPTS / "own_timeout.py"
@@ -25,11 +25,6 @@ def stages(*folders):
     agents = [Log(path) for folder in folders for path in folder.glob("agent-*")]
     notes = [note for agent in agents for note in agent.notes["stacks"]]
     return sorted("early" if n["early"] else "full" for n in notes if n["early"] or n["silence"])
-
-
-def worst(run):
-    finding = tracecorr.analyze(run).findings[0]
-    return finding.kind, finding.cause, finding.ranks
 
 
 @pytest.mark.parametrize("how", ["init", "group", "lowered"])

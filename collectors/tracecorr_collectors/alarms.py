@@ -11,7 +11,7 @@ from pathlib import Path
 from . import records
 from .settings import Settings
 
-_ALARM, _KILL = ".alarm", "kill"
+_FOLDER, _ALARM, _KILL = ".hang-", ".alarm", "kill"
 
 
 class Stage(enum.IntEnum):
@@ -20,17 +20,19 @@ class Stage(enum.IntEnum):
     NONE = 0
     # Half of the job's own timeout has passed. That is worth a report, but never a kill.
     EARLY = 1
-    # The user's --hang-timeout or --startup-timeout has passed.
-    FULL = 2
+    # The user's --hang-timeout or --startup-timeout has passed, but a rank is in a checkpoint.
+    SAVING = 2
+    # It has passed, and so has the longer wait for a checkpoint.
+    FULL = 3
 
 
 class Alarms:
     def __init__(self, settings: Settings) -> None:
-        self._folder = Path(settings.folder, f".hang-{settings.launch}")
+        self._folder = Path(settings.folder, _FOLDER + settings.launch)
 
     def sound(self, agent: str, stage: Stage) -> None:
         """An earlier stage's alarm goes on sounding, as the silence is still the same."""
-        for each in (Stage.EARLY, Stage.FULL):
+        for each in (Stage.EARLY, Stage.SAVING, Stage.FULL):
             name = f"{agent}.{each.name.lower()}{_ALARM}"
             if each == stage:
                 self._write(name, b"")
@@ -45,13 +47,22 @@ class Alarms:
             return set()
 
     def share(self, name: str, log: bytes) -> str:
-        """Keeps the excerpt of another host's log, and gives the name to withdraw it by."""
+        """Keeps the excerpt of a log, and gives the name to withdraw it by."""
         name = os.path.basename(name)
         self._write(name, log)
         return name
 
     def shared(self) -> list[Path]:
         return self._files(records.LOG_SUFFIX)
+
+    def shared_by_all(self) -> list[Path]:
+        """With those of other launches that use the same run folder. Ours come last."""
+        return [*self._folder.parent.glob(f"{_FOLDER}*/*{records.LOG_SUFFIX}"), *self.shared()]
+
+    def overdue(self) -> bool:
+        """Whether every alarm has come to the last stage."""
+        agents = {file.name.rsplit(".", 2)[0] for file in self._files(_ALARM)}
+        return 0 < len(agents) == len(self._files(f".{Stage.FULL.name.lower()}{_ALARM}"))
 
     def withdraw(self, name: str) -> None:
         with contextlib.suppress(OSError):

@@ -14,7 +14,7 @@ from . import __version__
 from .masking import allowed_environment, mask_command
 
 
-def _read(path: str) -> str:
+def read(path: str) -> str:
     try:
         with open(path, errors="replace") as file:
             return file.read()
@@ -23,8 +23,13 @@ def _read(path: str) -> str:
 
 
 def _field(path: str, pattern: str) -> str | None:
-    found = re.search(pattern, _read(path), re.MULTILINE)
+    found = re.search(pattern, read(path), re.MULTILINE)
     return found.group(1).strip() if found else None
+
+
+def counts(path: str) -> dict[str, str]:
+    """A file of /proc with a `name: value` on each line."""
+    return dict(re.findall(r"^(\w+):\s*(\d+)$", read(path), re.MULTILINE))
 
 
 def name() -> str:
@@ -33,14 +38,14 @@ def name() -> str:
 
 def clock_id() -> str:
     """Equal for processes that read the same monotonic clock."""
-    boot = _read("/proc/sys/kernel/random/boot_id").strip()
-    shift = "".join(_read("/proc/self/timens_offsets").split()[1:3])
+    boot = read("/proc/sys/kernel/random/boot_id").strip()
+    shift = "".join(read("/proc/self/timens_offsets").split()[1:3])
     return f"{name()}/{boot}/{shift}"
 
 
 def stat(pid: int | str) -> list[str]:
     """The fields of /proc/PID/stat from the state on; none if the process is gone."""
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def catches(signal: int) -> bool:
@@ -48,10 +53,20 @@ def catches(signal: int) -> bool:
     return bool(int(_field("/proc/self/status", r"^SigCgt:(.*)") or "0", 16) >> signal - 1 & 1)
 
 
+def hold_standard_streams() -> None:
+    """If stderr is closed, the next file to open gets its number and all that is meant for it.
+
+    That could be a log or a checkpoint. Child processes still find the streams closed.
+    """
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+
+
 def age_ns() -> int:
     """How long ago this process started: start-up begins before any Python runs."""
     fields = stat("self")
-    uptime = _read("/proc/uptime").split()
+    uptime = read("/proc/uptime").split()
     if len(fields) < 20 or not uptime:
         return 0
     return max(0, int((float(uptime[0]) - int(fields[19]) / os.sysconf("SC_CLK_TCK")) * 1e9))

@@ -19,10 +19,11 @@ from . import host, records
 from .recorder import complain
 from .settings import Settings
 
-RELAYED = (
-    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
-    *(signal.SIGUSR1, signal.SIGUSR2),
-)
+# After these two, a scheduler or a shell may go on to SIGKILL.
+_TERMINATING = signal.SIGTERM, signal.SIGHUP
+_INTERRUPTING = (*_TERMINATING, signal.SIGINT, signal.SIGQUIT)
+# Schedulers use the rest to warn of a time limit.
+RELAYED = (*_INTERRUPTING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
 WITNESS_PATIENCE_S = 0.1
 PR_SET_PDEATHSIG = 1
 EXIT_ROOM = 1 << 14
@@ -31,7 +32,7 @@ EXIT_ROOM = 1 << 14
 class Outcome(NamedTuple):
     # The command's exit status, or minus the signal that ended it.
     status: int
-    started: bool = True
+    recorded: bool
     # When we were last told to stop, on the wall clock.
     interrupted_ns: int | None = None
 
@@ -93,10 +94,11 @@ def _write(settings: Settings, prefix: str, content: dict[str, Any]) -> None:
 def run(
     command: list[str],
     environment: dict[str, str] | None,
+    relay: Relay,
     on_start: Callable[[int], None] | None = None,
 ) -> Outcome:
-    """`on_start` is given the command's process id."""
-    relay, wrapper = _Relay(), os.getpid()
+    """With no `environment`, it is not recorded. `on_start` is given the command's process id."""
+    wrapper = os.getpid()
 
     def tie() -> None:
         tie_to_parent()
@@ -108,26 +110,32 @@ def run(
         job = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
     except OSError as error:
         complain(f"cannot run {command[0]}: {error.strerror}")
-        return Outcome(127 if isinstance(error, FileNotFoundError) else 126, started=False)
+        return Outcome(127 if isinstance(error, FileNotFoundError) else 126, recorded=False)
     else:
         relay.start(job.pid)
         if on_start is not None:
             on_start(job.pid)
-        return Outcome(job.wait(), interrupted_ns=relay.interrupted_ns)
+        return Outcome(job.wait(), environment is not None, relay.interrupted_ns)
     finally:
         relay.stop()
 
 
 def exit_like(status: int) -> NoReturn:
     """Ends as the job did. A shell stops a loop on Ctrl-C only if its child dies of the signal."""
-    with contextlib.suppress(OSError):
-        sys.stderr.flush()
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    sys.exit(status if status >= 0 else 128 - status)
+    # Python's own shutdown would first give every signal its default back.
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def early_failure(status: int) -> str:
+    """For a job that failed before it had any rank, as on a bad import."""
+    names = {each.value: each.name for each in signal.Signals}
+    how = f"exit status {status}" if status > 0 else names.get(-status, f"signal {-status}")
+    return f"the job failed with {how} before any rank reported, so there is nothing to analyse"
 
 
 def tie_to_parent() -> None:
@@ -136,8 +144,8 @@ def tie_to_parent() -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-class _Relay:
-    """Passes on the signals that reached us alone.
+class Relay:
+    """Passes on the signals that reached us alone. After the job's end it only notes them.
 
     Ctrl-C and schedulers signal the whole process group, and a second copy could break the job's
     own shutdown. An idle witness process in the group tells the two apart, by dying or not.
@@ -145,9 +153,15 @@ class _Relay:
 
     def __init__(self) -> None:
         self.interrupted_ns: int | None = None
+        # On the monotonic clock.
+        self.terminated_at: float | None = None
+        self.signalled_since_end = False
         self._job: int | None = None
         self._queued: list[int] = []
-        self._busy = False
+        self._busy = self._ended = False
+
+    def __enter__(self) -> Relay:
+        host.hold_standard_streams()
         self._witness = self._new_witness()
         # One that is ignored, as under nohup, must stay ignored for the job to inherit that.
         self._previous = {
@@ -155,17 +169,20 @@ class _Relay:
             for number in RELAYED
             if signal.getsignal(number) is not signal.SIG_IGN
         }
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
 
     def start(self, job: int) -> None:
         self._job = job
         self._deliver()
 
     def stop(self) -> None:
-        self._job = None
+        self._job, self._ended = None, True
         if self._witness is not None:
             self._witness.communicate()
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
 
     @staticmethod
     def _new_witness() -> subprocess.Popen[bytes] | None:
@@ -175,8 +192,11 @@ class _Relay:
             return None
 
     def _receive(self, number: int, frame: object) -> None:
-        if number not in (signal.SIGUSR1, signal.SIGUSR2):
+        self.signalled_since_end = self._ended
+        if number in _INTERRUPTING:
             self.interrupted_ns = time.time_ns()
+        if number in _TERMINATING:
+            self.terminated_at = self.terminated_at or time.monotonic()
         if number not in self._queued:
             self._queued.append(number)
         self._deliver()

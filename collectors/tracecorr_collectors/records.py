@@ -89,6 +89,12 @@ def note(content: dict[str, Any]) -> bytes:
     return bytes([TEXT]).join(pieces) + bytes([NOTE])
 
 
+def claimed_size(environment: dict[str, Any]) -> int:
+    """The job's size by its launcher's variables, for a process that has joined no group."""
+    claimed = next((str(environment[name]) for name in SIZE_VARIABLES if name in environment), "")
+    return int(claimed) if claimed.isdecimal() else 1
+
+
 def clock_digest(clock: str) -> bytes:
     """How a probe names a clock."""
     import hashlib  # every Python process of the job imports this module, and few need that

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import settings
+from . import host, settings
 from .guard import Guard
 from .imports import when_imported
 from .lending import lend
@@ -20,6 +20,7 @@ def start() -> None:
     inherited = settings.inherited()
     if inherited is None:
         return
+    host.hold_standard_streams()
     lend(inherited.training)
     loop = Loop(Recorder(inherited))
     annotations_api = Annotations(loop)

@@ -5,7 +5,7 @@ import pytest
 import gpus
 import tracecorr
 from helpers import codes, record
-from tracecorr_collectors.agent import excerpts
+from tracecorr_collectors.agent.excerpts import Excerpt
 
 
 def torchrun(bed, job):
@@ -66,7 +66,7 @@ def test_excerpts_of_the_logs_name_it_too(bed, tmp_path):
     parts.mkdir()
     for file in whole.glob("[!.]*"):
         with file.open("rb") as log:
-            content = excerpts.of(log.fileno()) if file.name.startswith("rank") else log.read()
+            content = Excerpt(log.fileno()).content() if file.suffix == ".tclog" else log.read()
         (parts / file.name).write_bytes(content)
     run = tracecorr.load(parts)
     hang = tracecorr.analyze(run).findings[0]

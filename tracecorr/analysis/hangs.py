@@ -220,7 +220,7 @@ def _position(waits: Waits, rank: int, in_full: bool) -> str:
         awaited = waits.waits_for(operation)
         words.append(f"waiting in {operation}" + (f" for {_ranks(awaited)}" if awaited else ""))
     if in_full and place.counted:
-        words.append("before its first step" if place.step is None else f"in step {place.step}")
+        words.append("before any recorded step" if place.step is None else f"in step {place.step}")
     words.append(str(place))
     if (in_full or not operation) and place.innermost != place.frame:
         words.append(f"inside {place.innermost}")

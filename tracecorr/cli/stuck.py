@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import shlex
-import sys
+import tempfile
 from pathlib import Path
 
 from rich.console import Console
 
 from tracecorr import api
 from tracecorr.analysis import crashes, hangs
+from tracecorr.cli.evident import PARTLY_BLIND
 from tracecorr.cli.watch import EARLY, HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
 from tracecorr.model import wording
-from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, missing_ranks
+from tracecorr.readers.recorded import abridged
 from tracecorr.readers.recorded.share import Live, live
 from tracecorr.reports.terminal import WIDTH, in_full
 from tracecorr.reports.text import plain
@@ -22,13 +23,16 @@ from tracecorr_collectors.alarms import Alarms
 from tracecorr_collectors.recorder import complain
 from tracecorr_collectors.settings import Settings
 
-# With these, ranks may advance without making records.
-_PARTLY_BLIND = ("probe_off", "mpi_unseen")
+
+def main(path: str, launch: str, *options: str) -> int:
+    with tempfile.TemporaryDirectory(prefix="tracecorr-") as scratch:
+        excerpts = Alarms(Settings(path, launch)).shared_by_all()
+        abridged.gather(Path(path), launch, excerpts, Path(scratch))
+        jobs = [(job, api.load(*job.files)) for job in live(Path(scratch), launch)]
+    return _diagnose(jobs, Path(path), "kill" in options, "quiet" in options)
 
 
-def diagnose(folder: Path, launch: str, kill: bool, quiet: bool) -> int:
-    shared = Alarms(Settings(str(folder), launch)).shared()
-    jobs = [(job, api.load(*job.files)) for job in live(folder, launch, shared)]
+def _diagnose(jobs: list[tuple[Live, Run]], folder: Path, kill: bool, quiet: bool) -> int:
     if not jobs:
         return NOT_HUNG
     job, run = max(jobs, key=lambda each: (each[1].world_size, each[1].manifest["started_wall_ns"]))
@@ -61,13 +65,15 @@ def _outlook(job: Live, doubt: str | None, kill: bool) -> str:
     if job.early:
         until = " until --hang-timeout, or before its first step --startup-timeout" if kill else ""
         return f"{early}The job is left running{until}."
+    if job.saving and kill:
+        return "A rank is in a checkpoint, so the job gets longer before it is ended."
     return "" if kill else "The job is left running; --kill-on-hang would end it."
 
 
 def _doubt(job: Live, run: Run) -> str | None:
     if missing_ranks(run) and job.has_other_hosts:
         return "the ranks that cannot be seen from here may be at work"
-    if any(warning.code in _PARTLY_BLIND for warning in run.warnings):
+    if any(warning.code in PARTLY_BLIND for warning in run.warnings):
         return "some of its calls are not recorded, so it may be at work"
     if "exit" in run.exits["cause"].to_pylist() and not any(s.op for s in hangs.standings(run)):
         return "some ranks have finished and none waits, so it may be saving its results"
@@ -94,11 +100,3 @@ def _show(run: Run, folder: Path, ending: str) -> None:
         console.print(grid, width=min(console.width, WIDTH))
         again = shlex.join(["tracecorr", "analyze", str(folder)])
         console.print(plain(f"{ending} For the full report: {again}".strip()), soft_wrap=True)
-
-
-if __name__ == "__main__":
-    _, path, name, *options = sys.argv
-    try:
-        sys.exit(diagnose(Path(path), name, "kill" in options, "quiet" in options))
-    except InputError as problem:
-        complain(f"no rank advances, and the logs cannot be read: {problem}")

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
-import subprocess
-import sys
 import threading
 import time
+from typing import TYPE_CHECKING
 
+from tracecorr.cli import aside
 from tracecorr_collectors import launch
+from tracecorr_collectors.agent.writes import Writes
 from tracecorr_collectors.alarms import Alarms
 from tracecorr_collectors.recorder import complain
 from tracecorr_collectors.settings import Settings
+
+if TYPE_CHECKING:
+    import psutil
 
 PERIOD_S = 0.5
 # Long enough for the other hosts' agents to hear of a kill before ours ends.
 SPREAD_S = 2.0
 GRACE_S = 10.0
+DIAGNOSIS_S = 120
+RETRY_S = 60.0
 # What the diagnosing process exits with. Only the first two allow a kill.
 HUNG, HUNG_ON_MANY_HOSTS, UNSURE, NOT_HUNG, EARLY = 10, 11, 12, 13, 14
 
@@ -26,8 +33,7 @@ HUNG, HUNG_ON_MANY_HOSTS, UNSURE, NOT_HUNG, EARLY = 10, 11, 12, 13, 14
 class Watch:
     def __init__(self, settings: Settings, kill: bool) -> None:
         self._settings, self._kill, self._alarms = settings, kill, Alarms(settings)
-        self._over = False
-        self._diagnosis: subprocess.Popen[bytes] | None = None
+        self._over = self._diagnosing = False
         self._thread: threading.Thread | None = None
         self.killed = False
 
@@ -38,16 +44,15 @@ class Watch:
 
     def stop(self) -> None:
         self._over = True
-        if self._diagnosis is not None:
-            self._diagnosis.kill()
-        if self.killed and self._thread is not None:
-            self._thread.join()  # a launcher may end before its ranks do
+        if self._thread is not None:
+            # A launcher may end before its ranks do. Otherwise it has only a diagnosis to stop.
+            self._thread.join(None if self.killed else 2 if self._diagnosing else 0)
         self._alarms.clear()
 
     def _watch(self, job: int) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, launch.RELAYED)  # they must wake the main thread
         heard: set[tuple[str, int]] = set()
-        answer = None
+        answer, retry_at = None, math.inf
         while self._lasts(PERIOD_S):
             if self._kill and self._alarms.kill_ordered():
                 self._end(job)
@@ -58,9 +63,14 @@ class Watch:
                     complain("the silence is over: ranks advance again, or are ending")
                 answer = None
             fresh, heard = sounding - heard, sounding
-            if not fresh or answer in (HUNG, HUNG_ON_MANY_HOSTS):
+            due = fresh or (sounding and time.monotonic() > retry_at)
+            if not due or answer in (HUNG, HUNG_ON_MANY_HOSTS):
                 continue
-            answer = self._diagnose(quietly=answer == UNSURE)
+            try:
+                answer, retry_at = self._diagnose(quietly=answer == UNSURE), math.inf
+            except aside.StoppedError as cause:
+                answer = None if self._over else self._judge_without_diagnosis(job, cause)
+                retry_at = time.monotonic() + RETRY_S
             # The job may have gone on while we looked at it.
             stands = answer in (HUNG, HUNG_ON_MANY_HOSTS) and heard <= self._alarms.sounding()
             if self._kill and stands:
@@ -71,33 +81,34 @@ class Watch:
         time.sleep(seconds)
         return not self._over
 
-    def _diagnose(self, quietly: bool) -> int | None:
-        """In another process, so that this one never holds the analysis and its libraries."""
+    def _diagnose(self, quietly: bool) -> int:
         arguments = [self._settings.folder, self._settings.launch]
         arguments += [name for name, on in (("kill", self._kill), ("quiet", quietly)) if on]
+        deadline = time.monotonic() + DIAGNOSIS_S
+
+        def why_stop() -> str | None:
+            return "it took too long" if self._over or time.monotonic() > deadline else None
+
+        self._diagnosing = True
         try:
-            self._diagnosis = subprocess.Popen(
-                [sys.executable, "-m", "tracecorr.cli.stuck", *arguments],
-                # Not in the job's folder, whose modules could shadow ours.
-                cwd="/",
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError as error:
-            complain(f"no rank advances, and the diagnosis cannot start ({error.strerror})")
-            return None
-        return self._diagnosis.wait()
+            return aside.run("tracecorr.cli.stuck", arguments, why_stop)
+        finally:
+            self._diagnosing = False
+
+    def _judge_without_diagnosis(self, job: int, cause: aside.StoppedError) -> int | None:
+        from tracecorr.cli import evident
+
+        hung = self._alarms.overdue() and evident.is_hung(self._alarms.shared(), _processes(job))
+        if hung:
+            complain(f"no rank advances. There is no diagnosis, as {cause}")
+            return HUNG_ON_MANY_HOSTS
+        complain(f"some ranks do not advance. The diagnosis will be tried again, as {cause}")
+        return None
 
     def _end(self, job: int) -> None:
-        """The command and its descendants, and nothing else. psutil sees when an id is reused."""
         import psutil
 
-        try:
-            root = psutil.Process(job)
-            processes = [root, *root.children(recursive=True)] if root.ppid() == os.getpid() else []
-        except psutil.Error:
+        if not (processes := _processes(job)):
             return
         self.killed = True
         complain("ending the hung job (--kill-on-hang)")
@@ -113,10 +124,25 @@ class Watch:
 
         # Not psutil's wait, which would take the command's exit status from the main thread.
         deadline = time.monotonic() + GRACE_S
+        writes = [Writes(process.pid, process.pid) for process in processes]
         while any(map(lives, processes)) and time.monotonic() < deadline:
-            time.sleep(0.05)
+            time.sleep(0.1)
+            # Some jobs answer SIGTERM with a checkpoint.
+            if [each for each in writes if each.advanced(saving=False)]:
+                deadline = time.monotonic() + GRACE_S
         for process in filter(lives, processes):
             with contextlib.suppress(psutil.Error):
                 for each in (*process.children(recursive=True), process):
                     with contextlib.suppress(psutil.Error):
                         each.kill()
+
+
+def _processes(job: int) -> list[psutil.Process]:
+    """The command and its descendants, and nothing else. psutil sees when an id is reused."""
+    import psutil
+
+    try:
+        root = psutil.Process(job)
+        return [root, *root.children(recursive=True)] if root.ppid() == os.getpid() else []
+    except psutil.Error:
+        return []

@@ -59,6 +59,8 @@ def read(source: Source) -> Run:
         if len(files) == 1 and not files[0].stat().st_size:
             raise InputError(f"{files[0]}: the file is empty")
         raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
+    if len(found) > 1 and not any(map(RECORDED.reader.is_log, found.get(RECORDED, []))):
+        found.pop(RECORDED, None)  # a launch that recorded no rank must not hide the other files
     if RECORDED in found:  # it may have captured those traces itself
         found[RECORDED] += found.pop(KINETO, [])
     if NVIDIA_SMI not in found:

@@ -23,6 +23,8 @@ from .sharing import Follower, Leader
 from .watchdog import Watchdog
 from .watched import Watched
 
+# Other hosts tell from our log that this one is up, however long its ranks are silent.
+HEARTBEAT_S = 1.0
 _DESCRIPTORS = struct.Struct("3i")
 
 
@@ -54,10 +56,13 @@ class Agent:
     def serve(self) -> None:
         self._admit_all(self._listener)
         while self._ranks:
-            ready = self._selector.select(self._prober.tick() if self._prober else None)
+            due = self._prober.tick() if self._prober else None
+            ready = self._selector.select(HEARTBEAT_S if due is None else min(due, HEARTBEAT_S))
             self._woke_ns = time.monotonic_ns()  # of deaths seen together, none came first
             for key, _ in ready:
                 key.data(key.fileobj)
+            if self._woke_ns >= self._recorder.next_anchor:
+                self._recorder.anchor()
         if self._watchdog is not None:
             self._watchdog.close()
 
@@ -133,7 +138,7 @@ class Agent:
             elif self._watchdog is None:
                 continue
             elif word == lifeline.WATCH and rights and len(rights[0][2]) == _DESCRIPTORS.size:
-                self._watchdog.add(pid, Watched(pid, int(rest), *_DESCRIPTORS.unpack(rights[0][2])))
+                self._watchdog.add(pid, Watched(pid, rest, *_DESCRIPTORS.unpack(rights[0][2])))
             elif word == lifeline.UNRECORDED:
                 self._watchdog.add(pid, None)
             elif word == lifeline.TIMEOUT:

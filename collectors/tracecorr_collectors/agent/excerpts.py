@@ -1,120 +1,180 @@
-"""The part of a log that tells what is pending, small enough to send to another host."""
+"""The part of a log that tells what is pending. Its size and cost do not grow with the log's."""
 
 from __future__ import annotations
 
 import collections
+import copy
 import math
 import os
 import re
-from typing import Iterator, Tuple
+from typing import Any, Iterable, Iterator, Tuple
 
 from .. import records
 
 BLOCK = 1 << 20
 LAST_RECORDS = 1024
+# A GPU is known to have stopped only a second later, so the end of the log is left unsummarised.
+UNSETTLED = 2 << 20
+# Every tag of a send is a channel, and some jobs never use one twice.
+MAX_CHANNELS = 1 << 15
+LAST_NOTES = 16
 
 _QUEUED = (records.BEGIN, records.END, records.STEP, records.ISSUE, records.DONE, records.AWAIT)
+_UNNEEDED = (0, records.SAMPLE, records.PROBE, records.LENGTHS)
 
 Row = Tuple[int, ...]
 _MESSAGE_CHANNEL = re.compile(rb'{"note":"name","id":(\d+),"value":{"op":"(?:send|recv)"')
+_RECURRING_NOTE = re.compile(rb'{"note":"(stacks|writing)"')
 
 
-def of(log: int) -> bytes:
-    """A log again: its notes, last records and open phases, and each channel's last use."""
-    notes: list[Row] = []
-    text = b""
-    tail: collections.deque[Row] = collections.deque(maxlen=LAST_RECORDS)
-    step: list[Row] = []
-    begun: dict[int, Row] = {}
-    # By channel and address: how often it was used, and by which operation last.
-    uses: collections.Counter[tuple[int, int]] = collections.Counter()
-    last: dict[tuple[int, int], int] = {}
-    kept: dict[int, list[Row]] = {}
-    ordinals: dict[int, int] = {}
-    messages: set[int] = set()
-    recent: collections.deque[int] = collections.deque()
-    # When the GPU reached each point, by the host's time there.
-    marks: dict[int, Row] = {}
-    stuck, overtaken = _stuck_gpu(log)
+class Excerpt:
+    """Summarises a log while it grows."""
 
-    def count(ref: int, name: int, address: int) -> None:
-        ordinals[ref] = uses[name, address]
-        uses[name, address] += 1
-        last[name, address] = ref
+    def __init__(self, log: int) -> None:
+        self.log = log
+        self.name = os.path.basename(os.readlink(f"/proc/self/fd/{log}"))
+        self._summary = _Summary()
+        self._settled = records.HEADER.size
 
-    for row in _rows(log):
-        time, a, b, ref, name, flags, kind = row
-        if kind in (records.TEXT, records.NOTE):
-            notes.append(row)
-            text += records.RECORD.pack(*row)[:-1]
-            if kind == records.NOTE:
-                if found := _MESSAGE_CHANNEL.match(text):
-                    messages.add(int(found[1]))
-                text = b""
-        elif kind == records.DEVICE:
-            if not flags & records.TWIN:
-                marks[time] = row
-            if len(marks) >= 16 * LAST_RECORDS:
-                marks = _needed(marks, [*begun.values(), *step, *tail], kept)
-        elif kind in _QUEUED and time >= stuck and time not in overtaken:
-            continue  # the host may be many steps ahead, and they would push the rest out
-        elif kind == records.ISSUE:
-            kept[ref] = [row]
-            recent.append(ref)
-            if name not in messages or b >= 0:
-                count(ref, name, b if name in messages else 0)
-            if len(recent) >= 4 * LAST_RECORDS:
-                needed = {*last.values(), *list(recent)[-LAST_RECORDS:]}
-                kept = {ref: rows for ref, rows in kept.items() if ref in needed}
-                ordinals = {ref: ordinals[ref] for ref in needed if ref in ordinals}
-                recent.clear()
-        elif kind in (records.DONE, records.AWAIT):
-            if ref in kept:
-                kept[ref].append(row)
-                if kind == records.AWAIT and b >= 0 and ref not in ordinals:
-                    count(ref, kept[ref][0][4], b)  # a receive from any rank
-        elif kind == records.BEGIN:
-            begun[time] = row
-        elif kind and kind not in (records.SAMPLE, records.PROBE, records.LENGTHS):
-            if kind == records.END:
-                begun.pop(a, None)
-            if kind == records.STEP:
-                step = [row]
-            tail.append(row)
-    rows = [*notes, *begun.values(), *(row for row in step if row not in tail), *tail]
-    rows += [row for each in kept.values() for row in each]
-    rows += _needed(marks, rows, {}).values()
-    return b"".join(
-        [
-            records.header(),
-            *(records.RECORD.pack(*row) for row in rows),
-            records.note({"note": "excerpt", "ordinals": list(ordinals.items())}),
-        ]
-    )
+    def follow(self) -> None:
+        # A mapped log ends in zeros that are yet to be written, which the margin covers too.
+        until = os.fstat(self.log).st_size - UNSETTLED
+        if self._settled + BLOCK > until:
+            return
+        latest = os.pread(self.log, UNSETTLED, until - until % records.RECORD_SIZE)
+        kinds = latest[records.RECORD_SIZE - 1 :: records.RECORD_SIZE]
+        stopped = kinds.rfind(records.BEHIND) > kinds.rfind(records.DEVICE)
+        while self._settled + BLOCK <= until and not stopped:
+            self._summary.add(_rows(os.pread(self.log, BLOCK, self._settled)))
+            self._settled += BLOCK
+
+    def content(self) -> bytes:
+        """A log again: its notes, last records and open phases, and each channel's last use."""
+        self.follow()
+        summary = self._summary.copied()
+        rest = os.pread(self.log, max(os.fstat(self.log).st_size - self._settled, 0), self._settled)
+        summary.add(_reached(list(_rows(rest))))
+        return summary.as_log()
 
 
-def _stuck_gpu(log: int) -> tuple[float, set[int]]:
-    """The first point that a stopped GPU has not reached, and later ones that side streams have."""
+class _Summary:
+    def __init__(self) -> None:
+        self._notes: list[bytes] = []
+        self._recurring: collections.deque[bytes] = collections.deque(maxlen=LAST_NOTES)
+        self._text = bytearray()
+        self._tail: collections.deque[Row] = collections.deque(maxlen=LAST_RECORDS)
+        self._step: list[Row] = []
+        self._begun: dict[int, Row] = {}
+        # By channel and address, oldest first: how often it was used, and by which operation last.
+        self._uses: dict[tuple[int, int], tuple[int, int]] = {}
+        self._operations: dict[int, tuple[Row, ...]] = {}
+        self._ordinals: dict[int, int] = {}
+        self._messages: set[int] = set()
+        # When the GPU reached each point, by the host's time there.
+        self._marks: dict[int, Row] = {}
+        self._issued = self._marked = 0
+
+    def copied(self) -> _Summary:
+        other = _Summary()
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return other
+
+    def add(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            kind = row[-1]
+            if kind in _UNNEEDED:
+                continue
+            time, a, b, ref, name, flags, _ = row
+            if kind == records.ISSUE:
+                self._issue(row, ref, name, b)
+            elif kind in (records.DONE, records.AWAIT):
+                if ref in self._operations:
+                    self._operations[ref] += (row,)
+                    if kind == records.AWAIT and b >= 0 and ref not in self._ordinals:
+                        self._count(ref, self._operations[ref][0][4], b)  # a receive from any rank
+            elif kind == records.DEVICE:
+                if not flags & records.TWIN:
+                    self._mark(row)
+            elif kind == records.BEGIN:
+                self._begun[time] = row
+            elif kind in (records.TEXT, records.NOTE):
+                self._note(row)
+            else:
+                if kind == records.END:
+                    self._begun.pop(a, None)
+                elif kind == records.STEP:
+                    self._step = [row]
+                self._tail.append(row)
+
+    def as_log(self) -> bytes:
+        self._forget_operations()
+        self._forget_marks()
+        rows = [*self._rows(), *self._marks.values()]
+        return b"".join(
+            [
+                *(records.header(), *self._notes, *self._recurring),
+                *(records.RECORD.pack(*row) for row in rows),
+                records.note({"note": "excerpt", "ordinals": list(self._ordinals.items())}),
+            ]
+        )
+
+    def _rows(self) -> list[Row]:
+        step = [row for row in self._step if row not in self._tail]
+        operations = (row for rows in self._operations.values() for row in rows)
+        return [*self._begun.values(), *step, *self._tail, *operations]
+
+    def _note(self, row: Row) -> None:
+        self._text += records.RECORD.pack(*row)
+        if row[-1] == records.NOTE:
+            note, self._text = bytes(self._text), bytearray()
+            text = note.replace(bytes([records.TEXT]), b"")
+            if found := _MESSAGE_CHANNEL.match(text):
+                self._messages.add(int(found[1]))
+            (self._recurring if _RECURRING_NOTE.match(text) else self._notes).append(note)
+
+    def _issue(self, row: Row, ref: int, name: int, order: int) -> None:
+        self._operations[ref] = (row,)
+        if name not in self._messages or order >= 0:
+            self._count(ref, name, order if name in self._messages else 0)
+        self._issued += 1
+        if not self._issued % MAX_CHANNELS:
+            self._forget_operations()
+
+    def _count(self, ref: int, name: int, address: int) -> None:
+        self._ordinals[ref] = uses = self._uses.pop((name, address), (0, 0))[0]
+        self._uses[name, address] = uses + 1, ref
+
+    def _mark(self, row: Row) -> None:
+        self._marks[row[0]] = row
+        self._marked += 1
+        if not self._marked % MAX_CHANNELS:
+            self._forget_operations()
+            self._forget_marks()
+
+    def _forget_operations(self) -> None:
+        self._uses = dict(_last(self._uses.items(), MAX_CHANNELS))
+        needed = {ref for _, ref in self._uses.values()}.union(_last(self._operations))
+        self._operations = {ref: rows for ref, rows in self._operations.items() if ref in needed}
+        self._ordinals = {ref: count for ref, count in self._ordinals.items() if ref in needed}
+
+    def _forget_marks(self) -> None:
+        times = {time for row in self._rows() for time in row[:2]}.union(_last(self._marks))
+        self._marks = {time: row for time, row in self._marks.items() if time in times}
+
+
+def _last(items: Iterable[Any], count: int | None = None) -> list[Any]:
+    return list(items)[-(count or LAST_RECORDS) :]
+
+
+def _reached(rows: list[Row]) -> list[Row]:
+    """Without what the host has queued behind a GPU that stopped, which may be many steps."""
     stuck = math.inf
-    reached: collections.deque[int] = collections.deque(maxlen=4 * LAST_RECORDS)
-    for time, a, *_, kind in _rows(log):
-        if kind == records.BEHIND:
-            stuck = a or math.inf
-        elif kind == records.DEVICE:
-            stuck = math.inf
-            reached.append(time)
-    return stuck, set(reached)
+    for _, a, *_, kind in rows:
+        if kind in (records.BEHIND, records.DEVICE):
+            stuck = a if kind == records.BEHIND and a else math.inf
+    overtaken = {row[0] for row in rows if row[-1] == records.DEVICE}  # on side streams
+    return [row for row in rows if row[-1] not in _QUEUED or row[0] < stuck or row[0] in overtaken]
 
 
-def _needed(marks: dict[int, Row], rows: list[Row], kept: dict[int, list[Row]]) -> dict[int, Row]:
-    """The marks of these rows' times, and the latest ones."""
-    rows = [*rows, *(row for each in kept.values() for row in each)]
-    times = {time for row in rows for time in row[:2]}.union(list(marks)[-LAST_RECORDS:])
-    return {time: row for time, row in marks.items() if time in times}
-
-
-def _rows(log: int) -> Iterator[Row]:
-    size = records.RECORD_SIZE
-    for at in range(records.HEADER.size, os.fstat(log).st_size, BLOCK):
-        block = os.pread(log, BLOCK, at)
-        yield from records.RECORD.iter_unpack(block[: len(block) // size * size])
+def _rows(block: bytes) -> Iterator[Row]:
+    return records.RECORD.iter_unpack(block[: len(block) - len(block) % records.RECORD_SIZE])

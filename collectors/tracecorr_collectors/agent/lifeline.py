@@ -132,7 +132,8 @@ class Lifeline:
         log = self._recorder.descriptor()
         if self._connection is not None and log is not None:
             asker, answers = self._dumper.start()
-            self.say(f"{WATCH} {self._recorder.name('gc')}", log, asker, answers)
+            gc, checkpoint = map(self._recorder.name, ("gc", "checkpoint"))
+            self.say(f"{WATCH} {gc} {checkpoint} {threading.get_native_id()}", log, asker, answers)
             os.close(asker)
 
     def _close(self) -> None:

@@ -14,7 +14,7 @@ from .. import alarms, sinks
 from ..alarms import Stage
 from ..guard import Guard
 from ..recorder import Recorder
-from . import excerpts
+from .excerpts import Excerpt
 from .sharing import Follower, Leader, Standing
 from .watched import Watched, dumps
 
@@ -22,6 +22,9 @@ SHORTEST_PERIOD_S, LONGEST_PERIOD_S = 0.1, 10.0
 SILENT_PERIOD_S = 0.5
 # Of the job's own timeout. The rest is for noticing, dumping and diagnosing.
 EARLY_SHARE = 0.5
+# A checkpoint shows no writes while it is serialised or flushed, so its kill waits longer.
+SAVING_FACTOR, LEAST_SAVING_S = 3, 30.0
+MAX_DEPARTED = 64
 
 
 class Watchdog:
@@ -36,6 +39,10 @@ class Watchdog:
         self._bell, self._ring = os.pipe()
         # None for a rank whose progress cannot be seen.
         self._ranks: dict[int, Watched | None] = {}
+        self._departed: collections.deque[Excerpt] = collections.deque()
+        log = recorder.descriptor()
+        self._own = [] if log is None else [Excerpt(log)]
+        self._shared: list[str] = []
         # The shortest timeout of each rank's groups, and of the whole job.
         self._timeouts_s: dict[int, float] = {}
         self._timeout_s = math.inf
@@ -62,7 +69,7 @@ class Watchdog:
         self._tell(self._dump_once)
 
     def close(self) -> None:
-        self._alarms.sound(self._name, Stage.NONE)
+        self._sound(Stage.NONE)
 
     def _tell(self, news: Callable[[], object]) -> None:
         self._news.append(news)
@@ -81,10 +88,13 @@ class Watchdog:
         rank = self._ranks.pop(pid, None)
         if rank is not None:
             rank.close()
+            self._departed.append(rank.excerpt)
+            if len(self._departed) > MAX_DEPARTED:
+                os.close(self._departed.popleft().log)
 
     def _dump_once(self) -> None:
         """If that rank timed out, this is the last chance to see where the others are."""
-        if not self._failing and self._stage != Stage.FULL:
+        if not self._failing and self._stage < Stage.SAVING:
             self._failing = True
             self._note_stacks(Stage.NONE)
 
@@ -116,10 +126,14 @@ class Watchdog:
     def _due(self) -> Stage:
         limit = self._settings.hang_timeout if self._armed else self._settings.startup_timeout
         if self._quiet_s >= limit:
-            return Stage.FULL
+            saving = any(rank.saving for rank in self._seen())
+            patience = max(SAVING_FACTOR * limit, LEAST_SAVING_S) if saving else limit
+            return Stage.FULL if self._quiet_s >= patience else Stage.SAVING
         return Stage.EARLY if self._quiet_s >= self._early_s() else Stage.NONE
 
     def _look(self) -> None:
+        for excerpt in self._followed():
+            excerpt.follow()
         if self._advanced():
             self._quiet_s, self._stage, self._failing = 0.0, Stage.NONE, False
         elif self._due() > self._stage:
@@ -132,15 +146,29 @@ class Watchdog:
         if self._team is not None:
             standing = self._team.confer(standing, self._excerpts)
         if standing.stage != self._alarmed:
-            self._alarms.sound(self._name, standing.stage)
+            self._sound(standing.stage)
         self._alarmed, self._timeout_s = standing
+
+    def _sound(self, stage: Stage) -> None:
+        if stage:
+            self._shared += [self._alarms.share(*each) for each in self._excerpts().items()]
+        self._alarms.sound(self._name, stage)
+        while self._shared and not stage:
+            self._alarms.withdraw(self._shared.pop())
 
     def _advanced(self) -> bool:
         seen = self._seen()
         moved = [rank.advanced() for rank in seen]
         self._armed |= any(rank.stepped for rank in seen)
         excused = any(until > time.monotonic() for until in self._excused_until.values())
-        return any(moved) or excused or not seen or len(seen) < len(self._ranks)
+        if any(moved) or excused or not seen or len(seen) < len(self._ranks):
+            for rank in seen:
+                rank.writes.forget()
+            return True
+        writing = [rank.pid for rank in seen if rank.writes.advanced(rank.saving)]
+        if writing:
+            self._recorder.note("writing", time_ns=time.monotonic_ns(), pids=writing)
+        return bool(writing)
 
     def _seen(self) -> list[Watched]:
         return [rank for rank in self._ranks.values() if rank is not None]
@@ -149,15 +177,14 @@ class Watchdog:
         self._recorder.note(
             "stacks",
             time_ns=time.monotonic_ns(),
-            silence=stage == Stage.FULL,
+            silence=stage >= Stage.SAVING,
+            saving=stage == Stage.SAVING,
             early=stage == Stage.EARLY,
             ranks=dumps(self._seen()),
         )
 
+    def _followed(self) -> list[Excerpt]:
+        return [*self._own, *self._departed, *(rank.excerpt for rank in self._seen())]
+
     def _excerpts(self) -> dict[str, bytes]:
-        logs = [self._recorder.descriptor(), *(rank.log for rank in self._seen())]
-        return {
-            os.path.basename(os.readlink(f"/proc/self/fd/{log}")): excerpts.of(log)
-            for log in logs
-            if log is not None
-        }
+        return {excerpt.name: excerpt.content() for excerpt in self._followed()}

@@ -1,14 +1,17 @@
-"""One rank as the watchdog sees it: whether its log grows, and where its threads are."""
+"""One rank as the watchdog sees it: whether it advances, and where its threads are."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import struct
 import time
 from typing import Any
 
 from .. import host, records, stacks
+from .excerpts import Excerpt
+from .writes import Writes
 
 BLOCK = 1 << 20
 MAX_DUMP = 1 << 22
@@ -21,16 +24,23 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4}))")
 
 
 class Watched:
-    def __init__(self, pid: int, gc_name: int, log: int, asker: int, answers: int) -> None:
-        self.pid, self.log = pid, log
-        self.stepped = False
-        self._gc_name, self._asker, self._answers = gc_name, asker, answers
+    def __init__(self, pid: int, said: str, log: int, asker: int, answers: int) -> None:
+        """`said` holds the numbers of the names gc and checkpoint, and the training thread's id."""
+        self.pid, self.log, self.excerpt = pid, log, Excerpt(log)
+        self.stepped = self.saving = False
+        self._gc_name, checkpoint, task = map(int, said.split())
+        # The name, flags and kind of a record that begins or ends a checkpoint.
+        kinds = bytes([records.BEGIN, records.END])
+        self._checkpoint = re.compile(re.escape(struct.pack("<H", checkpoint)) + b"\0[%b]" % kinds)
+        self.writes = Writes(pid, task, lambda: os.fstat(answers).st_size)
+        self._asker, self._answers = asker, answers
         self._read = self._asked_at = 0
         os.set_blocking(asker, False)
 
     def close(self) -> None:
-        for descriptor in (self.log, self._asker, self._answers):
-            os.close(descriptor)
+        """The log stays open, for its excerpt."""
+        os.close(self._asker)
+        os.close(self._answers)
 
     def advanced(self) -> bool:
         """Whether the log has gained a record of progress since the last call."""
@@ -43,6 +53,9 @@ class Watched:
             if kinds:
                 self._read = at + len(kinds) * size
                 self.stepped |= records.STEP in kinds
+                for edge in self._checkpoint.finditer(block):
+                    if not edge.end() % size:
+                        self.saving = edge[0][-1] == records.BEGIN
                 rows = records.RECORD.iter_unpack(block[: len(kinds) * size])
                 found = found or any(map(self._is_progress, rows))
             if len(block) < BLOCK:

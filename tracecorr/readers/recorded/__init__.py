@@ -63,9 +63,10 @@ def read(given: Sequence[Path], source: Source) -> Run:
     if not logs:
         if warnings:
             raise InputError(warnings[0].details[0])
-        raise InputError(f"{files[0].parent}: no rank ever reported, so the run holds no data")
+        raise InputError(f"{files[0].parent}: {launched.why_no_ranks(files)}")
     chosen, others = attempts.choose(logs, source.attempt)
-    status = launched.status(chosen, logs)
+    helpers = agents.of(chosen, helpers)
+    status = launched.status(chosen, logs, helpers)
     warnings += others + launched.warnings
     captured: dict[Log, list[Any]] = {}
     expected = [str(note.get("file")) for log in chosen for note in log.notes["profile_start"]]
@@ -77,7 +78,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
 
         captured, problems = windows.captured(chosen, traces, source)
         warnings += problems
-    helpers, inferred = agents.of(chosen, helpers), pattern.step_bounds(chosen)
+    inferred = pattern.step_bounds(chosen)
     warnings += warn("steps_inferred", count=bool(inferred))
     for log in (*chosen, *helpers):
         warnings += _noted(log)

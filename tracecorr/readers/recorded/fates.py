@@ -33,6 +33,8 @@ class Dump(NamedTuple):
     of_silence: bool
     # The silence had lasted for half of the job's own timeout, and not yet for the user's.
     early: bool
+    # A rank was in a checkpoint, which gets longer before it is killed.
+    saving: bool
     stopped: bool
     answered: bool
     # The training thread first, and in each the innermost frame first.
@@ -48,7 +50,7 @@ class Ending(NamedTuple):
 
 
 class Fate:
-    """Times are on the host's clock. A rank advances for as long as its host or its GPU does."""
+    """Times are on the host's clock. A rank advances if its host, GPU or writing does."""
 
     def __init__(self, log: Log, agents: Sequence[Log], interrupted_wall_ns: int | None) -> None:
         self.log = log
@@ -61,10 +63,19 @@ class Fate:
         self.achieved = int(np.append(self.step_ends, ends["time"][~failed]).max(initial=NULL))
         phases = recorded[records.END]
         others = (records.BEGIN, records.STEP, records.METRIC, records.BATCH, records.ISSUE)
+        local = [agent for agent in agents if agent.process["clock"] == log.process["clock"]]
+        writing = [
+            note["time_ns"]
+            for agent in local
+            for note in agent.notes["writing"]
+            if any(
+                self._is_ours(note.get("time_ns"), {"pid": p}) for p in _listed(note.get("pids"))
+            )
+        ]
         self.progress: Ints = np.sort(
             np.concatenate(
                 [
-                    [log.process["started_ns"]],
+                    [log.process["started_ns"], *writing],
                     phases["time"][~np.isin(phases["name"], log.gc_names())],
                     ends["time"][~failed],
                     recorded[records.DEVICE]["a"],
@@ -92,7 +103,6 @@ class Fate:
         self._interrupted = None
         if interrupted_wall_ns is not None and len(anchors):
             self._interrupted = interrupted_wall_ns - int(anchors["a"][0]) + int(anchors["time"][0])
-        local = [agent for agent in agents if agent.process["clock"] == log.process["clock"]]
         self.dumps = sorted(self._dumps(local), key=lambda dump: dump.time)
         exits = [note for agent in local for note in agent.notes["exited"]]
         exits = [note for note in exits if self._is_ours(note.get("time_ns"), note)]
@@ -139,6 +149,7 @@ class Fate:
                 note["time_ns"],
                 bool(note.get("silence") or note.get("early")),
                 bool(note.get("early")),
+                bool(note.get("saving")),
                 rank.get("state") in ("T", "t"),
                 bool(rank.get("answered")),
                 [_frames(thread) for thread in _listed(rank.get("threads"))],

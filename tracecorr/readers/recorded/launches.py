@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 from tracecorr.model.run import Status
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.recorded import attempts
+from tracecorr.readers.recorded import attempts, liveness
 from tracecorr.readers.recorded.log import Log, NewerFormatError
-from tracecorr_collectors import host, records
-
-# A rank on another host is taken to be running if it wrote this recently.
-SILENCE_NS = 120 * 10**9
+from tracecorr_collectors import records
+from tracecorr_collectors.launch import early_failure
 
 
 def is_manifest(path: Path) -> bool:
@@ -31,7 +26,8 @@ def is_manifest(path: Path) -> bool:
 
 
 def is_exit_file(path: Path) -> bool:
-    return bool(re.fullmatch(records.EXIT_PREFIX + r"\w+\.json", path.name))
+    """By name, so that a damaged one is reported. A launch is 12 hexadecimal digits."""
+    return bool(re.fullmatch(records.EXIT_PREFIX + r"[0-9a-f]{12}\.json", path.name))
 
 
 class Outcome(NamedTuple):
@@ -64,9 +60,11 @@ class Launches:
             "environment": process["environment"],
         }
 
-    def status(self, chosen: Sequence[Log], everything: Sequence[Log]) -> Status:
+    def status(
+        self, chosen: Sequence[Log], everything: Sequence[Log], agents: Sequence[Log]
+    ) -> Status:
         unclosed = (log for log in chosen if log.exit_flags is None)
-        if any(is_alive(log) and not _exit_file(log).exists() for log in unclosed):
+        if liveness.any_alive([log for log in unclosed if not _exit_file(log).exists()], agents):
             return "running"
         if any(log.exit_flags for log in chosen):
             return "failed"
@@ -92,6 +90,13 @@ class Launches:
             {launch: time for launch, time in times.items() if isinstance(time, int)},
         )
 
+    def why_no_ranks(self, files: Sequence[Path]) -> str:
+        statuses = (self._json(file).get("status") for file in filter(is_exit_file, files))
+        failed = next((each for each in statuses if each and isinstance(each, int)), None)
+        if failed is None:
+            return "no rank ever reported, so the run holds no data"
+        return early_failure(failed)
+
     def _json(self, path: Path) -> dict[str, Any]:
         try:
             return dict(json.loads(path.read_bytes()))
@@ -116,14 +121,3 @@ def _origin(log: Log) -> tuple[str, str]:
 
 def _exit_file(log: Log) -> Path:
     return log.path.parent / Path(f"{records.EXIT_PREFIX}{log.process['launch']}.json").name
-
-
-def is_alive(log: Log) -> bool:
-    if log.process["clock"] != host.clock_id():
-        return abs(time.time_ns() - log.last_wall_ns) < SILENCE_NS
-    try:
-        process = psutil.Process(log.process["pid"])
-        reused = process.create_time() > log.process["wall_ns"] / 1e9 + 2
-        return not reused and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.Error, ValueError, OverflowError):
-        return False

@@ -90,9 +90,8 @@ class Log:
         }
         self.gpu = next((str(note.get("uuid")) for note in reversed(self.notes["gpu"])), None)
         self.rank = self.joined.get("rank", self.process["rank"])
-        found = self.process["environment"]
-        claimed = next((str(found[name]) for name in records.SIZE_VARIABLES if name in found), "")
-        self.world_size = self.joined.get("world_size", int(claimed) if claimed.isdecimal() else 1)
+        claimed = records.claimed_size(self.process["environment"])
+        self.world_size = self.joined.get("world_size", claimed)
         if not all(isinstance(n, int) and 0 <= n <= MAX_RANK for n in (self.rank, self.world_size)):
             raise InputError(f"{path}: the log's rank or world size is not in 0-{MAX_RANK}")
         self.names = {note.get("id"): note.get("value") for note in self.notes["name"]}
@@ -100,7 +99,7 @@ class Log:
         exits = rows["flags"][rows["kind"] == records.EXIT]
         self.exit_flags = int(exits[-1]) if len(exits) else None
         self.has_left = self._has_left(rows)
-        self.last_wall_ns = int(rows["a"][rows["kind"] == records.CLOCK].max(initial=0))
+        self.last_wall_ns = self._last_wall_ns(rows)
         self.has_steps = bool((rows["kind"] == records.STEP).any())
 
     def name(self, number: int) -> str:
@@ -122,6 +121,15 @@ class Log:
             own = order[ends[kind - 1] : ends[kind]]
             found[kind] = rows.take(own[np.argsort(rows["time"][own], kind="stable")])
         return found
+
+    def _last_wall_ns(self, rows: npt.NDArray[Any]) -> int:
+        """When it was last written to, by its own host's clock."""
+        anchors = rows[rows["kind"] == records.CLOCK]
+        if not len(anchors):
+            return 0
+        # In format 1 an agent's log has only one anchor, at its start.
+        latest = rows["time"][rows["kind"] == records.SAMPLE].max(initial=anchors["time"][-1])
+        return int(anchors["a"][-1]) + int(latest) - int(anchors["time"][-1])
 
     def _has_left(self, rows: npt.NDArray[Any]) -> bool:
         """Whether the rank left its job in good order, and was at no recorded work afterwards."""

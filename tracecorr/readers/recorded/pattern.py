@@ -16,7 +16,8 @@ from tracecorr_collectors import records
 
 def step_bounds(logs: Sequence[Log]) -> dict[Log, Ints]:
     """For each rank, its first step's start and each step's end. Empty unless all agree."""
-    if any(log.has_steps for log in logs):
+    # In an excerpt, they could not be counted from the start.
+    if any(log.has_steps or log.notes["excerpt"] for log in logs):
         return {}
     for found in _guesses(logs):
         counts = [len(bounds) - 1 for bounds in found]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tracecorr.model.errors import InputError
-from tracecorr.readers.recorded import agents, attempts, launches
+from tracecorr.readers.recorded import agents, attempts, liveness
 from tracecorr.readers.recorded.fates import Fate
 from tracecorr.readers.recorded.log import Log
 from tracecorr_collectors import host, records
@@ -32,14 +32,15 @@ class Live:
     files: list[Path]
     silent: list[int]
     has_other_hosts: bool
-    # Of the ranks of all launches: whether any has had only an early report, and whether all have
-    # been silent for as long as the user allows.
+    # Of the ranks of all launches: whether any has had only an early report, whether any is given
+    # longer for a checkpoint, and whether all have been silent for as long as they may.
     early: bool
+    saving: bool
     overdue: bool
 
 
-def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
-    """The launch's running jobs. `excerpts` stand in for the logs of other hosts."""
+def live(folder: Path, launch: str) -> Iterator[Live]:
+    """The launch's running jobs."""
     own = _logs(folder.glob(f"*{launch}*{records.LOG_SUFFIX}"))
     for ranks in attempts.split([log for log in own if not log.is_agent]):
         helpers = agents.of(ranks, [log for log in own if log.is_agent])
@@ -51,10 +52,8 @@ def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
         size = str(first.world_size)
         whole = size in (str(len(ranks)), first.process["environment"].get("LOCAL_WORLD_SIZE"))
         if not whole and first.job is not None:
-            others = {
-                file.name: file for file in (*folder.glob("*" + records.LOG_SUFFIX), *excerpts)
-            }
-            found = _logs(file for name, file in others.items() if launch not in name)
+            others = folder.glob("*" + records.LOG_SUFFIX)
+            found = _logs(file for file in others if launch not in file.name)
             found = [log for log in found if log.job == first.job]
             logs += found
             helpers = [log for log in found if log.is_agent]
@@ -63,14 +62,15 @@ def live(folder: Path, launch: str, excerpts: Sequence[Path]) -> Iterator[Live]:
             )
         reports = [fate.silence() for fate in fates]
         early = any(dump and dump.early for dump in reports)
-        overdue = all(reports) and not early
+        saving = any(dump and dump.saving for dump in reports)
+        overdue = all(reports) and not early and not saving
         files = [log.path for log in logs]
-        yield Live(first.job or launch, files, sorted(silent), not whole, early, overdue)
+        yield Live(first.job or launch, files, sorted(silent), not whole, early, saving, overdue)
 
 
 def _may_run(fate: Fate) -> bool:
     remote = fate.log.process["clock"] != host.clock_id()
-    return fate.ending is None and (remote or launches.is_alive(fate.log))
+    return fate.ending is None and (remote or liveness.runs_here(fate.log))
 
 
 def share(folder: Path, launch: str) -> Share | None:

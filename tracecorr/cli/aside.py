@@ -1,0 +1,74 @@
+"""Analysis for the wrapper, in a process that may fail or be stopped without harm to the job."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tracecorr.model.errors import InputError
+from tracecorr_collectors import launch
+from tracecorr_collectors.recorder import complain
+
+POLL_S = 0.02
+# Slurm and Kubernetes fail the whole job when the kernel kills any process of it for memory. So we
+# stop first, while this share of what was free at the start still is.
+SPARE_MEMORY = 0.25
+# Our own path replaces the working folder, whose modules could shadow ours.
+_START = "import sys; sys.path[:] = {!r}; import {} as aside; aside.serve(*sys.argv[1:])"
+
+
+class StoppedError(Exception):
+    """The process gave no answer. The text says why, as a clause."""
+
+
+def run(
+    module: str, arguments: Sequence[str], why_stop: Callable[[], str | None], niceness: int = 0
+) -> int:
+    """What the module's `main` returns, which must not be 1 or 2."""
+    from tracecorr.cli import memory
+
+    spare = SPARE_MEMORY * memory.left()
+    command = [sys.executable, "-c", _START.format(sys.path, __name__), module, *arguments]
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
+        )
+    except OSError as error:
+        raise StoppedError(f"it could not start ({error.strerror})") from error
+    _put_last(process.pid, niceness)
+    while process.poll() is None:
+        if cause := why_stop() or (memory.left() < spare and "memory ran short"):
+            os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):  # a file server may hold it
+                process.wait(1)
+            raise StoppedError(cause)
+        time.sleep(POLL_S)
+    if process.returncode in (1, 2) or process.returncode < 0:
+        raise StoppedError("it failed" if process.returncode > 0 else "it was killed")
+    return process.returncode
+
+
+def _put_last(pid: int, niceness: int) -> None:
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
+    # Linux may share the CPU out by session first.
+    for name, value in (("oom_score_adj", 1000), ("autogroup", niceness)):
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/{name}").write_text(str(value))
+
+
+def serve(module: str, *arguments: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    launch.tie_to_parent()
+    try:
+        sys.exit(importlib.import_module(module).main(*arguments))
+    except InputError as error:
+        complain(str(error))
+        sys.exit(2)
