@@ -9,7 +9,7 @@ import traceback
 from typing import Any, Callable, NoReturn
 
 from .guard import Guard
-from .masking import mask_text
+from .masking import mask_line
 from .recorder import Recorder
 
 MAX_TEXT = 600
@@ -61,7 +61,7 @@ class Failures:
             "exception",
             time_ns=now,
             type=type(error).__name__,
-            text=mask_text(" ".join(str(error)[: 4 * MAX_TEXT].split()))[:MAX_TEXT],
+            text=mask_line(str(error), MAX_TEXT),
             frames=frames[::-1][:MAX_FRAMES],
         )
         self._on_failure()

@@ -7,6 +7,7 @@ import traceback
 from time import monotonic_ns
 from typing import Any, Callable, TypeVar
 
+from .masking import mask_line
 from .recorder import Recorder, complain
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Guard:
         if _raised_by_signal_handler(error):
             raise error
         self.on = False
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        cause = f"{type(error).__name__}: {mask_line(str(error), 200)}"
         complain(f"the {self._probe} probe is off ({cause}); the job runs on")
         self._recorder.warn(self._warning, f"{self._probe} ({cause})")
         if self.on_fault is not None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, NoReturn
 
 from . import host, records
+from .masking import mask_command
 from .recorder import complain
 from .settings import Settings
 
@@ -109,7 +110,7 @@ def run(
         # The job shares our process group and descriptors, so the terminal stays its own.
         job = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
     except OSError as error:
-        complain(f"cannot run {command[0]}: {error.strerror}")
+        complain(f"cannot run {mask_command(command)[0]}: {error.strerror}")
         return Outcome(127 if isinstance(error, FileNotFoundError) else 126, recorded=False)
     else:
         relay.start(job.pid)

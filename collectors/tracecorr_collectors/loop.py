@@ -14,6 +14,7 @@ from . import records
 from .agent.lifeline import FAILING, Lifeline
 from .failures import Failures
 from .guard import Guard
+from .masking import mask_name
 from .recorder import Recorder
 from .records import BEGIN, END
 
@@ -232,7 +233,7 @@ class Annotations:
         loop = self._loop
         if get_ident() != loop.thread:
             return None
-        return loop.begin(now, loop.recorder.name(str(name)))
+        return loop.begin(now, loop.recorder.name(str(name), from_job=True))
 
     def _log(self, now: int, values: dict[str, Any]) -> None:
         recorder = self._loop.recorder
@@ -244,10 +245,11 @@ class Annotations:
                 now, lengths, int(padded) if 0 < padded < 1 << 31 else max(lengths), records.OF_LOG
             )
         for name, value in values.items():
-            recorded = self._loop.record(now, recorder.name(name), value, records.MANUAL)
+            number = recorder.name(name, from_job=True)
+            recorded = self._loop.record(now, number, value, records.MANUAL)
             if not recorded and name not in self._skipped and len(self._skipped) < 100:
                 self._skipped.add(name)
-                recorder.warn("metric_skipped", name)
+                recorder.warn("metric_skipped", mask_name(name))
 
 
 def host_lengths(value: Any) -> list[int] | None:

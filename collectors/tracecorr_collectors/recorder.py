@@ -14,6 +14,7 @@ from time import monotonic_ns, time_ns
 from typing import Any, Callable
 
 from . import host, records
+from .masking import mask_name
 from .settings import Settings
 from .sinks import Sink, open_sink
 
@@ -78,7 +79,7 @@ class Recorder:
             self._warned.add((code, detail))
             self.warn(code, detail)
 
-    def name(self, value: str | dict[str, Any]) -> int:
+    def name(self, value: str | dict[str, Any], from_job: bool = False) -> int:
         """The number that stands for a name in records. Past the limit it is 0, "unnamed"."""
         key = value if isinstance(value, str) else "\0" + json.dumps(value)
         number = self._names.get(key)
@@ -87,7 +88,8 @@ class Recorder:
                 if len(self._names) >= records.MAX_NAMES:
                     return 0
                 number = self._names.setdefault(key, len(self._names) + 1)
-                self._note_in_every_log({"note": "name", "id": number, "value": value})
+                stored = mask_name(key) if from_job else value
+                self._note_in_every_log({"note": "name", "id": number, "value": stored})
         return number
 
     def anchor(self) -> None:

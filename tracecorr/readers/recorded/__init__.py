@@ -29,7 +29,7 @@ from tracecorr.readers.recorded import (
 )
 from tracecorr.readers.recorded.log import Log, NewerFormatError, is_log
 from tracecorr.readers.workers import Task
-from tracecorr_collectors import records
+from tracecorr_collectors import masking, records
 
 T = TypeVar("T")
 
@@ -139,7 +139,7 @@ def _noted(log: Log) -> list[RunWarning]:
     for note in log.notes["warning"]:
         if note.get("code") in CATALOGUE:
             count = note["count"] if type(note.get("count")) is int else 1
-            warnings += warn(note["code"], str(note.get("detail", "")), count)
+            warnings += warn(note["code"], masking.mask(str(note.get("detail", ""))), count)
     return warnings
 
 

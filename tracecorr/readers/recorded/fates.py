@@ -12,7 +12,7 @@ import numpy as np
 from tracecorr.model.columns import NULL, Ints
 from tracecorr.readers.recorded.device import stuck_at
 from tracecorr.readers.recorded.log import Log
-from tracecorr_collectors import records
+from tracecorr_collectors import masking, records
 
 # An end this soon after the wrapper was told to stop is taken to follow from that.
 INTERRUPT_REACH_NS = 60 * 10**9
@@ -178,9 +178,11 @@ class Fate:
         for note in self.log.notes["exception"][-1:]:
             # One that the rank handled, to go on or to exit with success, did not end it.
             if _is_time(note.get("time_ns"), since) and status != 0:
-                error = f"{note.get('type')}: {note.get('text')}".rstrip(": ")
+                kind, text = note.get("type"), str(note.get("text"))
+                cause = self._kind_of(f"{kind}: {text}")
+                error = f"{kind}: {masking.mask(text)}".rstrip(": ")
                 frames = _frames(note.get("frames"))
-                ending = Ending(self._kind_of(error), note["time_ns"], status, error, frames)
+                ending = Ending(cause, note["time_ns"], status, error, frames)
         if ending.cause == "exit" and self.log.exit_flags:
             ending = ending._replace(cause="exception")
         if ending.cause != "timeout" and ending.error is None and self._call_failed:

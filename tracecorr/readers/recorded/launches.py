@@ -12,7 +12,7 @@ from tracecorr.model.run import Status
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.recorded import attempts, liveness
 from tracecorr.readers.recorded.log import Log, NewerFormatError
-from tracecorr_collectors import records
+from tracecorr_collectors import masking, records
 from tracecorr_collectors.launch import early_failure
 
 
@@ -52,12 +52,16 @@ class Launches:
         """The lowest rank's view of the job, since the wrapper may have run on another host."""
         process = logs[0].process
         launch = self._manifests.get(process["launch"], process)
+        command = launch.get("command")
+        # Masked again, as a run keeps whatever the tracecorr that recorded it let through.
         return {
-            "command": launch.get("command"),
+            "command": masking.mask_command([*map(str, command)])
+            if type(command) is list
+            else None,
             "started_wall_ns": attempts.started(logs),
             "hardware": process.get("hardware"),
             "software": {**process["software"], **logs[0].joined.get("software", {})},
-            "environment": process["environment"],
+            "environment": masking.allowed_environment(process["environment"]),
         }
 
     def status(
