@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -94,15 +95,15 @@ def event_blocks(run: Run, rank: int) -> Iterator[EventBlock]:
     first, last = (EVENTS.get_field_index(name) for name in ("start_ns", "end_ns"))
 
     def read(file: EventFile, at: int) -> pa.Table:
-        with _cached(file.path):
-            part = pq.ParquetFile(file.path).read_row_group(at)
+        with _cached(file.path) as opened:
+            part = pq.ParquetFile(opened).read_row_group(at)
         part = columns.shifted(part, TIME_COLUMNS["events"], file.time_shift)
         part = columns.shifted(part, ["step"], file.step_shift)
         return with_shared_times(part, "events", to_shared)
 
     for file in (file for file in run.event_files if file.rank == rank):
-        with _cached(file.path):
-            metadata = pq.read_metadata(file.path)
+        with _cached(file.path) as opened:
+            metadata = pq.read_metadata(opened)
         for at, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
             if group.num_rows:
                 bounds = group.column(first).statistics.min, group.column(last).statistics.max
@@ -111,9 +112,10 @@ def event_blocks(run: Run, rank: int) -> Iterator[EventBlock]:
 
 
 @contextlib.contextmanager
-def _cached(path: Path) -> Iterator[None]:
+def _cached(path: Path) -> Iterator[pa.NativeFile]:
     try:
-        yield
+        with pa.OSFile(os.fsencode(path)) as file:  # the name need not be UTF-8
+            yield file
     except OSError as error:
         raise InputError(f"{path}: it left the cache; load the run again") from error
 

@@ -15,9 +15,10 @@ from typing import TypeVar
 
 import platformdirs
 
+from tracecorr.model import memory
 from tracecorr.model.errors import InputError
 from tracecorr.model.source import Source
-from tracecorr.readers import workers
+from tracecorr.readers import pool, workers
 from tracecorr_collectors import __version__
 
 T = TypeVar("T")
@@ -49,18 +50,28 @@ def reduced(
             if _is_whole(entry):
                 results[file] = load(file, entry)
                 os.utime(entry)
-        except (OSError, ValueError):
-            pass
+        except (OSError, ValueError) as error:
+            if memory.exhausted(error):
+                raise
         if file not in results and stood[file]:
             _remove(entry)
     missing = [file for file in entries if file not in results]
-    tasks = [workers.Task(file, (reduce, file.absolute(), entries[file])) for file in missing]
-    for at, error in workers.each(_fill, tasks, source):
-        file = missing[at]
-        try:
-            results[file] = error or load(file, entries[file])
-        except OSError as gone:
-            raise InputError(f"{root}: {_UNSHARED if source.scheduler else _EVICTED}") from gone
+    mark = os.urandom(4).hex()
+    tasks = [workers.Task(f, (reduce, f.absolute(), entries[f], mark)) for f in missing]
+    try:
+        with contextlib.closing(workers.each(_fill, tasks, source)) as filled:
+            for at, refusal in filled:
+                file = missing[at]
+                try:
+                    results[file] = refusal or load(file, entries[file])
+                except OSError as gone:
+                    cause = _UNSHARED if source.scheduler else _EVICTED
+                    raise InputError(f"{root}: {cause}") from gone
+    except BaseException:  # workers that were killed could not clean up
+        with pool.undisturbed():
+            for folder in root.glob(f"{_PARTIAL}{mark}*"):
+                shutil.rmtree(folder, ignore_errors=True)
+        raise
     if missing:
         _evict(root, limit, keep=set(entries.values()))
     return [results[file] for file in files]
@@ -103,34 +114,34 @@ def _listing(folder: Path) -> str:
 
 
 def _is_whole(entry: Path) -> bool:
-    return (entry / "listing").read_text() == _listing(entry)
+    return (entry / "listing").read_text("utf8") == _listing(entry)
 
 
-def _fill(reduce: Reducer, file: Path, entry: Path) -> InputError | None:
+def _fill(reduce: Reducer, file: Path, entry: Path, mark: str) -> None:
     """An entry appears whole or not at all, also when two analyses race or one is killed."""
-    partial = _aside(entry)
+    partial = _aside(entry, mark)
     try:
         partial.mkdir(parents=True)
         reduce(file, partial)
-        (partial / "listing").write_text(_listing(partial))
+        (partial / "listing").write_text(_listing(partial), "utf8")
         with contextlib.suppress(OSError):  # another analysis got there first
             partial.rename(entry)
-    except InputError as error:
-        return error
+    except InputError:
+        raise
     except OSError as error:
         cause = error.strerror or error
-        return InputError(
+        raise InputError(
             f"{file}: cannot write to {entry.parent} ({cause}); set TRACECORR_CACHE_DIR"
-        )
-    except Exception as error:  # noqa: BLE001 - one file must not cost the user the others
-        return InputError(f"{file}: {READER_FAULT} ({error!r})")
+        ) from error
+    except Exception as error:  # one file must not cost the user the others
+        raise InputError(f"{file}: {READER_FAULT} ({error!r})") from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    return None
 
 
-def _aside(entry: Path) -> Path:
-    return entry.with_name(f"{_PARTIAL}{os.urandom(8).hex()}")
+def _aside(entry: Path, mark: str = "") -> Path:
+    """`mark` tells one analysis's folders from another's."""
+    return entry.with_name(_PARTIAL + (mark + os.urandom(8).hex())[:16])
 
 
 def _remove(entry: Path) -> None:

@@ -1,16 +1,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
 from tracecorr.model.run import groups_table
+from tracecorr.readers import limits
 
 
 class Groups:
     """Gives each group of the job one name. Disjoint groups can share a name in torch."""
 
-    def __init__(self) -> None:
+    def __init__(self, where: Path) -> None:
+        self._where, self._size = where, 0
         self._members: dict[str, Sequence[int]] = {}
         self._names: dict[tuple[str, Sequence[int]], str] = {}
 
@@ -20,6 +23,8 @@ class Groups:
             return None
         key = given, members if isinstance(members, range) else tuple(members)
         if key not in self._names:
+            self._size += len(members)
+            limits.check_members(self._where, self._size)
             known = self._members.get(given)
             same = known is None or (len(known) == len(members) and list(known) == list(members))
             self._names[key] = given if same else f"{given}@{len(self._names)}"

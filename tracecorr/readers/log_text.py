@@ -20,9 +20,8 @@ def head(path: Path) -> str:
 
 
 def whole(path: Path) -> str:
-    blocks = stream.Stream(path)
-    if (data := blocks.whole(MAX_BYTES)) is None:
-        raise InputError(f"{path}: it is over {MAX_BYTES >> 20} MiB; give only the job's part")
+    blocks = stream.Stream(path, MAX_BYTES, "give only the job's part")
+    data = blocks.whole()
     if blocks.damaged:
         raise InputError(f"{path}: it cannot be read, as its compression is cut off or damaged")
     return _decoded(data)

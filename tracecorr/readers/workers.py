@@ -7,23 +7,18 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
+from tracecorr.model import memory
 from tracecorr.model.errors import InputError
 from tracecorr.model.source import Source
+from tracecorr.readers import pool
 from tracecorr_collectors import __version__
-from tracecorr_collectors.launch import tie_to_parent
 
 T = TypeVar("T")
 
@@ -40,10 +35,11 @@ class Task(NamedTuple):
 
 def each(
     function: Callable[..., T], tasks: Sequence[Task], source: Source, least_bytes: int = 0
-) -> Iterator[tuple[int, T | InputError]]:
+) -> Generator[tuple[int, T | InputError]]:
     """Each task's index and result, as they finish. Under `least_bytes` in all, no pool starts.
 
     A worker may have another working folder, so paths among the arguments must be absolute.
+    Running out of memory is raised: it says nothing of the file, so no rank is left out for it.
     """
     sizes = [task.size or _size(task.file) for task in tasks]
     done, total, report = 0, sum(sizes), source.progress or (lambda done, total: None)
@@ -51,22 +47,13 @@ def each(
     following = least_bytes and source.tails is not None
     if not tasks or following or (total < least_bytes and source.scheduler is None):
         for at, task in enumerate(tasks):
-            yield at, _as_given(task, _call(__version__, function, task.arguments))
+            yield at, _checked(task, _call(__version__, function, task.arguments))
         return
-    with _executor(len(tasks), source.scheduler) as executor:
-        futures = {
-            executor.submit(_call, __version__, function, tasks[at].arguments): at
-            for at in sorted(range(len(tasks)), key=lambda at: -sizes[at])
-        }
+    order = sorted(range(len(tasks)), key=lambda at: -sizes[at])
+    with _started(function, tasks, order, source.scheduler) as finished:
         report(done, total)
-        for future in as_completed(futures):
-            at = futures.pop(future)
-            try:
-                result = future.result()
-            except BrokenExecutor:
-                cause = "the process that read it died, perhaps out of memory"
-                result = InputError(f"{tasks[at].file}: {cause}")
-            yield at, _as_given(tasks[at], result)
+        for at, result in finished:
+            yield at, _checked(tasks[at], result)
             done += sizes[at]
             report(done, total)
 
@@ -86,52 +73,61 @@ def _size(file: Path) -> int:
         return 0  # its reader will say why
 
 
-def _call(version: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T | InputError:
+def _call(version: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T | Exception:
     if version != __version__:
         raise InputError(f"--scheduler: a worker has tracecorr {__version__}, not {version}")
     try:
         return function(*arguments)
-    except InputError as error:
-        return error
+    except Exception as error:
+        if memory.exhausted(error):
+            return MemoryError()
+        if isinstance(error, InputError):
+            return error
+        raise
 
 
-def _as_given(task: Task, result: T | InputError) -> T | InputError:
-    """Errors name a file as the user did."""
-    if isinstance(result, InputError):
+def _checked(task: Task, result: T | Exception | pool.Died) -> T | InputError:
+    if isinstance(result, pool.Died):
+        # The kernel kills when memory runs out. Under a limit, C code aborts instead.
+        if result.status == -signal.SIGKILL or memory.limits():
+            raise memory.ReadingError(task.file)
+        how = signal.strsignal(-result.status) if result.status < 0 else f"status {result.status}"
+        raise InputError(f"{task.file}: the process that read it died ({how})")
+    if isinstance(result, MemoryError):
+        raise memory.ReadingError(task.file)
+    if isinstance(result, InputError):  # it names the file as the user did
         result.args = (str(result).replace(str(task.file.absolute()), str(task.file)),)
+    elif isinstance(result, Exception):
+        raise result
     return result
 
 
 @contextlib.contextmanager
-def _executor(tasks: int, scheduler: str | None) -> Iterator[Executor]:
+def _started(
+    function: Callable[..., T], tasks: Sequence[Task], order: Sequence[int], scheduler: str | None
+) -> Iterator[Iterator[tuple[int, T | Exception | pool.Died]]]:
+    def call(at: int) -> T | Exception:
+        return _call(__version__, function, tasks[at].arguments)
+
+    def on(executor: Executor) -> Iterator[tuple[int, T | Exception]]:
+        futures = {
+            executor.submit(_call, __version__, function, tasks[n].arguments): n for n in order
+        }
+        return ((futures.pop(future), future.result()) for future in as_completed(futures))
+
     if scheduler is not None:
         from tracecorr.readers import cluster
 
         with cluster.executor(scheduler) as executor:
-            yield executor
-        return
-    pool = _pool(tasks)
-    try:
-        yield pool
-    except BaseException:
-        for worker in getattr(pool, "_processes", {}).values():
-            worker.terminate()
-        pool.shutdown(wait=False, cancel_futures=True)
-        raise
-    # The next pool must not be forked while this one's threads hold locks.
-    pool.shutdown()
-
-
-def _pool(tasks: int) -> Executor:
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:
-        return ThreadPoolExecutor(min(tasks, 4))
-    fitting = psutil.virtual_memory().available // WORKER_BYTES
-    workers = max(1, min(tasks, len(os.sched_getaffinity(0)), fitting, 32))
-    # Forked: a spawned worker would import everything again, and run an unguarded script again.
-    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    tie_to_parent()
+            yield on(executor)
+    elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
+        fitting = psutil.virtual_memory().available // WORKER_BYTES
+        size = max(1, min(len(tasks), len(os.sched_getaffinity(0)), fitting, 32))
+        with contextlib.closing(pool.each(call, order, size)) as finished:
+            yield finished
+    else:
+        threads = ThreadPoolExecutor(min(len(tasks), 4))
+        try:
+            yield on(threads)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)

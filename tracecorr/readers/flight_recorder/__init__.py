@@ -46,7 +46,7 @@ def read(files: Sequence[Path], source: Source) -> Run:
     if not paths:
         raise InputError(warnings[0].details[0])
     dumps = {rank: good[path] for rank, path in paths.items()}
-    positions = Positions(dumps)
+    positions = Positions(dumps, files[0].parent)
     labels = {
         name: name if said in ("", "undefined") else f"{name} ({said})"
         for each in dumps.values()

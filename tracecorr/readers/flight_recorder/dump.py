@@ -14,6 +14,7 @@ import msgspec
 
 from tracecorr.model.errors import InputError
 from tracecorr.model.wording import MAX_RANK
+from tracecorr.readers import confined
 from tracecorr.readers.operations import element_bytes, operation
 from tracecorr.readers.stream import Stream
 
@@ -97,24 +98,29 @@ class _DataOnly(pickle.Unpickler):
 
 
 def reduce(path: Path, folder: Path) -> None:
-    (folder / "dump").write_bytes(msgspec.msgpack.encode(_dump(_parsed(path))))
+    content = Stream(path, MAX_BYTES, "lower TORCH_FR_BUFFER_SIZE").whole()
+
+    def work() -> None:
+        (folder / "dump").write_bytes(msgspec.msgpack.encode(_dump(_parsed(content))))
+
+    # A pickle states its own lengths, and may use one list a million times.
+    if cause := confined.failure(work, len(content)):
+        raise InputError(f"{path}: {cause}")
 
 
 def load(path: Path, folder: Path) -> Dump:
     return msgspec.msgpack.decode((folder / "dump").read_bytes(), type=Dump)
 
 
-def _parsed(path: Path) -> _File:
-    if (content := Stream(path).whole(MAX_BYTES)) is None:
-        raise InputError(f"{path}: a dump of more than {MAX_BYTES >> 30} GiB is not read")
+def _parsed(content: bytearray) -> _File:
     try:
         pickled = content.startswith(b"\x80")
         data = _DataOnly(io.BytesIO(content)).load() if pickled else msgspec.json.decode(content)
         return msgspec.convert(data, _File, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path}: it is no dump of torch 2.3 or later ({error})") from error
+        raise InputError(f"it is no dump of torch 2.3 or later ({error})") from error
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"{path}: the dump is cut off or damaged ({error})") from error
+        raise InputError(f"the dump is cut off or damaged ({error})") from error
 
 
 def _dump(file: _File) -> Dump:

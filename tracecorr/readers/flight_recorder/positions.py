@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 
 from tracecorr.model import wording
 from tracecorr.model.schemas import ONE_SIDED
 from tracecorr.model.warnings import warn
+from tracecorr.readers import limits
 from tracecorr.readers.flight_recorder.dump import Dump, Work
 
 # A rank's later operations only queue behind these.
@@ -19,11 +21,13 @@ MOST_A_RANK = 64
 class Positions:
     """`work` is each rank's part in those operations, with global peers; `states` its silence."""
 
-    def __init__(self, dumps: Mapping[int, Dump]) -> None:
+    def __init__(self, dumps: Mapping[int, Dump], where: Path) -> None:
         self._dumps = dumps
         listed = (rank for dump in dumps.values() for m in dump.members.values() for rank in m[-1:])
         self.world_size = max([*dumps, *listed]) + 1
         self.members, inferred = self._members()
+        used = {name for dump in dumps.values() for name in dump.descriptions}
+        limits.check_members(where, sum(len(self.members[name]) for name in used))
         self._issued = {rank: self._last_numbers(dump) for rank, dump in dumps.items()}
         self._least: dict[str, int] = {}
         self._unknown: set[int] = set()

@@ -96,10 +96,14 @@ def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> list[tuple[s
         np.array([NULL if value is None else value for value in values])
         for values in zip(*((each.end, each.bytes) for each in seen), strict=True)
     )
-    ranks, groups = np.unique(rank), Groups()
-    everyone = tuple(range(ranks[-1] + 1))
-    sets = [everyone if each.start is None else tuple(sorted(each.ready)) for each in seen]
-    names = [groups.name("all" if each == everyone else "set", each) for each in sets]
+    ranks, groups = np.unique(rank), Groups(path)
+    everyone = range(ranks[-1] + 1)
+    names = [
+        groups.name("all", everyone)
+        if each.start is None or len(each.ready) == len(everyone)
+        else groups.name("set", sorted(each.ready))
+        for each in seen
+    ]
 
     stepped = rounds != NULL
     bounds = group_max(rounds[stepped] + 1, end[stepped], int(rounds.max(initial=-1)) + 2)

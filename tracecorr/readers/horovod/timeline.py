@@ -18,6 +18,8 @@ from tracecorr.readers.stream import Stream
 
 MAX_BYTES = 1 << 30
 MAX_EVENT_CHARS = 1 << 16
+# Finding the way past one may take a scan of the whole block.
+MAX_DAMAGED = 10_000
 MAX_US = 4e15
 NEGOTIATE = "NEGOTIATE_"
 
@@ -117,13 +119,9 @@ def _finish(running: Operation, time: int, args: dict[str, Any]) -> None:
 def _events(path: Path, warnings: list[RunWarning]) -> Iterator[dict[str, Any]]:
     """One at a time: older releases never close the list, and a killed job stops anywhere."""
     decode = json.JSONDecoder(strict=False).raw_decode
-    text, size, damaged = "", 0, 0
+    text, damaged = "", 0
     decoder = codecs.getincrementaldecoder("utf8")("replace")
-    for block in Stream(path):
-        if max(size := size + len(block), path.stat().st_size) > MAX_BYTES:
-            raise InputError(
-                f"{path}: a timeline of more than 1 GiB is not read; record fewer steps"
-            )
+    for block in Stream(path, MAX_BYTES, "record fewer steps"):
         text, at = text + decoder.decode(block), 0
         while (start := text.find("{", at)) >= 0:
             try:
@@ -134,6 +132,8 @@ def _events(path: Path, warnings: list[RunWarning]) -> Iterator[dict[str, Any]]:
                 if line_end < 0 and len(text) - start < MAX_EVENT_CHARS:
                     break
                 at, damaged = max(line_end, start) + 1, damaged + 1
+            if damaged > MAX_DAMAGED:
+                raise InputError(f"{path}: more than {MAX_DAMAGED:,} of its events are not JSON")
         text = text[start:] if start >= 0 else ""
     warnings += warn("damaged_records", f"{damaged:,} in {path.name}", damaged)
     warnings += warn("truncated_file", path.name, bool(text))

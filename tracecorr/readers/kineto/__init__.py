@@ -63,7 +63,7 @@ def read(files: Sequence[Path], source: Source) -> Run:
     first = next(iter(chosen.values()))[0].facts
     world_size = max(first.world_size or 0, max(chosen) + 1)
 
-    groups, parts, event_files = Groups(), [], []
+    groups, parts, event_files = Groups(files[0].parent), [], []
     for rank, each in chosen.items():
         host = each[0].facts.host
         parts.append(

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from tracecorr.readers import limits
 from tracecorr.readers.profiles.facts import Facts, valid_rank, valid_ranks
 
 
-def facts(header: dict[str, Any]) -> Facts:
+def facts(path: Path, header: dict[str, Any]) -> Facts:
     info = _typed(header.get("distributedInfo"), dict) or {}
     world_size = valid_rank(info.get("world_size"))
-    groups = {}
+    groups, members = {}, 0
     for config in _typed(info.get("pg_config"), list) or []:
         if isinstance(config, dict):
-            ranks = valid_ranks(config.get("ranks"))
+            ranks: Sequence[int] | None = valid_ranks(config.get("ranks"))
             # torch lists no ranks for a group that holds them all.
             if ranks is None and world_size and config.get("pg_size") == world_size:
-                ranks = list(range(world_size))
+                ranks = range(world_size)
+            members += len(ranks or ())
+            limits.check_members(path, members)
             groups[str(config.get("pg_name"))] = ranks
     devices = _typed(header.get("deviceProperties"), list) or []
     software = {"backend": info.get("backend"), "nccl": info.get("nccl_version")}
@@ -24,7 +29,7 @@ def facts(header: dict[str, Any]) -> Facts:
         rank=valid_rank(info.get("rank")),
         world_size=world_size,
         host=_text(header.get("host_name")),
-        groups=groups,
+        groups={name: list(ranks) if ranks else None for name, ranks in groups.items()},
         manifest={
             "hardware": {"gpus": [_text(d.get("name")) for d in devices if isinstance(d, dict)]},
             "software": {name: _text(value) for name, value in software.items()},

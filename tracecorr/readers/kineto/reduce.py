@@ -37,7 +37,8 @@ def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE
                 else "it holds no PyTorch operators or GPU kernels"
             )
             raise InputError(f"{path}: {cause}")
-        facts, base = header.facts(scanner.header), header.base_ns(scanner.header, host.first)
+        facts = header.facts(path, scanner.header)
+        base = header.base_ns(scanner.header, host.first)
         sweep(spill, packer, host, facts, folder / EVENTS, base)
 
     facts.warnings += scanner.warnings + losses(path, spill, packer, host)

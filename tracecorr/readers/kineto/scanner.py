@@ -16,6 +16,7 @@ import msgspec
 
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers import limits
 from tracecorr.readers.kineto import repair
 from tracecorr.readers.stream import Stream
 
@@ -71,7 +72,7 @@ class Scanner:
 
     def __init__(self, path: Path, chunk: int = CHUNK) -> None:
         self._path, self._chunk = path, chunk
-        self._stream = Stream(path)
+        self._stream = Stream(path, limits.MAX_STREAMED_BYTES, "profile fewer steps")
         self._blocks = iter(self._stream)
         self._buffer, self._at, self._exhausted = b"", 0, False
         self._repaired = self._dropped = 0
@@ -148,7 +149,7 @@ class Scanner:
             size = min(4 * size, MAX_EVENT + 1)
 
     def _too_large(self) -> InputError:
-        return InputError(f"{self._path}: an event or the header is over {MAX_EVENT >> 20} MB")
+        return InputError(f"{self._path}: an event or the header is over {MAX_EVENT >> 20} MiB")
 
     def _last_boundary(self, limit: int) -> int | None:
         limit, reach = min(limit, len(self._buffer)), 1 << 11

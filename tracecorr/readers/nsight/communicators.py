@@ -11,10 +11,10 @@ import numpy as np
 from tracecorr.model import columns
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.nsight.database import Database
 from tracecorr.readers.nsight.nccl import Place
 from tracecorr.readers.nsight.session import Session
-from tracecorr.readers.profiles.facts import MAX_RANK
 
 WORLD = "MPI_COMM_WORLD"
 _WORLD_UID = 1

@@ -24,7 +24,10 @@ ID_MASK = (1 << ID_BITS) - 1
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        found = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        # Only those that are stored: a view or a virtual table may have no end.
+        found = connection.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+        )
         self.tables = {text(name) for (name,) in found}
 
     def has(self, table: str, *wanted: str) -> bool:

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from tracecorr.model.errors import InputError
+from tracecorr.readers import limits
 
 _SQLITE = b"SQLite format 3\0"
 _REPORT = b"NVIDIA Tegra Profiler Report"
@@ -55,6 +56,7 @@ def check_whole(path: Path) -> None:
             head, size = file.read(100), os.fstat(file.fileno()).st_size
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+    limits.check_size(path, size, limits.MAX_STREAMED_BYTES, "capture fewer steps")
     page, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
     # The count of pages is valid if the two counts of changes agree.
     expected = pages * (1 << 16 if page == 1 else page) * (head[24:28] == head[92:96])

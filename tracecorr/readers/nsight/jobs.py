@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.nsight.export import Export
-from tracecorr.readers.profiles.facts import MAX_RANK, numbers_in_path, rank_in_path
+from tracecorr.readers.profiles.facts import numbers_in_path, rank_in_path
 
 # Hosts' clocks may differ by this much, where only the ranks' numbers say that they are one job.
 SKEW_NS = 600 * 10**9

@@ -11,11 +11,11 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import group_ids, ordinals, pick, run_starts, split_by
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.warnings import RunWarning, warn_each
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers import operations
 from tracecorr.readers.nsight.calls import Calls, Rows
 from tracecorr.readers.nsight.communicators import Communicators
 from tracecorr.readers.nsight.database import ID_MASK
-from tracecorr.readers.profiles.facts import MAX_RANK
 from tracecorr.readers.totals import only_used
 
 _OPERATION = re.compile(

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from tracecorr.model import columns, wording
 from tracecorr.model.errors import InputError
 from tracecorr.model.run import Run, gpu_names
@@ -124,11 +126,11 @@ def _ranks_beside(run: Run, log: Log) -> list[int]:
 
 def _device(run: Run, rank: int) -> int | None:
     """CUDA's number for the GPU of the rank's first kernels, if there is just one."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     for file in (file for file in run.event_files if file.rank == rank):
-        for batch in pq.ParquetFile(file.path).iter_batches(columns=["kind", "track"]):
+        opened = pa.OSFile(os.fsencode(file.path))
+        for batch in pq.ParquetFile(opened).iter_batches(columns=["kind", "track"]):
             table = pa.Table.from_batches([batch])
             tracks = columns.names(table, "track")
             codes = tracks.codes[columns.names(table, "kind").among("kernel", "comm_kernel")]

@@ -101,7 +101,7 @@ def _reduced(
         every += [*own, *(path.with_suffix(".def") for path in own)]
         if sum(files.size(path) or 0 for path in own) > MAX_PROCESS_BYTES:
             raise InputError(
-                f"{anchor}: rank {process.rank} has more than {wording.size(MAX_PROCESS_BYTES)} of "
+                f"{anchor}: rank {process.rank} has more than {MAX_PROCESS_BYTES >> 30} GiB of "
                 "events; record again with a filter for the short, frequent functions"
             )
         if own[0].is_file():

@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 
 from tracecorr.model.errors import InputError
+from tracecorr.readers import limits
 from tracecorr.readers.otf2 import files, library
 
+MAX_BYTES = 1 << 30
 FILE = "definitions.msgpack"
 THREAD, STREAM = 1, 2
 _PROCESS, _SHARED_MEMORY, _MPI = 1, 1, 4
@@ -108,6 +110,7 @@ def reduce(anchor: Path, folder: Path) -> None:
     path = anchor.with_suffix(".def")
     if anchor.suffix != ".otf2":
         raise InputError(f"{anchor}: the name of an OTF2 anchor file must end in .otf2")
+    limits.check_size(path, files.size(path) or 0, MAX_BYTES, "record fewer regions or ranks")
     if not files.is_whole(path):
         raise InputError(f"{path}: the archive's definitions are missing, unreadable or cut off")
     if cause := library.isolated(anchor, files.size(path) or 0, work):

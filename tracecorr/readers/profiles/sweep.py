@@ -13,12 +13,13 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import pick
 from tracecorr.model.columns import NULL, Ints, Names
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers import stored, totals
 from tracecorr.readers.profiles import communications
 from tracecorr.readers.profiles.dense import DenseWriter
 from tracecorr.readers.profiles.device import Device
 from tracecorr.readers.profiles.events import Catalogue
-from tracecorr.readers.profiles.facts import MAX_RANK, Facts, valid_ranks
+from tracecorr.readers.profiles.facts import Facts, valid_ranks
 from tracecorr.readers.profiles.host import PHASES, Host
 from tracecorr.readers.profiles.launches import Linker
 from tracecorr.readers.profiles.spill import Spill

@@ -26,6 +26,7 @@ from tracecorr.readers.recorded import (
     launches,
     loop,
     pattern,
+    sizes,
 )
 from tracecorr.readers.recorded.log import Log, NewerFormatError, is_log
 from tracecorr.readers.workers import Task
@@ -46,6 +47,8 @@ def read(given: Sequence[Path], source: Source) -> Run:
     """Of the profiler traces among the files, only those that the attempt captured are read."""
     files = list(filter(recognise, given))
     traces = sorted(set(given).difference(files))
+    for file in files:
+        sizes.check(file)
     logs: list[Log] = []
     warnings = []
     launched = launches.Launches(files)
@@ -82,7 +85,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
     warnings += warn("steps_inferred", count=bool(inferred))
     for log in (*chosen, *helpers):
         warnings += _noted(log)
-    groups, parts, event_files = Groups(), [], []
+    groups, parts, event_files = Groups(files[0].parent), [], []
     batches, tasks = list(_batches(chosen, captured)), []
     for batch in batches:
         ranks = [(log, inferred.get(log), communications.group_names(log, groups)) for log in batch]

@@ -13,9 +13,10 @@ from tracecorr.model import columns, schemas
 from tracecorr.model.arrays import find, group_ids, group_max, order_by, ordinals, pick, run_starts
 from tracecorr.model.columns import NULL, Bools, Ints, Names
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.recorded.device import DeviceTime
-from tracecorr.readers.recorded.log import MAX_RANK, Log
+from tracecorr.readers.recorded.log import Log
 from tracecorr.readers.recorded.loop import Training
 from tracecorr.readers.recorded.phases import Spans
 from tracecorr_collectors import records

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from tracecorr.model.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.wording import MAX_RANK
 from tracecorr.readers.tails import Tails
 from tracecorr_collectors import records
 
@@ -29,7 +30,6 @@ BATCH = np.dtype(
 )
 Records = dict[int, npt.NDArray[Any]]
 
-MAX_RANK = 1 << 22
 # No record lies further than this from the start of its process.
 MAX_AGE_NS = 5 * 366 * 86_400 * 10**9
 _PROCESS_FIELDS: dict[str, type] = {

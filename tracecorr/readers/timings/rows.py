@@ -175,7 +175,7 @@ class _Parser:
 
     def _encoded(self, column: str) -> _Text:
         values = self._cells.table[column]
-        with contextlib.suppress(pa.ArrowException):
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             if not pa.types.is_temporal(values.type):
                 if not pa.types.is_dictionary(values.type):
                     values = values.cast(pa.string()).dictionary_encode()
