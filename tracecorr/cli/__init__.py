@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
-import sys
 from typing import Annotated
 
 import typer
 
-from tracecorr.cli import analyze, compare, dash, demo, doctor, export, run, whatif
-from tracecorr.model.errors import InputError
+from tracecorr.cli import analyze, compare, dash, demo, doctor, errors, export, run, whatif
 from tracecorr_collectors import __version__
 
 app = typer.Typer(
@@ -36,21 +33,16 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Find who holds a distributed training job up, why, and what fixing it gives back."""
+    if context.invoked_subcommand not in ("run", "doctor"):
+        errors.require_room()
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
-            stream.reconfigure(errors="backslashreplace")  # a name may not fit the locale
-    try:
+    with errors.handled():
         app(prog_name="tracecorr")
-    except InputError as error:
-        from tracecorr.reports.text import plain
-
-        print(f"tracecorr: {plain(str(error))}", file=sys.stderr)
-        sys.exit(2)
