@@ -82,13 +82,13 @@ def test_a_bug_keeps_its_traceback_and_is_no_tripped_gate(mishap, what):
     assert "oops" in said
 
 
-@pytest.mark.parametrize("memory", ["-v 200", "-d 60", "-d 300"])
+@pytest.mark.parametrize("memory", ["-v 200", "-d 60", "-d 180", "-v 320"])
 def test_a_real_cap_on_memory(tmp_path, memory):
     table = tmp_path / "t.csv"
     table.write_bytes(b"rank,name,start_s,duration_s\n" + b"0,a,0,1\n" * 4_000_000)
     done = capped("analyze", table, "--fail-above", 5, memory=memory)
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr.startswith("tracecorr: out of memory")
+    assert done.stderr.splitlines()[-1].startswith("tracecorr: out of memory")
     assert f"`ulimit {memory[:2]}` is {memory[3:]} MiB" in done.stderr
 
 

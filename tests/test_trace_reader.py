@@ -174,7 +174,7 @@ def test_traces_of_different_jobs_are_refused_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lambda: CLEAN.replace(NAME, b'"' + b"x" * (17 << 20) + b'"', 1), "over 16 MB"),
+        (lambda: CLEAN.replace(NAME, b'"' + b"x" * (17 << 20) + b'"', 1), "over 16 MiB"),
         (lambda: CLEAN.replace(b'"Float"', b'"", "x":' + b"[" * 10**5 + b"]" * 10**5, 1), "nested"),
         (lambda: gzip.compress(b'{"traceEvents": [' + b" " * (80 << 20)), "expands"),
         (lambda: text_of([]), "no PyTorch operators"),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import codecs
 import contextlib
 import io
+import os
 import signal
 import sys
 import threading
@@ -15,10 +17,11 @@ from typing import Any
 
 from tracecorr.model import memory
 from tracecorr.model.errors import InputError
+from tracecorr.model.wording import printable
 
 FAILED = 2
 # Under these the libraries cannot load, and OpenBLAS says so by exiting with 1 itself.
-LEAST_BYTES = {"ulimit -v": 256 << 20, "ulimit -d": 96 << 20}
+LEAST_BYTES = {"ulimit -v": 256 << 20, "ulimit -d": 112 << 20}
 # Another Ctrl-C within this time would only cut short the cleaning up after the first.
 CLEANING_S = 1.0
 
@@ -27,6 +30,8 @@ CLEANING_S = 1.0
 def handled() -> Iterator[None]:
     """Around all that a process does: any failure becomes a message and a SystemExit."""
     _print_any_text()
+    last = contextlib.ExitStack()
+    atexit.register(last.close)  # it runs after those that are registered later
     with _interrupts() as interrupts:
         try:
             yield
@@ -37,6 +42,8 @@ def handled() -> Iterator[None]:
                 sys.exit(_told(cause))
             raise
         except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001 - Python would exit with 1
+            if memory.exhausted(error):  # Arrow may then hang or abort as it unloads
+                last.callback(os._exit, FAILED)
             # A library that is interrupted while it loads raises something else.
             sys.exit(_told(KeyboardInterrupt() if interrupts else error))
 
@@ -55,16 +62,14 @@ def _told(error: BaseException) -> int:
         return 128 + signal.SIGPIPE
     with contextlib.suppress(Exception):  # stderr may be closed, or memory still short
         sys.stderr.write(f"{_message(error)}\n")
+        sys.stderr.flush()
     return FAILED
 
 
 def _message(error: BaseException) -> str:
-    if short := memory.exhausted(error):
+    if memory.exhausted(error):
         for each in memory.causes(error):
             traceback.clear_frames(each.__traceback__)  # they hold what filled the memory
-    from tracecorr.model.wording import printable
-
-    if short:
         where = f" while reading {error}" if isinstance(error, memory.ReadingError) else ""
         limits = [f"`{name}` is {size >> 20:,} MiB" for name, size in memory.limits().items()]
         why = f" ({', '.join(limits)})" if limits else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns, schemas
+from tracecorr.model import columns, memory, schemas
 from tracecorr.model.arrays import (
     distinct,
     group_ids,
@@ -26,6 +26,7 @@ from tracecorr.model.intervals import Intervals
 from tracecorr.model.run import Run, assemble, groups_table
 from tracecorr.model.source import Source
 from tracecorr.model.warnings import warn
+from tracecorr.readers import workers
 from tracecorr.readers.choice import Listed, choose
 from tracecorr.readers.operations import operation
 from tracecorr.readers.periods import LEAST_STEPS, main_loop
@@ -40,7 +41,7 @@ EVERYONE = "(all)"
 
 
 def read(paths: Sequence[Path], given: Source) -> Run:
-    parts = [rows(files.cells(path)) for path in paths]
+    parts = _parts(paths)
     table = columns.stacked(parts)
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     del parts
@@ -111,6 +112,21 @@ def read(paths: Sequence[Path], given: Source) -> Run:
         world_size=int(max(rank.max(), columns.ints(table, "peer").max())) + 1,
         warnings=warn("steps_inferred", count=inferred and len(stepped["rank"]) > 0),
     )
+
+
+def _parts(paths: Sequence[Path]) -> list[pa.Table]:
+    if not memory.limits():
+        return list(map(_part, paths))
+    # Arrow's parser aborts its process when it is refused memory.
+    parts = workers.results(_part, [workers.Task(path, (path,)) for path in paths], Source(paths))
+    for part in parts:
+        if isinstance(part, InputError):
+            raise part
+    return parts
+
+
+def _part(path: Path) -> pa.Table:
+    return rows(files.cells(path))
 
 
 def _refuse_overlap(paths: Sequence[Path], source: Ints, rank: Ints, start: Ints) -> None:
