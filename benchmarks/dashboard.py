@@ -69,7 +69,7 @@ def visit(browser, folder):
 
     time.sleep(2)  # the new tab's process is still starting
     began = time.perf_counter()
-    with dashboard(folder) as (address, _):
+    with dashboard(folder) as address:
         taken["command to address"] = time.perf_counter() - began
         timed("address to first view", lambda: tab.open(address))
         for page in PAGES:
@@ -77,7 +77,7 @@ def visit(browser, folder):
             timed(
                 page, lambda link=link, page=page: (link.dispatch_event("click"), tab.drawn(page))
             )
-        tab.open(address + "?page=timeline&start=0&end=3")
+        tab.open(address + "&page=timeline&start=0&end=3")
         for level in range(4):
             low, high = tab.plotted("timeline", "layout.xaxis.range")
             tab.drag("timeline", low + 0.4 * (high - low), low + 0.55 * (high - low), 30)

@@ -24,13 +24,15 @@ _PIXEL = """([name, x, y]) => {
 
 
 @contextlib.contextmanager
-def dashboard(*arguments):
-    """Gives its address, and its token."""
-    command = list(map(str, [*TRACECORR, "dash", *arguments, "--port", 0]))
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment()) as server:
+def dashboard(*arguments, verb="dash", port=0, **env):
+    """Gives the address that it prints. Add a view to that with `&`."""
+    command = list(map(str, [*TRACECORR, verb, *arguments, "--port", port]))
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment(**env)
+    ) as server:
         try:
             said = "".join(iter(lambda: server.stdout.readline().partition("Ctrl-C")[0], ""))
-            yield re.search(r"http://\S+", said)[0], re.search(r"token=(\S+)", said)[1]
+            yield re.search(r"http://\S+", said)[0]
         finally:
             server.terminate()
 

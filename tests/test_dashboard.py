@@ -8,7 +8,7 @@ import re
 import subprocess
 import threading
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 import pandas as pd
 import pytest
@@ -44,7 +44,7 @@ def tab(one_tab):
 
 @pytest.fixture(scope="module")
 def recorded():
-    with dashboard(SAMPLES / "ddp-slow-data") as (address, _):
+    with dashboard(SAMPLES / "ddp-slow-data") as address:
         yield address
 
 
@@ -91,13 +91,13 @@ def test_from_the_verdict_to_a_zoomed_step_and_back(tab, recorded):
 
 @pytest.mark.skipif(not NANOGPT.exists(), reason="TRACECORR_CORPUS does not name the corpus")
 def test_the_same_walk_on_real_gpu_traces_reaches_the_kernels(tab):
-    with dashboard(NANOGPT) as (address, _):
+    with dashboard(NANOGPT) as address:
         walk(tab, address, culprit=1, column=2, step=12)
         assert "launched by aten::" in str(tab.plotted("timeline", "data"))
 
 
 def test_zooming_the_heat_map_sorting_stalls_and_choosing_ranks_to_fix(tab, recorded):
-    tab.open(recorded + "?page=stragglers")
+    tab.open(recorded + "&page=stragglers")
     tab.drag("heat", 9, 19, 1)
     tab.redrawn_by("heat", tab.page.mouse.up)
     assert view(tab) == {"page": "stragglers", "steps": "10:21"}
@@ -119,7 +119,7 @@ def test_zooming_the_heat_map_sorting_stalls_and_choosing_ranks_to_fix(tab, reco
 
 
 def test_the_theme_follows_the_link(tab, recorded):
-    tab.open(recorded + "?page=health&theme=dark")
+    tab.open(recorded + "&page=health&theme=dark")
     tab.follow("Overview", "overview")
     colour = "getComputedStyle(document.querySelector('#root')).backgroundColor"
     assert tab.page.evaluate(colour) == "rgb(20, 23, 28)"
@@ -142,7 +142,7 @@ for line in sys.stdin:
             job.stdout.readline()
 
         train()
-        with dashboard(tmp_path) as (address, _):
+        with dashboard(tmp_path) as address:
             tab.open(address)
             assert (tab.page.inner_text(".badge"), "10\nsteps" in shown(tab)) == ("live", True)
             train()
@@ -153,14 +153,16 @@ for line in sys.stdin:
 
 
 @contextlib.contextmanager
-def proxy(address, strips):
+def proxy(address, strips, prefix="/user/me"):
+    """With no prefix it is as a tunnel: the browser's Host goes through."""
+
     class Forward(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            if not self.path.startswith("/user/me/"):
+            if not self.path.startswith(f"{prefix}/"):
                 return self.send_error(404)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             link = http.client.HTTPConnection(urlsplit(address).netloc)
-            path = self.path.removeprefix("/user/me" * strips)
+            path = self.path.removeprefix(prefix * strips)
             link.request(self.command, path, body, dict(self.headers))
             answer = link.getresponse()
             self.send_response(answer.status)
@@ -174,17 +176,57 @@ def proxy(address, strips):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/user/me/"
+            yield f"http://127.0.0.1:{server.server_port}{prefix}/?{urlsplit(address).query}"
         finally:
             server.shutdown()
 
 
 @pytest.mark.parametrize("strips", [True, False])
 def test_under_a_proxys_prefix(tab, recorded, strips):
+    tab.page.context.clear_cookies()
     with proxy(recorded, strips) as address:
         tab.open(address)
         tab.follow("See the heat map", "stragglers")
-        assert tab.page.url == address + "?page=stragglers"
+        assert tab.page.url == address.partition("?")[0] + "?page=stragglers"
+    assert not tab.page.context.cookies(urljoin(address, "/user/another/"))
+
+
+def test_the_token_moves_from_the_address_to_a_cookie(tab, recorded):
+    tab.open(recorded + "&page=stragglers&ranks=0,2")
+    assert tab.page.url == recorded.partition("?")[0] + "?page=stragglers&ranks=0,2"
+    tab.open(tab.page.url)
+    tab.page.context.clear_cookies()
+    tab.page.get_by_role("link", name="Overview").click()
+    tab.page.get_by_text("This dashboard needs its token").wait_for()
+    assert tab.page.reload().status == 403
+    tab.problems.clear()
+
+
+def test_two_hosts_dashboards_on_one_port_through_tunnels(tab, recorded):
+    """The second is a comparison, on a hub that has set Dash up for apps of its own."""
+    hub = {
+        "DASH_URL_BASE_PATHNAME": "/user/me/proxy/8050/",
+        "dash_routes_pathname_prefix": "/routes/",
+        "DASH_REQUESTS_PATHNAME_PREFIX": "/requests/",
+        "DASH_ASSETS_EXTERNAL_PATH": "http://127.0.0.1:1/",
+        "DASH_MAX_PAYLOAD_SIZE_MB": "",
+        "DASH_UI": "true",
+        "REACT_VERSION": "15",
+    }
+    jobs = SAMPLES / "ddp-slow-data", SAMPLES / "ddp-slow-backward"
+    arguments, port = (*jobs, "--dash", "--host", "127.0.0.2"), urlsplit(recorded).port
+    with (
+        dashboard(*arguments, verb="compare", port=port, **hub) as compared,
+        proxy(recorded, False, "") as first,
+        proxy(compared, False, "") as second,
+    ):
+        for address in (first, second):
+            assert tab.page.request.get(address.partition("?")[0]).status == 403
+            assert tab.page.request.get(address).ok
+        assert tab.page.request.get(first.partition("?")[0]).ok
+        tab.open(second.partition("?")[0] + "?page=changes")
+        tab.drawn("changes")
+        assert not tab.page.locator("[class*=dash-debug]").count()
 
 
 def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
@@ -199,8 +241,8 @@ def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
     table, report = tmp_path / "<b>.csv", tmp_path / "report.html"
     pd.DataFrame(rows, columns=names.split()).to_csv(table)
     acted = "window.ran ?? document.querySelector('img, svg a, [href=\"#x\"], .name b')"
-    with dashboard(table) as (address, _):
-        tab.open(address + "?page=stragglers&by=host")
+    with dashboard(table) as address:
+        tab.open(address + "&page=stragglers&by=host")
         assert "1<a href" in tab.page.inner_text("#graph-heat")
         for page in PAGES:
             assert tab.page.evaluate(acted) is None

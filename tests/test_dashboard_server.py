@@ -21,7 +21,6 @@ from tracecorr_dashboards import report
 from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.pages import PAGES
 from tracecorr_dashboards.scene import Scene
-from tracecorr_dashboards.server import Server
 from tracecorr_dashboards.view import View
 
 SAMPLE = SAMPLES / "ddp-slow-data"
@@ -45,28 +44,20 @@ def figures(text):
     return found
 
 
-def test_only_a_local_name_or_the_token_is_let_in():
-    with dashboard(SAMPLE) as (address, token):
+def test_only_the_token_is_let_in():
+    with dashboard(SAMPLE) as address:
+        for path in ("/", "/_dash-layout", "/assets/style.css", "/?token=", "/?token=%C3%A9"):
+            refused = get(address, path, Host="localhost:9999")
+            assert (refused.status, refused.getheader("Set-Cookie")) == (403, None)
+            assert b"?token=" in refused.read()
         assert address.startswith("http://127.0.0.1:")
-        assert get(address, Host="localhost:9999").getheader("Server") == "waitress"
-        assert get(address, Host="localhost:9999").status == 200
-        for host in ("lab.example", "localhost.lab.example", "127.0.0.1.lab.example"):
-            assert get(address, "/_dash-layout", Host=host).status == 403
-        assert get(address, "/?token=%C3%A9", Host="lab.example").status == 403
-        cookie = get(address, f"/?token={token}", Host="lab.example").getheader("Set-Cookie")
-        again = get(address, "/_dash-layout", Host="lab.example", Cookie=cookie.split(";")[0])
-        assert again.status == 200
+        first = get(address, "/?" + urlsplit(address).query)
+        assert (first.status, first.getheader("Server")) == (200, "waitress")
+        cookie, *attributes = first.getheader("Set-Cookie").split("; ")
+        assert attributes == ["HttpOnly", "SameSite=Lax"]
+        assert get(address, "/_dash-layout", Cookie=cookie).status == 200
+        assert get(address, "/_dash-layout", Cookie=cookie[:-1]).status == 403
         assert get(address, "/node/7?page=x").getheader("Location") == "./7/?page=x"
-
-
-def test_beyond_loopback_even_a_local_name_needs_the_token():
-    """The socket is bound and never served."""
-    server = Server(Live(tracecorr.load(SAMPLE), "run", None), "0.0.0.0", 0)
-    with server._socket:
-        client = server._app.test_client()
-        assert client.get("/_dash-layout").status_code == 403
-        assert client.get("/?" + urlsplit(server.url).query).status_code == 200
-        assert client.get("/_dash-layout").status_code == 200
 
 
 def test_a_taken_port_is_named():

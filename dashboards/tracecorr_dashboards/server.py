@@ -1,8 +1,9 @@
-"""Serves the app: to this machine freely, and to any other address or name only with the token."""
+"""Serves the app to whoever has its token. Loopback too is open to a machine's other users."""
 
 from __future__ import annotations
 
 import errno
+import hashlib
 import hmac
 import ipaddress
 import logging
@@ -28,10 +29,15 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-REFUSAL = "This address needs the ?token=... that `tracecorr dash` printed when it started.\n"
+REFUSAL = """\
+This dashboard needs its token, which is new each time it starts.
+
+Open the address that tracecorr printed after "Dashboard:", with its ?token=... part. Through a
+tunnel or a proxy, add that part to the address that you use. A cookie then keeps the token, so
+allow cookies, and load this page again.
+"""
 
 _ROUTE = re.compile(r"/(_dash-.*|assets/[^/]+|_favicon\.ico|)$")
-_LOCAL = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 Wsgi = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
@@ -43,10 +49,8 @@ class Server:
         bound = ipaddress.ip_address(address.partition("%")[0])
         self.is_local, self.token = bound.is_loopback, secrets.token_urlsafe(24)
         shown = f"[{address}]" if bound.version == 6 else address
-        self.url = f"http://{socket.gethostname() if bound.is_unspecified else shown}:{self.port}/"
-        self.url += f"?token={self.token}" * (not self.is_local)
-        # Browsers send a host's cookies to all its ports.
-        self._cookie = f"tracecorr-{self.port}"
+        name = socket.gethostname() if bound.is_unspecified else shown
+        self.url = f"http://{name}:{self.port}/?token={self.token}"
         self._app = create(site).server
         self._app.before_request_funcs.setdefault(None, []).insert(0, self._admit)
         self._app.after_request(self._finish)
@@ -62,12 +66,15 @@ class Server:
     def _is_token(self, text: str) -> bool:
         return hmac.compare_digest(text.encode(errors="replace"), self.token.encode())
 
+    def _cookie(self) -> str:
+        """Its name. Browsers send a host's cookies to all its ports, and through tunnels every
+        dashboard is on localhost. A restart keeps the name, so that cookies do not pile up."""
+        place = socket.gethostname(), self.port, flask.request.headers.get("Host")
+        return "tracecorr-" + hashlib.sha256(ascii(place).encode()).hexdigest()[:12]
+
     def _admit(self) -> flask.Response | None:
         request = flask.request
-        # The name matters on loopback too: a web page can point its own name at 127.0.0.1.
-        if self.is_local and _LOCAL.fullmatch(request.headers.get("Host", "")):
-            return None
-        offered = request.args.get("token", ""), request.cookies.get(self._cookie, "")
+        offered = request.args.get("token", ""), *request.cookies.getlist(self._cookie())
         if any(map(self._is_token, offered)):
             return None
         return flask.Response(REFUSAL, 403, mimetype="text/plain")
@@ -75,7 +82,10 @@ class Server:
     def _finish(self, response: flask.Response) -> flask.Response:
         response.headers.update(HEADERS)
         if self._is_token(flask.request.args.get("token", "")):
-            response.set_cookie(self._cookie, self.token, httponly=True, samesite="Lax")
+            # With no path it stays under a proxy's prefix, away from the hub's other users.
+            response.set_cookie(
+                self._cookie(), self.token, path=None, httponly=True, samesite="Lax"
+            )
         return response
 
 

@@ -38,7 +38,7 @@ def serve(site: Site, host: str, port: int | None) -> None:
     print(f"Dashboard: {server.url}")
     if server.is_local:
         print(f"From another machine: ssh -L {server.port}:localhost:{server.port} THIS_HOST")
-        print(f"Behind a proxy, add ?token={server.token} to the address.")
+    print("Through a tunnel or a proxy, keep the ?token=... part of the address.")
     print("Ctrl-C ends it.", flush=True)
     with contextlib.suppress(KeyboardInterrupt):
         server.run()

@@ -28,7 +28,7 @@ READING = {
 
 LOOPBACK = "127.0.0.1"
 Host = Annotated[
-    str, typer.Option(metavar="H", help="Where to listen. Beyond loopback, a token is needed.")
+    str, typer.Option(metavar="H", help="Where to listen. The printed token is always needed.")
 ]
 Port = Annotated[
     int | None,

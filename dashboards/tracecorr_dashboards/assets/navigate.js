@@ -10,7 +10,6 @@
     for (const [name, value] of Object.entries(settings)) {
       value === "" ? query.delete(name) : query.set(name, value);
     }
-    query.delete("token");
     return "?" + query.toString().replaceAll("%2C", ",").replaceAll("%3A", ":");
   }
 
