@@ -157,7 +157,7 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "counters_thinned": ("info", "Dense counters were thinned"),
     "too_many_names": ("info", 'A trace has too many distinct names; the rest are "(other)"'),
     "steps_renumbered": ("info", "Ranks count steps differently, and were renumbered to agree"),
-    "agent_off": ("info", "A host's agent did not start, so it has no counters or clock probes"),
+    "agent_off": ("info", "A host's agent did not start: no counters, clock probes or watchdog"),
     "watchdog_off": ("info", "A host was not watched for hangs"),
     "interrupted": (
         "info",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +23,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         partial = target.with_name(f".tracecorr-{os.urandom(4).hex()}.partial")
         try:
             with partial.open("wb") as file:
+                with contextlib.suppress(OSError):  # a file that was made private stays so
+                    shutil.copymode(target, partial)
                 yield file
             partial.replace(target)
         finally:

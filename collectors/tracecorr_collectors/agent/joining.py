@@ -7,21 +7,28 @@ the earlier. Nobody waits for anybody, and no agent has more than FAN_OUT + 1 ne
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import hashlib
 import ipaddress
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 import time
 from typing import Any, Protocol
 
 from .. import host, settings
+from ..recorder import complain
 
 FAN_OUT = 8
 CONFIG = "TRACECORR_AGENT"
+# Any user can bind an abstract socket's name, so an agent has several to choose from.
+NAMES = 8
+# How long another rank may take between binding a name and listening on it.
+LISTEN_PATIENCE_S = 0.5
 
 
 class Store(Protocol):
@@ -39,22 +46,21 @@ def neighbours(index: int) -> list[int]:
     return [*parent, *range(index * FAN_OUT + 1, index * FAN_OUT + FAN_OUT + 1)]
 
 
+def names(job: str) -> list[str]:
+    first = "\0tracecorr-" + hashlib.sha256(f"{job} {host.clock_id()}".encode()).hexdigest()[:32]
+    return [first, *(f"{first}-{at}" for at in range(1, NAMES))]
+
+
 def join(
     job: str, run: settings.Settings, store: Store | None, master: str | None
 ) -> socket.socket | None:
     """A connection that the rank holds while it lives: the agent ends when the last one closes."""
     if sys.platform != "linux":
         return None
-    name = "\0tracecorr-" + hashlib.sha256(f"{job} {host.clock_id()}".encode()).hexdigest()[:32]
     with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            listener.bind(name)  # whoever gets the name starts the agent
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
-            return _connect(name)
-        listener.listen(socket.SOMAXCONN)
-        lifeline = _connect(name)
+        lifeline, ours_to_start = _meet(names(job), listener)
+        if not ours_to_start:
+            return lifeline
         config = {"settings": run._asdict(), "job": job, "listener": listener.fileno()}
         route = _route_to(master) if master else None
         if store is None or route is None:
@@ -86,15 +92,51 @@ def _route_to(master: str) -> tuple[socket.AddressFamily, str, str] | None:
     return (family, "", str(there[0])) if local is not None or by_name else None
 
 
-def _connect(name: str) -> socket.socket | None:
-    for _ in range(20):
-        lifeline = socket.socket(socket.AF_UNIX)
+def _meet(choices: list[str], listener: socket.socket) -> tuple[socket.socket, bool]:
+    """A connection to this user's agent, and whether it leads to `listener`, which awaits one."""
+    for name in choices:  # an earlier name may have come free since the agent started
+        with contextlib.suppress(OSError):
+            return _connect(name), False
+    for name in choices:
+        deadline = time.monotonic() + LISTEN_PATIENCE_S
+        while time.monotonic() < deadline:
+            if _claim(name, listener):
+                if name != choices[0]:
+                    complain("another process holds the agent's socket, so the agent takes another")
+                return _connect(name), True
+            try:
+                return _connect(name), False
+            except PermissionError:
+                break
+            except OSError:
+                time.sleep(0.002)
+    raise PermissionError("another user holds each name that the agent's socket can have")
+
+
+def _claim(name: str, listener: socket.socket) -> bool:
+    try:
+        listener.bind(name)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    listener.listen(socket.SOMAXCONN)
+    return True
+
+
+def _connect(name: str) -> socket.socket:
+    """Only to a process of this user, since the rank will hand it its log."""
+    lifeline = socket.socket(socket.AF_UNIX)
+    try:
         lifeline.setblocking(False)
-        if lifeline.connect_ex(name) == 0:
-            return lifeline
+        lifeline.connect(name)
+        credentials = lifeline.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("iII", credentials)[1] != os.geteuid():
+            raise PermissionError("another user holds the agent's socket")
+    except OSError:
         lifeline.close()
-        time.sleep(0.002)  # the other rank is between bind and listen
-    return None
+        raise
+    return lifeline
 
 
 def _register(
