@@ -85,6 +85,32 @@ def test_a_worker_that_is_killed_costs_nothing(dask, tmp_path, monkeypatch):
     assert json.loads(shown) == tracecorr.analyze(tracecorr.load(folder)).to_dict()
 
 
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ((job, None, None), r"need this tracecorr installed \(No module named 'test_dask'"),
+        ((exec, "raise RuntimeError('no threads')"), r"failed \(RuntimeError: no threads\)"),
+        ((open, "absent"), r"failed \(FileNotFoundError: .*absent"),
+    ],
+)
+def test_a_failure_on_the_cluster_is_given_its_own_cause(dask, call, words):
+    with pytest.raises(tracecorr.InputError, match=words), cluster.executor(dask[0]) as executor:
+        executor.submit(*call).result()
+
+
+def test_a_scheduler_that_goes_away_is_named():
+    from distributed import LocalCluster
+
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local,
+        pytest.raises(tracecorr.InputError, match="went away"),
+        cluster.executor(local.scheduler_address) as executor,
+    ):
+        waiting = executor.submit(int)
+        local.close()
+        waiting.result(60)
+
+
 def test_a_scheduler_that_does_not_answer_is_named(sample, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_S", 0.5)
     with socket.socket() as unused:

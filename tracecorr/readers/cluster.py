@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, Executor
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor, Future
+from functools import partial
 from typing import Any
 
 from tracecorr.model.errors import InputError
 
 CONNECT_S = 10
+
+
+class _Sealed(Executor):
+    """Hides the arguments, as an older Dask would run a tuple that starts with a function."""
+
+    def __init__(self, inner: Executor) -> None:
+        self._inner = inner
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._inner.submit(partial(function, *args, **kwargs))
 
 
 @contextlib.contextmanager
@@ -33,13 +44,15 @@ def executor(address: str) -> Iterator[Executor]:
     try:
         if not client.nthreads():
             print(f"tracecorr: waiting for {address} to get a worker", file=sys.stderr)
-        yield client.get_executor(pure=False)
+        yield _Sealed(client.get_executor(pure=False))
     except distributed.KilledWorker as error:
         raise refusal("one file killed each worker that read it; give them more memory") from error
-    except (CancelledError, OSError) as error:
-        raise refusal("the scheduler went away") from error
-    except (ImportError, RuntimeError) as error:
+    except (CancelledError, OSError, ImportError, RuntimeError) as error:
         cause = error.__cause__ or error
-        raise refusal(f"it and its workers need this tracecorr installed ({cause})") from error
+        if isinstance(cause, ImportError):
+            raise refusal(f"it and its workers need this tracecorr installed ({cause})") from error
+        if isinstance(error, CancelledError) or client.status != "running":
+            raise refusal("the scheduler went away, or cancelled the work") from error
+        raise refusal(f"reading there failed ({type(cause).__name__}: {cause})") from error
     finally:
         client.close()
