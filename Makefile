@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+# Between them these use every dependency but torch.
+OLDEST_TESTS := $(patsubst %,tests/test_%.py,analysis buckets compare dashboard_server dask export \
+	hang_tables otf2 regions reports timings trace_reader) \
+	tests/test_dashboard.py::test_from_the_verdict_to_a_zoomed_step_and_back
 
-.PHONY: demo test test-waiting test-install test-frameworks test-cuda lint
+.PHONY: demo test test-waiting test-install test-oldest test-frameworks test-cuda lint
 
 demo: .venv/installed
 	$(BIN)/tracecorr demo
@@ -15,6 +20,12 @@ test-waiting: .venv/installed
 
 test-install: .venv/installed
 	$(BIN)/pytest -m install
+
+# uv compiles nothing, so each command that a test runs would do so again.
+test-oldest: export PYTHONDONTWRITEBYTECODE =
+test-oldest: .venv-oldest/installed
+	TRACECORR_CORPUS= .venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS)
+	.venv-oldest/bin/pytest tests/test_counters.py -k both_generations
 
 test-frameworks: .venv/installed
 	$(BIN)/pip install --quiet -r requirements-frameworks.txt
@@ -32,6 +43,14 @@ lint: .venv/installed
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	touch $@
+
+# Each dependency at its lower bound, on the oldest Python that we declare if that is installed.
+.venv-oldest/installed: .venv/installed
+	PYENV_VERSION=$(OLDEST_PYTHON) $(BIN)/uv venv --clear --no-python-downloads -p $(OLDEST_PYTHON) $(@D) \
+		|| $(BIN)/uv venv --clear -p $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet -p $(@D) --resolution lowest-direct -e '.[otf2,dask]'
+	$(BIN)/uv pip install --quiet -p $(@D) -c requirements-dev.txt pytest pytest-xdist hypothesis playwright
 	touch $@
 
 # CUDA builds of torch, for the stand-in GPU: the newest release and the oldest that we declare.
