@@ -33,6 +33,8 @@ bash -c 'cd $HOME && python train.py --seed 1234 2>&1 | tee out_%j.log'
 ERRORS = [
     "CUDA out of memory. Tried to allocate 20.00 MiB. GPU 0 has a total capacity of 79.15 GiB. Try "
     "setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation.",
+    "KeyError: 'input_ids'",
+    "password authentication failed",
     "mat1 and mat2 shapes cannot be multiplied (32x784 and 512x10)",
     "[/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer "
     "[127.0.0.1]:41234",
@@ -75,6 +77,7 @@ def test_only_listed_variables_are_kept():
     ("line", "masked"),
     [
         ("--api_keys one two three --lr 1", "--api_keys *** *** *** --lr 1"),
+        ("'bad password hunter2'", "'bad password ***'"),
         ("--token hunter2 train.py lr=1", "--token *** train.py lr=1"),
         ("--pw -dash --pat --dashes -n 1", "--pw *** --pat *** -n 1"),
         ("--hf_token --password hunter2", "--hf_token *** ***"),

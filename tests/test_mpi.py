@@ -70,8 +70,9 @@ def test_every_form_is_seen_and_matched(tmp_path):
     ]
 
 
-def test_calls_that_are_not_seen_leave_no_verdict(tmp_path):
-    report = tracecorr.analyze(recorded(tmp_path, "persistent"))
+@pytest.mark.parametrize("program", ["persistent", "one_sided", "intercommunicator"])
+def test_calls_that_are_not_seen_leave_no_verdict(tmp_path, program):
+    report = tracecorr.analyze(recorded(tmp_path, program))
     assert (report.verdict.kind, "mpi_unseen" in codes(report)) == ("cannot_tell", True)
 
 

@@ -51,6 +51,8 @@ _OPEN_VALUE = re.compile(_SHELL_WORD, re.DOTALL)
 _GAP = re.compile(r"\s+")
 _AFTER_LIST = re.compile(rf"[\"']?(?:{_OPTION}|{_PROGRAM})")
 _AFTER_VALUE = re.compile(rf"{_AFTER_LIST.pattern}|[\"']?\+*[A-Za-z_][\w.]*=[^\s=]")
+# In a sentence, what follows these is their value unless it is a plain word.
+_SAID = re.compile(r"(?i:bearer)\s|(?i:password|passphrase|secret)\s+(?![a-z]+[.,]?(?:\s|$))")
 _LOGIN_OPTIONS = ("-u", "-U", "--user", "--proxy-user")
 # What an option that needs no value is called.
 _SWITCH = re.compile(r"--(?:use|no|with|without|enable|disable)[_-]")
@@ -147,7 +149,7 @@ def allowed_environment(environment: Mapping[str, object]) -> dict[str, str]:
 
 
 def _is_secret(name: str) -> bool:
-    if name.endswith((".py", ".sh")):
+    if name.endswith((".py", ".sh", "Error")):
         return False
     words = " ".join(filter(str.isalpha, _SYLLABLE.findall(name))).lower()
     return bool(_SECRET_NAME.search(_SETTING_NAME.sub("", f" {words} ")))
@@ -188,7 +190,7 @@ def _named(text: str) -> Iterator[tuple[int, int]]:
         elif sign == ":":  # as in a header, whose value has no end but the text's
             yield position, len(text)
             return
-        elif sign or listed or name.lower() == "bearer":
+        elif sign or listed or _SAID.match(text, found.start()):
             in_url = text[found.start() - 1 : found.start()] in ("?", "&")
             end = _values_end(text, position, name, single=login or in_url)
             if end > position:

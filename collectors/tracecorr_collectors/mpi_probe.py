@@ -39,7 +39,12 @@ DERIVING = (
     *("Dup", "Clone", "Dup_with_info", "Idup", "Split", "Split_type", "Create", "Create_group"),
     *("Create_cart", "Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent", "Sub"),
 )
-UNSEEN = ("_init", "Mprobe", "mprobe", "eighbor_all", "Isendrecv")
+# The last four make an intercommunicator.
+UNSEEN = (
+    *("_init", "Mprobe", "mprobe", "eighbor_all", "Isendrecv"),
+    *("Create_intercomm", "Spawn", "Accept", "Connect"),
+)
+WINDOW_WAITS = ("Fence", "Start", "Complete", "Wait", "Lock", "Lock_all")
 POLL_GAP_NS = 3_000_000
 # Completion calls, and whether each takes a list of statuses.
 COMPLETIONS = {"": False, "any": False, "all": True, "some": True}
@@ -103,6 +108,7 @@ class MpiProbe:
         if self._recorder.settings.collectives:
             world = self._classes[mpi.Intracomm](self._world)
             mpi.COMM_WORLD, mpi.Request = world, self._request
+            mpi.Win = self._window_class(mpi.Win)
         if mpi.Is_initialized():
             self._join()
 
@@ -190,18 +196,16 @@ class MpiProbe:
             return base, ()
         return "COMM_WORLD" if comm is self._mpi.COMM_WORLD else base(comm).__reduce__()
 
+    def _window_class(self, base: Any) -> Any:
+        methods = {
+            name: self._method(
+                getattr(base, name), functools.partial(self._unseen, f"Win.{name}"), self._ended
+            )
+            for name in WINDOW_WAITS
+        }
+        return _in_place_of(base, {**methods, "__module__": base.__module__})
+
     def _request_class(self, base: Any) -> Any:
-        class Kind(type):
-            def __instancecheck__(cls, instance: object) -> bool:
-                return (
-                    isinstance(instance, base)
-                    if cls is request
-                    else super().__instancecheck__(instance)
-                )
-
-            def __subclasscheck__(cls, kind: type) -> bool:
-                return issubclass(kind, base) if cls is request else super().__subclasscheck__(kind)
-
         methods: dict[str, Any] = {"__module__": base.__module__}
         for verb, (ending, many) in itertools.product(
             ("Wait", "wait", "Test", "test"), COMPLETIONS.items()
@@ -217,8 +221,7 @@ class MpiProbe:
                     methods[name] = classmethod(self._method(on_class, hook, self._completed))
                 else:
                     methods[name] = self._method(original, hook, self._completed)
-        request = Kind(base.__name__, (base,), methods)
-        return request
+        return _in_place_of(base, methods)
 
     def _collective(
         self,
@@ -347,6 +350,22 @@ class MpiProbe:
         if name not in self._warned:
             self._warned.add(name)
             self._recorder.warn("mpi_unseen", name)
+
+
+def _in_place_of(base: Any, methods: dict[str, Any]) -> Any:
+    """A subclass that `isinstance` and `issubclass` cannot tell from its base."""
+
+    class Kind(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return (
+                isinstance(instance, base) if cls is ours else super().__instancecheck__(instance)
+            )
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return issubclass(kind, base) if cls is ours else super().__subclasscheck__(kind)
+
+    ours = Kind(base.__name__, (base,), methods)
+    return ours
 
 
 def _without_class(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:

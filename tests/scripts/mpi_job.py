@@ -96,6 +96,19 @@ def persistent():
     stencil()
 
 
+def one_sided():
+    window = MPI.Win.Allocate(8, comm=world)
+    assert isinstance(MPI.WIN_NULL, MPI.Win)
+    window.Fence()
+    window.Free()
+    stencil()
+
+
+def intercommunicator():
+    world.Split(rank % 2).Create_intercomm(0, world, 1 - rank % 2).Barrier()
+    stencil()
+
+
 def with_torch():
     import torch
 

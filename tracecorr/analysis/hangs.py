@@ -28,7 +28,7 @@ _STATES = {
 _PHASE_CAUSES = {"data": "data_loading", "checkpoint": "checkpoint"}
 _ADVICE = {
     "data_loading": "Look for a dead or blocked loader worker, or storage that does not answer.",
-    "checkpoint": "Check the storage. If saving is merely slow, raise --hang-timeout.",
+    "checkpoint": "Check the storage, and anything that has to be fetched or pickled first.",
     "stopped": "Resume the process with SIGCONT, or detach the debugger, and find what stopped it.",
     "gpu_stalled": "Look for an Xid in the host's kernel log and a CUDA error in the rank's, and "
     "test that GPU before it runs another job.",

@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tracecorr.model.errors import InputError
+from tracecorr.cli import errors
 from tracecorr_collectors import launch
-from tracecorr_collectors.recorder import complain
 
 POLL_S = 0.02
 # Slurm and Kubernetes fail the whole job when the kernel kills any process of it for memory. So we
@@ -31,7 +30,7 @@ class StoppedError(Exception):
 def run(
     module: str, arguments: Sequence[str], why_stop: Callable[[], str | None], niceness: int = 0
 ) -> int:
-    """What the module's `main` returns, which must not be 1 or 2."""
+    """What the module's `main` returns, which must be 0 or in 3-127."""
     from tracecorr.cli import memory
 
     spare = SPARE_MEMORY * memory.left()
@@ -50,7 +49,7 @@ def run(
                 process.wait(1)
             raise StoppedError(cause)
         time.sleep(POLL_S)
-    if process.returncode in (1, 2) or process.returncode < 0:
+    if process.returncode in (1, errors.FAILED) or not 0 <= process.returncode < 128:
         raise StoppedError("it failed" if process.returncode > 0 else "it was killed")
     return process.returncode
 
@@ -67,8 +66,6 @@ def _put_last(pid: int, niceness: int) -> None:
 def serve(module: str, *arguments: str) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     launch.tie_to_parent()
-    try:
+    with errors.handled():
+        errors.require_room()
         sys.exit(importlib.import_module(module).main(*arguments))
-    except InputError as error:
-        complain(str(error))
-        sys.exit(2)

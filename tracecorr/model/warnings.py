@@ -119,7 +119,8 @@ CATALOGUE: dict[str, tuple[Severity, str]] = {
     "records_dropped": ("warning", "Records made before a process became a rank did not all fit"),
     "log_cut_short": (
         "warning",
-        "Logs stop without an exit record: the rank was killed, or its disk was full",
+        "Logs stop without an exit record: the rank was killed, its disk was full, or its host "
+        "cannot be heard from",
     ),
     "other_attempts": ("warning", "The input holds more than one attempt or job"),
     "unmatched_collectives": ("warning", "Communications lack a partner and were left out"),

@@ -22,6 +22,7 @@ import zlib
 from typing import Any, Callable, Dict, NamedTuple
 
 from ..alarms import Alarms, Stage
+from ..records import LOG_SUFFIX
 
 PATIENCE_S = 5.0
 # A follower that has not called for this long is taken to be gone.
@@ -81,6 +82,7 @@ class Leader:
             files = [
                 self._alarms.share(name, base64.b64decode(content))
                 for name, content in message["files"].items()
+                if name.endswith(LOG_SUFFIX)
             ]
         for name in set(earlier) - set(files):
             self._alarms.withdraw(name)
