@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 # Between them these use every dependency but torch.
-OLDEST_TESTS := $(patsubst %,tests/test_%.py,analysis buckets compare dashboard_server dask export \
-	hang_tables otf2 regions reports timings trace_reader) \
-	tests/test_dashboard.py::test_from_the_verdict_to_a_zoomed_step_and_back
+OLDEST_TESTS := tests/studies tests/reports tests/analysis/test_analysis.py tests/analysis/test_hang_tables.py \
+	$(patsubst %,tests/readers/test_%.py,dask otf2 timings trace_reader) tests/dashboards/test_dashboard_server.py \
+	tests/dashboards/test_dashboard.py::test_from_the_verdict_to_a_zoomed_step_and_back
 
 .PHONY: demo test test-waiting test-install test-oldest test-frameworks test-cuda lint
 
@@ -25,7 +25,7 @@ test-install: .venv/installed
 test-oldest: export PYTHONDONTWRITEBYTECODE =
 test-oldest: .venv-oldest/installed
 	TRACECORR_CORPUS= .venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS)
-	.venv-oldest/bin/pytest tests/test_counters.py -k both_generations
+	.venv-oldest/bin/pytest tests/collectors/test_counters.py -k both_generations
 
 test-frameworks: .venv/installed
 	$(BIN)/pip install --quiet -r requirements-frameworks.txt

@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 import tracecorr
 import traces
 from simulation import Simulation, ddp, pipeline
-from tracecorr.readers.cache import READER_FAULT
+from tracecorr.readers.io.cache import READER_FAULT
 
 VALUES = [b"null", b"0", b"-1", b"1e308", b"9" * 25, b'""', b"[]", b"{}", b"true", b'"7"', b"0.5"]
 VALUES += [

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 from synthetic import EPOCH, GAP_NS, RANKS_A_HOST
-from tracecorr.readers.recorded.log import RECORD
+from tracecorr.readers.formats.recorded.log import RECORD
 from tracecorr_collectors import records
 
 LAUNCH = "synthetic"

@@ -8,8 +8,8 @@ import numpy as np
 
 from simulation import EPOCH
 from tracecorr.align import align
-from tracecorr.model import columns
-from tracecorr.model.columns import NULL
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
 from tracecorr.model.run import assemble, groups_table
 from tracecorr.model.schemas import COMMUNICATIONS, RANKS
 
@@ -83,10 +83,12 @@ def simulate(seed, ranks=8, width=None, pipeline=False, seconds=30, steps=300, *
                 COMMUNICATIONS,
                 len(rank),
                 rank=rank,
-                op=columns.Names(slot, ["send", "recv"])
+                op=columns.Categorical(slot, ["send", "recv"])
                 if pipeline
-                else columns.Names(0 * slot, ["all_reduce"]),
-                group=columns.Names(np.arange(len(rank)) // members.shape[1] % len(names), names),
+                else columns.Categorical(0 * slot, ["all_reduce"]),
+                group=columns.Categorical(
+                    np.arange(len(rank)) // members.shape[1] % len(names), names
+                ),
                 seq=seq if pipeline else seq * len(layers) + at,
                 peer=members.sum() - rank if pipeline else NULL,
                 start_ns=clocks.read(rank, start.ravel()),

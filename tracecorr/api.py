@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tracecorr import analysis, readers
+from tracecorr import analysis
 from tracecorr.align import align
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.critical_path import paths
 from tracecorr.analysis.tidy import summarize
 from tracecorr.analysis.whatif import predict
-from tracecorr.model import units
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction, Report
 from tracecorr.model.run import Run
-from tracecorr.model.source import Source
 from tracecorr.model.studies import Comparison
+from tracecorr.readers import reading
+from tracecorr.readers.source import Source
 from tracecorr.studies import bucketing, placement
 from tracecorr.studies.compare import compare as compared
+from tracecorr.text import units
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +59,7 @@ def load(
 
 
 def load_source(source: Source) -> Run:
-    run = readers.read(source)
+    run = reading.read(source)
     # The ranks' own tables are gone, but their many small blocks would stay with the process.
     pa.system_memory_pool().release_unused()
     return align(run)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.work import BLOCKED, GAPS, OTHER
-from tracecorr.model.arrays import group_sum, run_starts
-from tracecorr.model.columns import Bools, Floats, Ints, Names
-from tracecorr.model.intervals import Intervals
+from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER
+from tracecorr.arrays.columns import Bools, Categorical, Floats, Ints
+from tracecorr.arrays.grouping import group_sum, run_starts
+from tracecorr.arrays.intervals import Intervals
 from tracecorr.model.run import missing_ranks
 from tracecorr_dashboards.palette import KINDS, NO_PHASE, TRANSFER, UNMATCHED, WAITING, kind_of
 
@@ -38,7 +38,7 @@ class Activity:
         opens = run_starts(label, work.step[piece]) | (start > np.roll(end, 1))
         self.start, self.end = start[opens], end[np.roll(opens, -1)]
         self.rank, self.step = work.rank[piece[opens]], work.step[piece[opens]]
-        self.label = Names(label[opens], [*own, *kinds[-3:]])
+        self.label = Categorical(label[opens], [*own, *kinds[-3:]])
         self.kind: Ints = np.array([list(KINDS).index(kind) for kind in kinds])[label[opens]]
         self._by_kind = [
             Intervals(self.start[self.kind == at], self.end[self.kind == at])

@@ -8,8 +8,8 @@ from typing import Any
 
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html, no_update
 
-from tracecorr.model.errors import InputError
-from tracecorr.model.wording import printable
+from tracecorr.errors import InputError
+from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.live import PERIOD_S
 from tracecorr_dashboards.site import Site

@@ -8,10 +8,10 @@ from dash import html
 
 from tracecorr.model.run import extent
 from tracecorr.model.studies import Comparison
-from tracecorr.model.wording import printable
 from tracecorr.reports import comparisons as said
 from tracecorr.studies import targets
 from tracecorr.studies.measured import Measured
+from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import studies as figures
 from tracecorr_dashboards.site import Site

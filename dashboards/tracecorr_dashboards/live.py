@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr.model.run import Run
 from tracecorr.model.schemas import SCHEMAS
 from tracecorr_dashboards.pages import PAGES

@@ -5,8 +5,8 @@ They work on both themes, except INK, which the style sheet swaps.
 
 from __future__ import annotations
 
-from tracecorr.analysis import causes
-from tracecorr.analysis.work import GAPS, OTHER
+from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph.work import GAPS, OTHER
 
 CULPRIT, INK, PEER = "#D55E00", "rgb(36, 41, 51)", "#98A2B0"
 WAITING, TRANSFER, UNMATCHED = "waiting", "transfer", "other communication"

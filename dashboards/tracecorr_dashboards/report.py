@@ -9,7 +9,7 @@ from importlib.resources import files
 from dash import dcc, html
 from plotly.offline import get_plotlyjs
 
-from tracecorr.model.wording import printable
+from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View

@@ -11,15 +11,18 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tracecorr import analysis
-from tracecorr.analysis import counters, critical_path, hangs, verdict
+from tracecorr.analysis import critical_path, verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, group_max, group_min, group_sum
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.failures import hangs
+from tracecorr.analysis.hardware import counters
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import find, group_max, group_min, group_sum
+from tracecorr.errors import InputError
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, extent, without_job
 from tracecorr.reports import hardware
+from tracecorr.text import wording
 from tracecorr_dashboards.activity import Activity
 
 

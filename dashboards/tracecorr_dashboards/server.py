@@ -17,7 +17,7 @@ from urllib.parse import quote
 import flask
 import waitress
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr_dashboards.app import create
 from tracecorr_dashboards.site import Site
 

@@ -6,8 +6,8 @@ import math
 from dataclasses import asdict, dataclass, fields, replace
 from urllib.parse import parse_qsl, urlencode
 
-from tracecorr.model import wording
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
+from tracecorr.text import wording
 
 
 @dataclass(frozen=True)

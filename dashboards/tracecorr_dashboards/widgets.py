@@ -7,8 +7,8 @@ from typing import Any
 
 from dash import dcc, html
 
-from tracecorr.model.wording import printable
 from tracecorr.reports.rows import Rows
+from tracecorr.text.wording import printable
 from tracecorr_dashboards.figures.base import Figure
 from tracecorr_dashboards.site import Site
 

@@ -8,7 +8,7 @@ import time
 from multiprocessing.connection import Connection
 
 from tracecorr import api, cli
-from tracecorr.readers.kineto import reduce
+from tracecorr.readers.formats.kineto import reduce
 
 where, what = sys.argv.pop(1), sys.argv.pop(1)
 parent, send, sweep = os.getpid(), Connection._send, reduce.sweep

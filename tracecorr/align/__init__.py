@@ -1,8 +1,8 @@
 """Pairs up the ranks' communications, then puts every table on one clock."""
 
-from tracecorr.align.clocks import onto_shared_clock
-from tracecorr.align.matching import match
-from tracecorr.align.numbering import number
+from tracecorr.align.clocks.shared_clock import onto_shared_clock
+from tracecorr.align.matching.matcher import match
+from tracecorr.align.matching.sequence_inference import number
 from tracecorr.model.run import Run
 
 

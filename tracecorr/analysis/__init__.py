@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from tracecorr.analysis import (
-    bandwidth,
-    baselines,
-    crashes,
-    gpus,
-    hangs,
-    inefficiencies,
-    logs_alone,
-    rotation,
-    stragglers,
-    summary,
-    verdict,
-    whatif,
-)
+from tracecorr.analysis import summary, verdict, whatif
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.delays import Delay, Delays
-from tracecorr.analysis.stalls import Stalls
-from tracecorr.analysis.suspects import Suspect, priced
-from tracecorr.analysis.symptoms import Symptoms
-from tracecorr.model import threads
+from tracecorr.analysis.detectors import inefficiencies, rotation, stragglers
+from tracecorr.analysis.detectors.delays import Delay, Delays
+from tracecorr.analysis.detectors.stalls import Stalls
+from tracecorr.analysis.detectors.suspects import Suspect, priced
+from tracecorr.analysis.detectors.symptoms import Symptoms
+from tracecorr.analysis.failures import crashes, hangs
+from tracecorr.analysis.hardware import bandwidth, baselines, gpus, logs_alone
+from tracecorr.arrays import threads
 from tracecorr.model.report import Report
 from tracecorr.model.run import without_job
 from tracecorr.model.warnings import merge

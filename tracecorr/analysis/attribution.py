@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecorr.analysis import causes
-from tracecorr.analysis.balance import balanced
-from tracecorr.analysis.blame import blame
-from tracecorr.analysis.graph import Graph
-from tracecorr.analysis.replay import Change, Replay
-from tracecorr.analysis.replicas import Replicas
-from tracecorr.analysis.transfers import Transfers
-from tracecorr.analysis.work import Work
-from tracecorr.model.arrays import group_ids
-from tracecorr.model.columns import Bools, Floats
+from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph.blame import blame
+from tracecorr.analysis.graph.replicas import Replicas
+from tracecorr.analysis.graph.transfers import Transfers
+from tracecorr.analysis.graph.waits import Graph
+from tracecorr.analysis.graph.work import Work
+from tracecorr.analysis.replay.balance import balanced
+from tracecorr.analysis.replay.simulator import Change, Replay
+from tracecorr.arrays.columns import Bools, Floats
+from tracecorr.arrays.grouping import group_ids
 from tracecorr.model.run import Run
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.replay import Change
-from tracecorr.analysis.work import BLOCKED, phase_of
-from tracecorr.model import columns
-from tracecorr.model.arrays import group_max, group_min, pick, run_starts
-from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.analysis.graph.work import BLOCKED, phase_of
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.grouping import group_max, group_min, pick, run_starts
 from tracecorr.model.schemas import NAME
 
 PATH = pa.schema(
@@ -62,8 +62,8 @@ def paths(job: Attribution) -> pa.Table:
         len(opened),
         step=graph.steps.numbers[step[rows[opened]]],
         rank=graph.ranks[rank[rows[opened]]],
-        kind=Names(kind[opens], ["work", "transfer"]),
-        name=Names(name[opened], names.values),
+        kind=Categorical(kind[opens], ["work", "transfer"]),
+        name=Categorical(name[opened], names.values),
         start_ns=begins[opened],
         end_ns=ends[order[np.roll(opens, -1)]],
     )

@@ -5,17 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_sum, pick, run_starts, split_by
-from tracecorr.model.columns import Bools, Floats
-from tracecorr.model.intervals import Intervals
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Bools, Floats
+from tracecorr.arrays.grouping import find, group_sum, pick, run_starts, split_by
+from tracecorr.arrays.intervals import Intervals
 from tracecorr.model.run import missing_ranks
 
 
 def in_forward(job: Attribution) -> Bools:
     """The graph's rows that were issued in a forward pass."""
     phases, graph = job.run.phases, job.graph
-    rows = columns.names(phases, "name").among("forward")
+    rows = columns.categorical(phases, "name").among("forward")
     rank = find(graph.ranks, columns.ints(phases, "rank")[rows])
     spans: Intervals = graph.union(
         rank, *(columns.ints(phases, t)[rows] for t in ("start_ns", "end_ns"))

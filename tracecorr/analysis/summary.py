@@ -6,19 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracecorr.analysis import counters, samples, verdict, whatif
+from tracecorr.analysis import samples, verdict, whatif
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph import Graph
-from tracecorr.analysis.operators import GPU_KINDS, Operators, gpu_times
-from tracecorr.analysis.untraced import UNTRACED
-from tracecorr.analysis.work import Work, phase_of
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, group_sum
-from tracecorr.model.columns import Floats
+from tracecorr.analysis.graph.untraced import UNTRACED
+from tracecorr.analysis.graph.waits import Graph
+from tracecorr.analysis.graph.work import Work, phase_of
+from tracecorr.analysis.hardware import counters
+from tracecorr.analysis.hardware.operators import GPU_KINDS, Operators, gpu_times
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats
+from tracecorr.arrays.grouping import find, group_sum
 from tracecorr.model.counters import COUNTERS, LEVEL
 from tracecorr.model.report import Clock, Finding, Job, Rank
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.text import wording
 
 OVERHEAD_BUDGET = 0.01
 

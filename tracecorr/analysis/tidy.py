@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tracecorr.analysis import counters
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.work import phase_of
-from tracecorr.model import columns
+from tracecorr.analysis.graph.work import phase_of
+from tracecorr.analysis.hardware import counters
+from tracecorr.arrays import columns
 from tracecorr.model.run import Run
 
 if TYPE_CHECKING:

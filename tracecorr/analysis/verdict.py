@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph import Graph
-from tracecorr.analysis.suspects import LEAST_SHARE
-from tracecorr.analysis.work import GAPS, OTHER
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import among
-from tracecorr.model.columns import NULL
+from tracecorr.analysis.detectors.suspects import LEAST_SHARE
+from tracecorr.analysis.graph.waits import Graph
+from tracecorr.analysis.graph.work import GAPS, OTHER
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
+from tracecorr.arrays.grouping import among
 from tracecorr.model.report import Finding, Verdict
 from tracecorr.model.run import Run, missing_ranks
+from tracecorr.text import wording
 
 LEAST_STEPS = 5
 LEAST_MATCHED_SHARE = 0.5

@@ -9,13 +9,13 @@ import numpy as np
 
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.delays import Delay, Delays
-from tracecorr.analysis.replay import Change
-from tracecorr.model import wording
-from tracecorr.model.arrays import find
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.detectors.delays import Delay, Delays
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.arrays.grouping import find
+from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.model.run import missing_ranks
+from tracecorr.text import wording
 
 
 def predict(job: Attribution, fix_ranks: Collection[int] = (), balance: bool = False) -> Prediction:

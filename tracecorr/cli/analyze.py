@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tracecorr.cli import answer, gate, options
-from tracecorr.model.source import Source
+from tracecorr.readers.source import Source
 
 
 @options.reading

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracecorr.cli import options
-from tracecorr.model.errors import InputError
-from tracecorr.model.source import Source
+from tracecorr.errors import InputError
+from tracecorr.readers.source import Source
 from tracecorr_collectors.masking import MASK
 
 if TYPE_CHECKING:
@@ -93,10 +93,10 @@ def write_html(site: Site, file: Path, inputs: Sequence[Path]) -> None:
 
 
 def refuse_input(out: Path, paths: Sequence[Path]) -> None:
-    from tracecorr import readers
+    from tracecorr.readers import reading
 
     inside = any(Path(os.path.realpath(out)).is_relative_to(os.path.realpath(p)) for p in paths)
-    if inside and os.path.isfile(out) and readers.recognise(out):
+    if inside and os.path.isfile(out) and reading.recognise(out):
         raise InputError(f"{out}: it is part of the input, so write to another name")
 
 

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from tracecorr.cli import answer
-from tracecorr.model import wording
-from tracecorr.model.source import Source
-from tracecorr.readers.recorded.share import share
+from tracecorr.readers.formats.recorded.share import share
+from tracecorr.readers.source import Source
+from tracecorr.text import wording
 from tracecorr_collectors.recorder import complain
 
 OTHER_HOSTS_PATIENCE_S = 15

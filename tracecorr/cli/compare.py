@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from tracecorr.cli import answer, dash, gate, options, prices
-from tracecorr.model import units
-from tracecorr.model.errors import InputError
-from tracecorr.model.source import Source
+from tracecorr.errors import InputError
+from tracecorr.readers.source import Source
+from tracecorr.text import units
 
 
 def compare(

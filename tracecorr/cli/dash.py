@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracecorr.cli import answer, options
-from tracecorr.model.source import Source
+from tracecorr.readers.source import Source
 
 if TYPE_CHECKING:
     from tracecorr_dashboards.site import Site
@@ -19,7 +19,7 @@ def dash(
     port: options.Port = None,
 ) -> None:
     """Serve the dashboard of a job, be it finished or running."""
-    from tracecorr.readers.tails import Tails
+    from tracecorr.readers.io.tails import Tails
 
     run = answer.load(source)
     source = replace(source, tails=Tails())

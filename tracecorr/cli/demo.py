@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tracecorr.cli import answer, wrapper
-from tracecorr.model.source import Source
+from tracecorr.readers.source import Source
 from tracecorr_collectors import launch
 
 PACKAGE = Path(__file__).parent.parent

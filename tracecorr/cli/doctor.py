@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr_collectors import sinks
 from tracecorr_collectors.settings import Settings
 

@@ -15,9 +15,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from tracecorr.model import memory
-from tracecorr.model.errors import InputError
-from tracecorr.model.wording import printable
+from tracecorr.errors import InputError, memory
+from tracecorr.text.wording import printable
 
 FAILED = 2
 # Under these the libraries cannot load, and OpenBLAS says so by exiting with 1 itself.

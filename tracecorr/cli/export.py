@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tracecorr.cli import answer, options
-from tracecorr.model.source import Source
+from tracecorr.readers.source import Source
 
 
 class Format(enum.Enum):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 
 if TYPE_CHECKING:
     from tracecorr.model.report import Report
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def refuse_failures(runs: Sequence[tuple[Path, Run]]) -> None:
-    from tracecorr.analysis.crashes import failure
+    from tracecorr.analysis.failures.crashes import failure
 
     for path, run in runs:
         if how := failure(run):

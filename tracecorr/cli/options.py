@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from tracecorr.model import wording
-from tracecorr.model.errors import InputError
-from tracecorr.model.source import Source
+from tracecorr.errors import InputError
+from tracecorr.readers.source import Source
+from tracecorr.text import wording
 
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="The files and folders of one job.")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -39,7 +39,7 @@ def read(path: Path | None) -> dict[str, list[str]]:
         raise InputError(f"{path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f'{path}: {error}. Lines look like bandwidth = "10Gbit"') from error
-    from tracecorr.model import units
+    from tracecorr.text import units
 
     found = {}
     for key, value in given.items():

@@ -10,15 +10,15 @@ from pathlib import Path
 from rich.console import Console
 
 from tracecorr import api
-from tracecorr.analysis import crashes, hangs
+from tracecorr.analysis.failures import crashes, hangs
 from tracecorr.cli.evident import PARTLY_BLIND
 from tracecorr.cli.watch import EARLY, HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
-from tracecorr.model import wording
 from tracecorr.model.run import Run, missing_ranks
-from tracecorr.readers.recorded import abridged
-from tracecorr.readers.recorded.share import Live, live
+from tracecorr.readers.formats.recorded import abridged
+from tracecorr.readers.formats.recorded.share import Live, live
 from tracecorr.reports.terminal import WIDTH, in_full
 from tracecorr.reports.text import plain
+from tracecorr.text import wording
 from tracecorr_collectors.alarms import Alarms
 from tracecorr_collectors.recorder import complain
 from tracecorr_collectors.settings import Settings

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from tracecorr.cli import answer, options, prices
-from tracecorr.model import units, wording
-from tracecorr.model.errors import InputError
-from tracecorr.model.source import Source
+from tracecorr.errors import InputError
+from tracecorr.readers.source import Source
+from tracecorr.text import units, wording
 
 
 def _text(metavar: str, said: str) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracecorr.model.columns import NULL, Floats, Ints
+from tracecorr.arrays.columns import NULL, Floats, Ints
 
 
 @dataclass(frozen=True)

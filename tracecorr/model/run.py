@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Bools, Ints
+from tracecorr.errors import InputError
 from tracecorr.model.clock import ClockMap
-from tracecorr.model.columns import NULL, Bools, Ints
-from tracecorr.model.errors import InputError
 from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import RunWarning, merge
 
@@ -202,7 +202,7 @@ def group_members(run: Run) -> dict[str, list[int]]:
 def directions(communications: pa.Table) -> tuple[Ints, Ints]:
     """The sender and the receiver of each row that is a message; -1 for a collective."""
     rank, peer = (columns.ints(communications, name) for name in ("rank", "peer"))
-    op = columns.names(communications, "op")
+    op = columns.categorical(communications, "op")
     paired, sends = op.among("send", "recv"), op.among("send")
     sender, receiver = np.where(sends, rank, peer), np.where(sends, peer, rank)
     return np.where(paired, sender, -1), np.where(paired, receiver, -1)
@@ -210,7 +210,7 @@ def directions(communications: pa.Table) -> tuple[Ints, Ints]:
 
 def one_sided(communications: pa.Table) -> Bools:
     """Rows of operations that a member may leave before another arrives. An empty one is such."""
-    op = columns.names(communications, "op")
+    op = columns.categorical(communications, "op")
     empty = (columns.ints(communications, "bytes") == 0) & ~op.among("barrier")
     found: Bools = op.among(*ONE_SIDED) | empty
     return found

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from tracecorr.model import wording
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.text import wording
 
 MAX_LISTED = 4
 

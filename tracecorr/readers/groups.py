@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tracecorr.model.run import groups_table
-from tracecorr.readers import limits
+from tracecorr.readers.io import limits
 
 
 class Groups:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tracecorr.model import wording
 from tracecorr.model.studies import Compared, Comparison, Part, Shift
 from tracecorr.reports.rows import Rows, known, money, timed
+from tracecorr.text import wording
 
 _STAYS = {
     "init": "Start-up does not shrink. Cache what each rank prepares, or launch less often",

@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.critical_path import paths
-from tracecorr.model import columns
+from tracecorr.arrays import columns
 from tracecorr.model.run import Run, event_blocks
 from tracecorr.model.schemas import SCHEMAS
 from tracecorr.reports.files import writing

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 
 
 @contextlib.contextmanager

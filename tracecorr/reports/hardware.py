@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import PurePath
 
-from tracecorr.model import wording
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.report import Communication, Report, SampledGpu
 from tracecorr.reports.rows import Rows
+from tracecorr.text import wording
 
 # Each one's heading and form, and whether its peak says more than its mean.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str], bool]] = {

@@ -14,17 +14,17 @@ from isal import igzip
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.critical_path import paths
-from tracecorr.model import columns
-from tracecorr.model.arrays import distinct, group_ids, group_max, pick, split_by
-from tracecorr.model.columns import NULL, Floats, Ints, Names
-from tracecorr.model.intervals import lanes
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
+from tracecorr.arrays.grouping import distinct, group_ids, group_max, pick, split_by
+from tracecorr.arrays.intervals import lanes
 from tracecorr.model.run import event_blocks, extent
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.reports.files import writing
 
 CHUNK = 200_000
 
-Field = Ints | Floats | Names | str | int
+Field = Ints | Floats | Categorical | str | int
 
 
 def write(job: Attribution, path: Path) -> None:
@@ -52,17 +52,17 @@ class _Trace:
         self._write(EXPORT_MARK + b',"originNs":"%d","traceEvents":[\n' % self._origin)
         steps = columns.ints(run.steps, "step")
         numbers, which = distinct(steps), group_ids(steps)
-        self._spans(run.steps, "steps", Names(which, [f"step {n}" for n in numbers.tolist()]))
-        self._spans(run.phases, "phases", columns.names(run.phases, "name"))
+        self._spans(run.steps, "steps", Categorical(which, [f"step {n}" for n in numbers.tolist()]))
+        self._spans(run.phases, "phases", columns.categorical(run.phases, "name"))
         self._communications()
         path = paths(self._job)
-        self._spans(path, "critical path", columns.names(path, "name"))
+        self._spans(path, "critical path", columns.categorical(path, "name"))
         self._counters()
         for rank in self._job.graph.ranks.tolist():
             self._events(rank, run.events(rank))
         self._write(",\n".join(map(json.dumps, self._names())).encode() + b"\n]}\n")
 
-    def _spans(self, table: pa.Table, track: str, name: Names) -> None:
+    def _spans(self, table: pa.Table, track: str, name: Categorical) -> None:
         rank, start, end = (columns.ints(table, each) for each in ("rank", "start_ns", "end_ns"))
         thread = self._thread(rank, start, end, track, nesting=True)
         self._slices(rank, thread, start, end, name, track)
@@ -79,8 +79,13 @@ class _Trace:
         facts: dict[str, Field] = {
             name: columns.ints(table, name) for name in ("seq", "bytes", "peer", "step")
         }
-        facts |= {"group": columns.names(table, "group"), "finished": finished.astype(np.int64)}
-        self._slices(rank, thread, start, end, columns.names(table, "op"), "communication", facts)
+        facts |= {
+            "group": columns.categorical(table, "group"),
+            "finished": finished.astype(np.int64),
+        }
+        self._slices(
+            rank, thread, start, end, columns.categorical(table, "op"), "communication", facts
+        )
 
         waits = np.flatnonzero(graph.wait_end > graph.start)
         own, late = graph.rows[waits], graph.rows[graph.needs[waits]]
@@ -96,10 +101,10 @@ class _Trace:
 
     def _counters(self) -> None:
         table, steps = self._run.counters, self._run.steps
-        name, value = columns.names(table, "name"), columns.floats(table, "value")
+        name, value = columns.categorical(table, "name"), columns.floats(table, "value")
         series = [(table, "time_ns", name, value, ~name.among("loss", "lr"))]
         for each in ("loss", "lr"):
-            names = Names(np.zeros(len(steps), np.int64), [each])
+            names = Categorical(np.zeros(len(steps), np.int64), [each])
             series.append((steps, "end_ns", names, columns.floats(steps, each), names.codes == 0))
         for source, time, name, value, wanted in series:
             rows = np.flatnonzero(wanted & np.isfinite(value))
@@ -112,13 +117,13 @@ class _Trace:
             self._rows(len(rows), fields, {"value": value[rows]})
 
     def _events(self, rank: int, table: pa.Table) -> None:
-        track, kind = columns.names(table, "track"), columns.names(table, "kind")
+        track, kind = columns.categorical(table, "track"), columns.categorical(table, "kind")
         start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
         ranks, thread = np.full(len(table), rank), np.zeros(len(table), np.int64)
         for rows in split_by(np.arange(len(table)), track.codes):
             title = f"profiler {track.values[track.codes[rows[0]]]}"
             thread[rows] = self._thread(ranks[rows], start[rows], end[rows], title, nesting=True)
-        self._slices(ranks, thread, start, end, columns.names(table, "name"), kind)
+        self._slices(ranks, thread, start, end, columns.categorical(table, "name"), kind)
 
     def _thread(self, rank: Ints, start: Ints, end: Ints, track: str, nesting: bool) -> Ints:
         """Slices on one thread must nest, so those that overlap go to further ones."""
@@ -158,8 +163,8 @@ class _Trace:
         thread: Ints,
         start: Ints,
         end: Ints,
-        name: Names | str,
-        category: Names | str,
+        name: Categorical | str,
+        category: Categorical | str,
         args: dict[str, Field] | None = None,
     ) -> None:
         fields: dict[str, Field] = {"ph": "X", "name": name, "cat": category, "pid": rank + 1}
@@ -189,8 +194,8 @@ def _object(fields: dict[str, Field], rows: slice) -> list[pa.Array | str]:
     parts: list[pa.Array | str] = []
     for key, value in fields.items():
         parts.append(f'{"," if parts else "{"}"{key}":')
-        if isinstance(value, Names):
-            quoted = Names(value.codes[rows], list(map(json.dumps, value.values)))
+        if isinstance(value, Categorical):
+            quoted = Categorical(value.codes[rows], list(map(json.dumps, value.values)))
             array = columns.to_arrow(quoted, pa.large_string(), len(quoted.codes))
         elif isinstance(value, np.ndarray):
             kind = pa.float64() if value.dtype.kind == "f" else pa.int64()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracecorr.model import wording
 from tracecorr.model.studies import Buckets, Links, Placement
 from tracecorr.reports.rows import Rows, known, money, sized
+from tracecorr.text import wording
 
 
 def link(links: Links) -> str:

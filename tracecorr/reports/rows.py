@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tracecorr.model import wording
+from tracecorr.text import wording
 
 
 class Rows(NamedTuple):

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
-from tracecorr.analysis import causes
-from tracecorr.model import wording
+from tracecorr.analysis.detectors import causes
 from tracecorr.model.report import Rank, Report
 from tracecorr.reports import hardware
 from tracecorr.reports.rows import Rows, sized
 from tracecorr.reports.text import plain
+from tracecorr.text import wording
 
 MAX_RANKS = 8
 MAX_PHASES = 6

@@ -8,10 +8,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tracecorr.model import wording
 from tracecorr.model.report import Finding, Job, Report
 from tracecorr.reports import hardware, predictions, tables
 from tracecorr.reports.text import plain
+from tracecorr.text import wording
 
 MAX_WARNINGS = 3
 WIDTH = 100

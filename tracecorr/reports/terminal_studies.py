@@ -5,13 +5,13 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
-from tracecorr.model import wording
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Comparison
 from tracecorr.reports import comparisons, predictions, tables
 from tracecorr.reports.rows import Rows
 from tracecorr.reports.terminal import VERDICTS, WIDTH
 from tracecorr.reports.text import plain
+from tracecorr.text import wording
 
 MAX_SHIFTS, MAX_SETTINGS = 4, 8
 _OF_SIZE = {"ranks", "global batch", "command", "OMP_NUM_THREADS"}

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracecorr.model.wording import printable
+from tracecorr.text.wording import printable
 
 
 def plain(text: str, style: str = "") -> Text:

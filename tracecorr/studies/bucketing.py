@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracecorr.analysis import causes, samples, whatif
+from tracecorr.analysis import samples, whatif
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.replay import Change
-from tracecorr.model.arrays import ordinals
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import ordinals
+from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Bucketing, Buckets
 from tracecorr.training import buckets

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tracecorr.analysis.operators import waiting
-from tracecorr.model import columns
-from tracecorr.model.arrays import distinct, find, group_ids, group_max, group_sum, pick
-from tracecorr.model.columns import Floats, Ints, Names
+from tracecorr.analysis.hardware.operators import waiting
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Categorical, Floats, Ints
+from tracecorr.arrays.grouping import distinct, find, group_ids, group_max, group_sum, pick
 from tracecorr.model.studies import Changes, Setting, Shift
 from tracecorr.studies import scaling
 from tracecorr.studies.measured import Measured
@@ -98,7 +98,7 @@ def _error(seconds: Floats, kind: Ints) -> float:
     return math.hypot(*errors)
 
 
-def _by_name(name: Names, step: Ints, seconds: Floats, steps: int) -> dict[str, Floats]:
+def _by_name(name: Categorical, step: Ints, seconds: Floats, steps: int) -> dict[str, Floats]:
     used, which = distinct(name.codes), group_ids(name.codes)
     sums = group_sum(which * steps + step, seconds, len(used) * steps).reshape(-1, steps or 1)
     return {name.values[code]: sums[at] for at, code in enumerate(used.tolist())}
@@ -107,7 +107,7 @@ def _by_name(name: Names, step: Ints, seconds: Floats, steps: int) -> dict[str, 
 def _operators(job: Measured) -> dict[str, Floats]:
     """Own time in each profiled step, as the mean over the ranks that profiled it."""
     table = job.job.run.operators
-    name, kind = columns.names(table, "name"), columns.names(table, "kind")
+    name, kind = columns.categorical(table, "name"), columns.categorical(table, "kind")
     step = find(job.steps.numbers, columns.ints(table, "step"))
     rows = (step >= job.steps.warmup) & ~kind.among("comm_kernel", "runtime") & ~waiting(name)
     if not rows.any():

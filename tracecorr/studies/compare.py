@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr.model.run import Run
 from tracecorr.model.studies import Compared, Comparison
 from tracecorr.studies import changes, scaling, targets

@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecorr.analysis import causes, samples
+from tracecorr.analysis import samples
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.work import BLOCKED, OTHER, phase_of
-from tracecorr.model import columns
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph.work import BLOCKED, OTHER, phase_of
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.errors import InputError
 from tracecorr.model.run import Run
 
 WAITING = "waiting"

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.bandwidth import bus_factor
-from tracecorr.analysis.links import Links
-from tracecorr.analysis.replay import Change
-from tracecorr.model.arrays import (
+from tracecorr.analysis.detectors.links import Links
+from tracecorr.analysis.hardware.bandwidth import bus_factor
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.arrays.columns import Bools, Floats, Ints
+from tracecorr.arrays.grouping import (
     group_ids,
     group_lower_median,
     group_max,
@@ -24,7 +25,6 @@ from tracecorr.model.arrays import (
     run_starts,
     split_by,
 )
-from tracecorr.model.columns import Bools, Floats, Ints
 
 # What is left of a line's rate after TCP's, IP's and Ethernet's headers and acknowledgements.
 GOODPUT = 0.95

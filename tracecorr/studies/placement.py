@@ -9,15 +9,16 @@ import numpy as np
 
 from tracecorr.analysis import samples, whatif
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.untraced import UNTRACED
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import distinct, find, group_ids, pick, split_by
-from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.graph.untraced import UNTRACED
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import distinct, find, group_ids, pick, split_by
+from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Links, Placement
 from tracecorr.studies.measured import gpus
 from tracecorr.studies.network import Network
+from tracecorr.text import wording
 
 SWEEP = (0.1, 0.25, 0.5, 1, 2, 4, 10)
 # Nothing is predicted when more of the transfer time than this is of unknown size.
@@ -103,7 +104,7 @@ class _Study:
 def _regions(job: Attribution, given: Sequence[Sequence[int]] | None) -> Ints:
     ranks = job.graph.ranks
     if given is None:
-        host = columns.names(job.run.ranks, "host").codes
+        host = columns.categorical(job.run.ranks, "host").codes
         if host.min() < 0 or not np.ptp(host):
             where = "are on one host" if host.min() >= 0 else "are on hosts that are not known"
             raise InputError(f"the ranks {where}, so say which to part, as with --regions 0-3,4-7")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracecorr.analysis import counters
-from tracecorr.model import columns
-from tracecorr.model.arrays import find, group_max, group_sum
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.hardware import counters
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import find, group_max, group_sum
+from tracecorr.errors import InputError
 from tracecorr.model.run import extent
 from tracecorr.model.studies import Target
 from tracecorr.studies.measured import Measured
@@ -30,7 +30,7 @@ def curve(job: Measured, metric: str) -> tuple[Ints, Floats]:
         time = steps.end
     else:
         table = run.counters
-        rows = columns.bools(table, "logged") & columns.names(table, "name").among(metric)
+        rows = columns.bools(table, "logged") & columns.categorical(table, "name").among(metric)
         step = find(steps.numbers, columns.ints(table, "step")[rows])
         value, time = columns.floats(table, "value")[rows], columns.ints(table, "time_ns")[rows]
     known, size = np.isfinite(value) & (step >= 0), len(steps.numbers)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.wording import printable, shortened
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.text.wording import printable, shortened
 from tracecorr_dashboards.palette import CULPRIT, PEER, tint
 
 Figure = dict[str, Any]

@@ -6,13 +6,13 @@ import os
 
 import numpy as np
 
-from tracecorr.analysis.bandwidth import bus_factor
-from tracecorr.analysis.baselines import curves
-from tracecorr.model import wording
-from tracecorr.model.arrays import group_sum
-from tracecorr.model.columns import Floats
+from tracecorr.analysis.hardware.bandwidth import bus_factor
+from tracecorr.analysis.hardware.baselines import curves
+from tracecorr.arrays.columns import Floats
+from tracecorr.arrays.grouping import group_sum
 from tracecorr.model.report import Communication
 from tracecorr.reports.hardware import against_baseline
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
     Trace,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracecorr.model.columns import Floats, Ints
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.intervals import Intervals
 from tracecorr.model.counters import THROTTLED
-from tracecorr.model.intervals import Intervals
 from tracecorr_dashboards.figures.base import (
     TIME,
     Figure,

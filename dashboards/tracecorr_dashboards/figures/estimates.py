@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tracecorr.model import columns, wording
+from tracecorr.arrays import columns
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import Figure, axis, figure, peaks, values
 from tracecorr_dashboards.palette import INK, PEER
 from tracecorr_dashboards.scene import Scene

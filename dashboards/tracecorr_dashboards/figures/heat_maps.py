@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model import wording
-from tracecorr.model.arrays import group_max, group_sum
-from tracecorr.model.columns import Floats, Ints
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import group_max, group_sum
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
     Trace,

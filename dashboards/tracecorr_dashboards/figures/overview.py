@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model import wording
-from tracecorr.model.arrays import pick
+from tracecorr.arrays.grouping import pick
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
     axis,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracecorr.model import wording
-from tracecorr.model.columns import Floats, Ints
+from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.model.studies import Buckets, Comparison, Links, Shift
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import TIME, Figure, axis, figure, line, peaks, text, values
 from tracecorr_dashboards.palette import CULPRIT, INK, PARTS, PEER
 

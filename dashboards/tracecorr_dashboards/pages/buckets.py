@@ -3,9 +3,9 @@ from __future__ import annotations
 from dash import html
 
 from tracecorr.analysis.samples import Batches
-from tracecorr.model import wording
 from tracecorr.reports import predictions as said
 from tracecorr.studies import bucketing
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import studies
 from tracecorr_dashboards.scene import Scene

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tracecorr.model import wording
 from tracecorr.reports import hardware
 from tracecorr.reports.rows import sized
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import communication, heat_maps
 from tracecorr_dashboards.pages import gaps, stalls

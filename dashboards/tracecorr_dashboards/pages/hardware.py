@@ -3,9 +3,9 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.samples import by_step
-from tracecorr.model import wording
 from tracecorr.model.counters import THROTTLED
 from tracecorr.reports import hardware as summaries
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.pages import training

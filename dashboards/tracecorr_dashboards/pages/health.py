@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from dash import html
 
-from tracecorr.analysis.places import Frame, Place, how_it_ended
-from tracecorr.model import wording
+from tracecorr.analysis.failures.places import Frame, Place, how_it_ended
 from tracecorr.model.warnings import CATALOGUE
-from tracecorr.model.wording import printable
+from tracecorr.text import wording
+from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates
 from tracecorr_dashboards.scene import Scene

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from dash import dcc, html
 
-from tracecorr.analysis import causes
-from tracecorr.model import wording
+from tracecorr.analysis.detectors import causes
 from tracecorr.model.report import Finding
-from tracecorr.model.wording import printable
+from tracecorr.text import wording
+from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import overview
 from tracecorr_dashboards.pages import communication, gaps, hardware, timeline

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from tracecorr.model import units, wording
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
 from tracecorr.reports import predictions as said
 from tracecorr.studies import placement
+from tracecorr.text import units, wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates, studies
 from tracecorr_dashboards.pages import gaps

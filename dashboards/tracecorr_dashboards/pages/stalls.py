@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from dash import dcc
 
-from tracecorr.model import wording
-from tracecorr.model.arrays import group_ids, group_lower_median, group_max, pick
-from tracecorr.model.columns import NULL, Floats, Names
+from tracecorr.arrays.columns import NULL, Categorical, Floats
+from tracecorr.arrays.grouping import group_ids, group_lower_median, group_max, pick
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.pages import timeline
 from tracecorr_dashboards.scene import Scene
@@ -77,7 +77,7 @@ def _figures(scene: Scene) -> dict[str, Floats]:
     slow = np.where(taken > SLOW_RATIO * usual, taken - usual, 0)
     step = pick(scene.steps.numbers, transfers.step)
 
-    def alphabetical(names: Names) -> Floats:
+    def alphabetical(names: Categorical) -> Floats:
         return pick(np.argsort(np.argsort(names.values)), names.codes, -1).astype(float)
 
     return {

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.analysis.work import BLOCKED, GAPS, OTHER, phase_of
-from tracecorr.model import wording
-from tracecorr.model.columns import Floats, Ints
-from tracecorr.model.errors import InputError
+from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER, phase_of
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.errors import InputError
 from tracecorr.reports.rows import timed
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import heat_maps
 from tracecorr_dashboards.pages import gaps

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, split_by
-from tracecorr.model.columns import Ints
-from tracecorr.model.errors import InputError
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.grouping import find, split_by
+from tracecorr.errors import InputError
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures.timeline import Timeline
 from tracecorr_dashboards.figures.timeline.sheet import Window

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.analysis.counters import energy as used_energy
-from tracecorr.model import columns
-from tracecorr.model.arrays import distinct, find
-from tracecorr.model.columns import Floats
+from tracecorr.analysis.hardware.counters import energy as used_energy
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats
+from tracecorr.arrays.grouping import distinct, find
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.figures.base import TIME, Figure, text
@@ -56,7 +56,7 @@ def cards(scene: Scene, samples: Floats) -> list[Part]:
         )
 
     table = scene.run.counters
-    name, logged = columns.names(table, "name"), columns.bools(table, "logged")
+    name, logged = columns.categorical(table, "name"), columns.bools(table, "logged")
     own = [name.values[code] for code in distinct(name.codes[logged])]
     for metric in [each for each in own if each not in ("loss", "lr", "samples", "epoch")][
         :MAX_METRICS

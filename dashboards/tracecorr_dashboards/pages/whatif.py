@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 from tracecorr.analysis.whatif import predict
-from tracecorr.model import wording
-from tracecorr.model.errors import InputError
+from tracecorr.errors import InputError
+from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates
 from tracecorr_dashboards.pages import gaps

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model.arrays import pick
-from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.intervals import Intervals
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import pick
+from tracecorr.arrays.intervals import Intervals
 from tracecorr.readers.profiles.events import Details, Events
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import Slice

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns, schemas
-from tracecorr.model.arrays import pick
-from tracecorr.model.columns import NULL, Names
-from tracecorr.readers import stored, totals
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Categorical
+from tracecorr.arrays.grouping import pick
+from tracecorr.model import schemas
+from tracecorr.readers.io import stored
+from tracecorr.readers.profiles import totals
 from tracecorr.readers.profiles.events import Catalogue
 from tracecorr.readers.profiles.host import PHASES, Host
 from tracecorr.readers.profiles.launches import Links
@@ -39,10 +41,12 @@ class DenseWriter:
             schemas.EVENTS,
             int(fresh.sum()),
             step=pick(host.step, step[fresh]),
-            phase=Names(pick(host.phase, host.phases.holding(links.launch[fresh]), -1), PHASES),
-            kind=Names(events["kind"][fresh].astype(np.int64), KINDS),
-            name=totals.only_used(Names(events["name"][fresh], self._names)),
-            operator=totals.only_used(Names(links.operator[fresh], self._names)),
+            phase=Categorical(
+                pick(host.phase, host.phases.holding(links.launch[fresh]), -1), PHASES
+            ),
+            kind=Categorical(events["kind"][fresh].astype(np.int64), KINDS),
+            name=totals.only_used(Categorical(events["name"][fresh], self._names)),
+            operator=totals.only_used(Categorical(links.operator[fresh], self._names)),
             track=self._tracks.take(events["track"][fresh]),
             start_ns=events["start"][fresh],
             end_ns=events["end"][fresh],

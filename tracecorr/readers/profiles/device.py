@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tracecorr.model.arrays import pick
-from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.intervals import Intervals
-from tracecorr.readers import totals
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import pick
+from tracecorr.arrays.intervals import Intervals
+from tracecorr.readers.profiles import totals
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import Slice, Spill

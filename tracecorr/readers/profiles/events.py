@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tracecorr.model.columns import Ints
+from tracecorr.arrays.columns import Ints
 from tracecorr.readers.profiles import vocabulary
 from tracecorr.readers.profiles.vocabulary import Role
 

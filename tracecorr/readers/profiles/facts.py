@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tracecorr.model.warnings import RunWarning
-from tracecorr.model.wording import MAX_RANK
+from tracecorr.text.wording import MAX_RANK
 
 _RANK_IN_PATH = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_= .]?(\d{1,6})(?!\d)")
 

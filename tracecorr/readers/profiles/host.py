@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.model.arrays import pick, run_starts
-from tracecorr.model.columns import Ints
-from tracecorr.model.intervals import Intervals
+from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.grouping import pick, run_starts
+from tracecorr.arrays.intervals import Intervals
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind, Role

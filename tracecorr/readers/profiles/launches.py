@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.model.arrays import find, pick
-from tracecorr.model.columns import NULL, Ints
-from tracecorr.model.intervals import Axis, depths
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import find, pick
+from tracecorr.arrays.intervals import Axis, depths
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.spill import Slice
 from tracecorr.readers.profiles.vocabulary import Kind

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.model.columns import NULL, Bools
+from tracecorr.arrays.columns import NULL, Bools
 from tracecorr.readers.profiles.events import MAX_NS, Events
 
 SLICE = 200_000

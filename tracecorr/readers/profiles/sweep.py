@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.model import columns, schemas
-from tracecorr.model.arrays import pick
-from tracecorr.model.columns import NULL, Ints, Names
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.grouping import pick
+from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.model.wording import MAX_RANK
-from tracecorr.readers import stored, totals
-from tracecorr.readers.profiles import communications
+from tracecorr.readers.io import stored
+from tracecorr.readers.profiles import communications, totals
 from tracecorr.readers.profiles.dense import DenseWriter
 from tracecorr.readers.profiles.device import Device
 from tracecorr.readers.profiles.events import Catalogue
@@ -24,6 +24,7 @@ from tracecorr.readers.profiles.host import PHASES, Host
 from tracecorr.readers.profiles.launches import Linker
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind
+from tracecorr.text.wording import MAX_RANK
 
 TABLES = ("steps", "phases", "communications", "gpu", "operators")
 # A kernel that waited for a collective may be stamped as starting this long before its end.
@@ -117,7 +118,7 @@ def _tables(
             schemas.PHASES,
             len(host.phase),
             step=pick(host.step, host.steps.holding(host.phases.start)),
-            name=Names(host.phase, PHASES),
+            name=Categorical(host.phase, PHASES),
             start_ns=phases.start,
             end_ns=phases.end,
             finished=True,

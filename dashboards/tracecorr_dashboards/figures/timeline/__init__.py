@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.model import columns, wording
-from tracecorr.model.columns import NULL, Ints
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.text import wording
 from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.figures.base import (
     TIME,

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model.columns import Ints
-from tracecorr.model.intervals import Intervals
+from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.intervals import Intervals
 from tracecorr_dashboards.figures.base import CLEAR, Trace, text
 from tracecorr_dashboards.palette import text_on
 from tracecorr_dashboards.scene import Scene

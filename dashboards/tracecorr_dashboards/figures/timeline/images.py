@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model.columns import Ints
+from tracecorr.arrays.columns import Ints
 from tracecorr_dashboards.figures.base import (
     CLEAR,
     Trace,

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import find, pick
-from tracecorr.model.columns import NULL, Ints
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import find, pick
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import line, text
 from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, PHASES, Sheet
 from tracecorr_dashboards.palette import INK, KINDS, TRANSFER, UNMATCHED, WAITING

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tracecorr.analysis.operators import GPU_KINDS
-from tracecorr.model import columns, wording
-from tracecorr.model.arrays import order_by, split_by
-from tracecorr.model.columns import Ints
-from tracecorr.model.intervals import depths
+from tracecorr.analysis.hardware.operators import GPU_KINDS
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.grouping import order_by, split_by
+from tracecorr.arrays.intervals import depths
 from tracecorr.model.run import event_blocks
+from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import text
 from tracecorr_dashboards.figures.timeline.canvas import Canvas
 from tracecorr_dashboards.palette import KERNEL, OPERATOR
@@ -56,8 +57,11 @@ class Profile:
         table = self._events.get(rank)
         if table is None:
             return
-        kind, name = columns.names(table, "kind"), columns.names(table, "name")
-        operator, track = columns.names(table, "operator"), columns.names(table, "track")
+        kind, name = columns.categorical(table, "kind"), columns.categorical(table, "name")
+        operator, track = (
+            columns.categorical(table, "operator"),
+            columns.categorical(table, "track"),
+        )
         start, end = (
             columns.ints(table, each) + self._shifts[rank] for each in ("start_ns", "end_ns")
         )

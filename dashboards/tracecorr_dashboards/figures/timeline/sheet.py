@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.model.columns import Ints
+from tracecorr.arrays.columns import Ints
 from tracecorr_dashboards.figures.base import Trace
 from tracecorr_dashboards.figures.timeline.canvas import Canvas
 from tracecorr_dashboards.scene import Scene

@@ -1,0 +1,1 @@
+"""How each rank's clock relates to the shared one."""

@@ -1,0 +1,1 @@
+"""Which rows of different ranks are one operation."""

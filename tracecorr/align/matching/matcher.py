@@ -1,0 +1,60 @@
+"""Which rows of different ranks are one operation. It never looks at a clock."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
+from tracecorr.arrays.grouping import (
+    among,
+    group_ids,
+    group_max,
+    group_min,
+    pick,
+    run_starts,
+    selection,
+)
+from tracecorr.model.run import Run, directions, group_members, warned
+from tracecorr.model.warnings import warn
+
+
+def match(run: Run) -> Run:
+    """Sets `match`, one number an operation, and `matched`, where every recorded member has it."""
+    table = run.communications
+    rank, seq, peer, tag = (columns.ints(table, name) for name in ("rank", "seq", "peer", "tag"))
+    op, group = columns.categorical(table, "op"), columns.categorical(table, "group")
+    paired = op.among("send", "recv")
+    rows = selection((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))
+
+    sender, receiver = directions(table)
+    ids = group_ids(*(key[rows] for key in (group.codes, sender, receiver, tag, seq)))
+    size = int(ids.max(initial=-1)) + 1
+    kind = np.where(paired, -1, op.codes)[rows]
+    told = ~op.among("unknown", "send_recv")[rows]
+    agreed = (group_min(ids[told], kind[told], size) >= group_max(ids[told], kind[told], size))[ids]
+    # Coalesced kernels share a number, and two of one rank must not pass for two ranks.
+    ranks = int(rank.max(initial=0)) + 1
+    uses = np.sort(ids * ranks + rank[rows])
+    repeated = uses[~run_starts(uses)] // ranks
+
+    recorded, members = set(run.ranks["rank"].to_pylist()), group_members(run)
+    present = np.array([len(recorded.intersection(members[name])) for name in group.values], int)
+    alone = np.array([len(members[name]) == 1 for name in group.values], bool)
+    expected = np.where(paired, 2, pick(present, group.codes, 0))[rows]
+    complete = (np.bincount(ids)[ids] == expected) & ((expected > 1) | alone[group.codes[rows]])
+
+    numbers, matched = np.full(len(table), NULL), np.zeros(len(table), bool)
+    numbers[rows], matched[rows] = ids, complete & agreed & ~among(ids, repeated)
+    # What a hang left unfinished is its evidence, and is not left out.
+    pending = (columns.ints(table, "end_ns") == NULL) & (run.status == "hung")
+    stuck = among(numbers, numbers[pending]) & (numbers != NULL)
+    stuck[rows] |= ~agreed
+    left = int((~matched & ~stuck).sum())
+    warnings = warn("mismatched_collectives", f"{(~agreed).sum():,} were left out", (~agreed).sum())
+    if len(recorded) > 1:  # a rank on its own is told of the missing ranks instead
+        warnings += warn("unmatched_collectives", f"{left:,} of {len(table):,}", left)
+    table = columns.replace(table, match=numbers, matched=matched)
+    return warned(replace(run, communications=table), warnings)

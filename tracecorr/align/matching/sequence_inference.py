@@ -1,0 +1,177 @@
+"""Gives groups and sequence numbers to communications whose trace holds none."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tracecorr.align.matching import rank_pairs
+from tracecorr.align.matching.rank_pairs import Lane
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+from tracecorr.arrays.grouping import find, group_ids, group_max, group_min, split_by
+from tracecorr.model.run import Run, directions, group_members, groups_table, one_sided, warned
+from tracecorr.model.schemas import SCHEMAS
+from tracecorr.model.warnings import warn
+from tracecorr.text import wording
+
+
+def number(run: Run) -> Run:
+    table = run.communications
+    timed = columns.ints(table, "end_ns") != NULL
+    if len(run.ranks) < 2 or not (timed & (columns.ints(table, "seq") == NULL)).any():
+        return run
+    return _Numbering(run, timed).result()
+
+
+class _Numbering:
+    def __init__(self, run: Run, timed: Bools) -> None:
+        self._run, table = run, run.communications
+        self._rank, self._step, self._start, self._end, self._stream = (
+            columns.ints(table, name) for name in ("rank", "step", "start_ns", "end_ns", "stream")
+        )
+        self._seq, self._peer = (
+            columns.ints(table, "seq").copy(),
+            columns.ints(table, "peer").copy(),
+        )
+        self._members = group_members(run)
+        group, op = columns.categorical(table, "group"), columns.categorical(table, "op")
+        self._group, self._group_names = group.codes.copy(), list(group.values)
+        self._paired = op.among("send", "recv")
+        self._op = np.where(op.among("unknown", "send_recv") | self._paired, -1, op.codes)
+        # Each member of an all-to-all may move a different amount.
+        self._size = np.where(
+            op.among("all_to_all", "gather", "scatter"), NULL, columns.ints(table, "bytes")
+        )
+        self._together = ~one_sided(table)
+        self._step_links: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._inferred = 0
+
+        # An exchange between two ranks says nothing of the group that it ran in.
+        loose = op.among("send_recv") | (self._paired & (self._peer == NULL))
+        self._group[loose] = -1
+        self._adopt_streams_groups(~loose & ~self._paired)
+        todo = timed & (self._seq == NULL)
+        collective = todo & ~self._paired & (self._group >= 0)
+        numbered = np.unique(self._group[(self._seq != NULL) & ~self._paired])
+        for rows in split_by(
+            np.flatnonzero(collective & ~np.isin(self._group, numbered)), self._group
+        ):
+            self._number_lanes([self._lane(own) for own in split_by(rows, self._rank)])
+        addressed = self._paired & (self._peer != NULL)
+        self._discover(np.flatnonzero(todo & (self._group < 0) & ~addressed))
+
+        self._shifts = self._step_shifts()
+        self._step = _shifted_steps(self._rank, self._step, self._shifts)
+        ends = directions(columns.replace(table, peer=self._peer))
+        channel = group_ids(self._group, *ends, columns.ints(table, "tag"))
+        for rows in split_by(np.flatnonzero(todo & addressed), channel):
+            lanes = [self._lane(own) for own in split_by(rows, self._rank)]
+            self._number_lanes(lanes)
+            if self._group[rows[0]] < 0:
+                self._name_group(rows, [int(ends[0][rows[0]]), int(ends[1][rows[0]])])
+
+    def result(self) -> Run:
+        run, shifts = self._run, self._shifts
+        group = Categorical(self._group, self._group_names)
+        table = columns.replace(run.communications, seq=self._seq, peer=self._peer, group=group)
+        run = replace(run, communications=table, groups=groups_table(self._members))
+        warnings = warn("groups_inferred", count=self._inferred)
+        if shifts:
+            tables = {name: getattr(run, name) for name in SCHEMAS if "step" in SCHEMAS[name].names}
+            for name, table in tables.items():
+                steps = _shifted_steps(
+                    columns.ints(table, "rank"), columns.ints(table, "step"), shifts
+                )
+                tables[name] = columns.replace(table, step=steps)
+            files = (
+                f._replace(step_shift=f.step_shift + shifts.get(f.rank, 0)) for f in run.event_files
+            )
+            run = replace(run, **tables, event_files=tuple(files))
+            warnings += warn("steps_renumbered", wording.numbered("rank", shifts), len(shifts))
+        return warned(run, warnings)
+
+    def _lane(self, rows: Ints) -> Lane:
+        fields = self._op, self._size, self._step, self._start, self._end, self._together
+        return Lane._make([rows, *(field[rows] for field in fields)])
+
+    def _adopt_streams_groups(self, eligible: Bools) -> None:
+        """Kernels queued before the profiler started name no group, but their stream's rest do."""
+        rows = np.flatnonzero(eligible & (self._stream != NULL))
+        stream, group = group_ids(self._rank[rows], self._stream[rows]), self._group[rows]
+        named, size = group >= 0, len(rows)
+        sole = group_max(stream[named], group[named], size)
+        agreed = group_min(stream[named], group[named], size) == sole
+        self._group[rows] = np.where(~named & agreed[stream], sole[stream], group)
+
+    def _number_lanes(self, lanes: Sequence[Lane]) -> None:
+        reference = max(lanes, key=lambda lane: len(lane.rows))
+        self._seq[reference.rows] = np.arange(len(reference.rows))
+        for lane in lanes:
+            if lane is not reference:
+                self._follow(reference, lane, rank_pairs.pair(reference, lane))
+
+    def _follow(self, reference: Lane, lane: Lane, pairs: rank_pairs.Pairs) -> None:
+        i, j = pairs
+        self._seq[lane.rows[j]] = i
+        stepped = (reference.step[i] != NULL) & (lane.step[j] != NULL) & reference.together[i]
+        apart = Counter((reference.step[i] - lane.step[j])[stepped].tolist()).most_common(1)
+        if apart:
+            one, other = int(self._rank[reference.rows[0]]), int(self._rank[lane.rows[0]])
+            self._step_links[one].append((other, apart[0][0]))
+            self._step_links[other].append((one, -apart[0][0]))
+
+    def _discover(self, rows: Ints) -> None:
+        """Finds groups by their timing. A GPU stream serves one group; on a CPU, so may a size."""
+        on_cpu = self._stream == NULL
+        key = group_ids(self._rank, self._stream, self._op * on_cpu, self._size * on_cpu)
+        lanes = [
+            self._lane(own) for own in split_by(rows, key) if len(own) >= rank_pairs.LEAST_PAIRS
+        ]
+        while lanes:
+            reference, *rest = lanes
+            joined = {int(self._rank[reference.rows[0]]): reference}
+            own = self._rank[reference.rows[0]]
+            lanes = [lane for lane in rest if self._rank[lane.rows[0]] == own]
+            rest = [lane for lane in rest if self._rank[lane.rows[0]] != own]
+            for lane, pairs in zip(rest, rank_pairs.partners(reference, rest), strict=True):
+                rank = int(self._rank[lane.rows[0]])
+                if len(pairs[0]) and rank not in joined:
+                    joined[rank] = lane
+                    self._follow(reference, lane, pairs)
+                else:
+                    lanes.append(lane)
+            if len(joined) > 1:
+                self._inferred += 1
+                self._seq[reference.rows] = np.arange(len(reference.rows))
+                found = np.concatenate([lane.rows for lane in joined.values()])
+                self._name_group(found, list(joined))
+                if len(joined) == 2:
+                    found = found[self._paired[found]]
+                    self._peer[found] = sum(joined) - self._rank[found]
+
+    def _name_group(self, rows: Ints, members: list[int]) -> None:
+        name = f"inferred@{len(self._group_names)}"
+        self._group[rows], self._members[name] = len(self._group_names), sorted(members)
+        self._group_names.append(name)
+
+    def _step_shifts(self) -> dict[int, int]:
+        """The profiler counts steps from its own start, which may differ between ranks."""
+        shifts: dict[int, int] = {}
+        for root in sorted(self._step_links):
+            reached = [] if root in shifts else [root]
+            shifts.setdefault(root, 0)
+            for rank in reached:
+                for other, apart in self._step_links[rank]:
+                    if other not in shifts:
+                        shifts[other] = shifts[rank] + apart
+                        reached.append(other)
+        return {rank: shift for rank, shift in sorted(shifts.items()) if shift}
+
+
+def _shifted_steps(rank: Ints, step: Ints, shifts: dict[int, int]) -> Ints:
+    by_rank = np.array([*shifts.values(), 0], np.int64)[find(np.array([*shifts], np.int64), rank)]
+    return np.where(step == NULL, NULL, step + by_rank)

@@ -1,0 +1,1 @@
+"""Each looks for one kind of loss."""

@@ -1,0 +1,93 @@
+"""In which steps a rank's excess over its peers is more than noise.
+
+The other ranks say what noise is: the same host jitter, heavy tails and slow spells hit them too.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.arrays.columns import Bools, Floats
+
+# A step is slow when the excess passes one of these shares of a step. Each is tried.
+LEVELS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
+# How often steps are slow while a fault lasts: nearly always, or now and then.
+FAULT_RATES = (0.9, 0.3)
+# Even a quiet rank is taken to be slow this often, since slow steps come in runs.
+LEAST_CHANCE_RATE = 0.02
+# Log-likelihood ratio needed, beyond what the size of the search explains.
+EVIDENCE = 9.0
+PEER_MARGIN = 2.5
+# A spike passes this share of a step, and this many times the worst that a typical peer shows.
+SPIKE_SHARE = 0.1
+SPIKE_MARGIN = 3.0
+# One spike alone is a fault only when it lasts this long, and this many steps.
+STALL_NS = 1e9
+STALL_STEPS = 5
+# A busy host keeps a thread off its core for this long often, and freezes for this long at times.
+TIME_SLICES_NS, FREEZE_NS = 6e6, 150e6
+
+
+def slow_steps(excess: Floats, step_ns: float, least_spikes: int) -> dict[int, Bools]:
+    """For each rank that stands out, the steps in which it does. `excess` is ranks by steps."""
+    found = _spikes(excess, step_ns, least_spikes)
+    for rank, steps in _sustained(excess, step_ns).items():
+        found[rank] = steps | found.get(rank, False)
+    return found
+
+
+def _sustained(excess: Floats, step_ns: float) -> dict[int, Bools]:
+    needed = EVIDENCE + np.log(excess.size)
+    best: dict[int, tuple[float, Bools]] = {}
+    for level in LEVELS:
+        slow = excess > level * step_ns
+        chance = np.maximum(_among_others(slow.mean(axis=1)), LEAST_CHANCE_RATE)
+        if slow.sum(axis=1).max() * -np.log(LEAST_CHANCE_RATE) < needed:
+            break
+        for rate in FAULT_RATES:
+            usual = np.minimum(chance, rate)[:, None]
+            score = np.where(slow, np.log(rate / usual), np.log((1 - rate) / (1 - usual)))
+            total = np.cumsum(np.pad(score, ((0, 0), (1, 0))), axis=1)
+            gain = total - np.minimum.accumulate(total, axis=1)
+            peak = gain.max(axis=1)
+            bar = np.maximum(needed, PEER_MARGIN * _among_others(peak))
+            for rank in np.flatnonzero(peak > bar).tolist():
+                if peak[rank] > best.get(rank, (0.0,))[0]:
+                    stretches = _stretches(gain[rank], bar[rank])
+                    best[rank] = peak[rank], _affected(excess[rank], slow[rank], stretches)
+    return {rank: steps for rank, (_, steps) in best.items()}
+
+
+def _stretches(gain: Floats, bar: float) -> Bools:
+    """The steps of each climb, from zero to its peak, that passes the bar."""
+    inside = np.zeros(len(gain) - 1, bool)
+    zeros = np.flatnonzero(gain == 0)
+    high = np.maximum.reduceat(gain, zeros) > bar
+    for first, last in zip(zeros[high], np.append(zeros[1:], len(gain))[high], strict=True):
+        inside[first : first + int(gain[first:last].argmax())] = True
+    return inside
+
+
+def _affected(excess: Floats, slow: Bools, stretches: Bools) -> Bools:
+    """Drops steps that are slow only by noise, then fills the holes of a nearly solid stretch."""
+    clear: Bools = stretches & (excess > np.median(excess[slow & stretches]) / 3)
+    first, last = np.flatnonzero(clear)[[0, -1]]
+    solid = stretches.copy()
+    solid[:first] = solid[last + 1 :] = False
+    return np.where(clear.sum() > 0.7 * solid.sum(), solid, clear)
+
+
+def _spikes(excess: Floats, step_ns: float, least: int) -> dict[int, Bools]:
+    bar = np.maximum(SPIKE_SHARE * step_ns, SPIKE_MARGIN * _among_others(excess.max(axis=1)))
+    spikes = excess > bar[:, None]
+    stalls = spikes & (excess > max(STALL_NS, STALL_STEPS * step_ns))
+    spikes = np.where((spikes.sum(axis=1) >= least)[:, None], spikes, stalls)
+    return {rank: spikes[rank] for rank in np.flatnonzero(spikes.any(axis=1)).tolist()}
+
+
+def _among_others(values: Floats) -> Floats:
+    """For each rank, the lower median of the other ranks' values."""
+    ordered = np.sort(values)
+    middle = (len(values) - 2) // 2
+    others: Floats = np.where(values <= ordered[middle], ordered[middle + 1], ordered[middle])
+    return others

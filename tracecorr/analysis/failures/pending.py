@@ -1,0 +1,144 @@
+"""The communications that ranks entered and did not finish, and who is absent from each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracecorr.analysis.failures.places import moments
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Bools
+from tracecorr.arrays.grouping import find, group_ids, group_max, ordinals, pick
+from tracecorr.model.run import Run, directions, group_members
+
+# More than a GPU's queue holds. Earlier ones only lack a recorded end.
+MOST_A_RANK = 1024
+_SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+
+
+@dataclass(eq=False)
+class Pending:
+    """One operation. `absent` members have data and never entered; `unseen` ones have no data."""
+
+    op: str
+    group: str | None = None
+    seq: int | None = None
+    inside: list[int] = field(default_factory=list)
+    absent: list[int] = field(default_factory=list)
+    unseen: list[int] = field(default_factory=list)
+    # Some member has finished its part.
+    left: bool = False
+    # If members disagree about the operation: what each of them entered, the commonest first.
+    versions: dict[str, list[int]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        number = "" if self.seq is None else f" #{self.seq}"
+        return f"{self.op}{number}" + ("" if self.group is None else f" of group {self.group}")
+
+    @property
+    def odd(self) -> list[int]:
+        """The members that disagree with a majority."""
+        usual, *others = self.versions.values() or [[]]
+        odd = sorted(rank for ranks in others for rank in ranks)
+        return odd if len(usual) > len(odd) else []
+
+
+def pending(run: Run) -> dict[int, list[Pending]]:
+    """For each rank, what it is inside, oldest first. Ranks in one operation share the object."""
+    table = run.communications
+    table = columns.take(table, columns.ints(table, "start_ns") <= moments(run, table))
+    rank, seq, tag, match = (columns.ints(table, name) for name in ("rank", "seq", "tag", "match"))
+    channel = group_ids(columns.categorical(table, "group").codes, *directions(table), tag)
+    # By the highest number, not by a partner's row: a source may keep only its latest rows.
+    lane = group_ids(channel, rank)
+    _, first = np.unique(lane, return_index=True)
+    highest = group_max(lane, seq, len(first))
+    lanes = zip(channel[first].tolist(), rank[first].tolist(), strict=True)
+    reached = dict(zip(lanes, highest.tolist(), strict=True))
+
+    unfinished = _unfinished(run, table)
+    wanted = np.flatnonzero(unfinished | np.isin(match, match[unfinished & (match != NULL)]))
+    operations: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    for at, row in zip(wanted.tolist(), columns.take(table, wanted).to_pylist(), strict=True):
+        row.update(at=at, unfinished=bool(unfinished[at]), channel=int(channel[at]))
+        operations[-1 - at if row["match"] is None else row["match"]].append(row)
+
+    members, recorded = group_members(run), set(run.ranks["rank"].to_pylist())
+    found: dict[int, list[tuple[int, Pending]]] = defaultdict(list)
+    for rows in operations.values():
+        operation = _operation(rows, members, recorded, reached)
+        for row in rows:
+            if row["unfinished"]:
+                found[row["rank"]].append((row["at"], operation))
+    return {
+        rank: [operation for _, operation in sorted(each, key=lambda pair: pair[0])]
+        for rank, each in found.items()
+    }
+
+
+def _unfinished(run: Run, table: Any) -> Bools:
+    """Without those that the rank has left behind, such as a send that it never waited for."""
+    ranks = columns.ints(run.ranks, "rank")
+    owner, start = find(ranks, columns.ints(table, "rank")), columns.ints(table, "start_ns")
+    end = columns.ints(table, "end_ns")
+    finished = (end != NULL) & (end <= moments(run, table))
+    latest = group_max(owner[finished], start[finished], len(ranks))
+    stepper = find(ranks, columns.ints(run.steps, "rank"))
+    step_end = columns.ints(run.steps, "end_ns")
+    before = step_end <= pick(latest, stepper)
+    behind = group_max(stepper[before], step_end[before], len(ranks))
+    rows = np.flatnonzero(~finished & (start >= pick(behind, owner)))[::-1]
+    unfinished = np.zeros(len(table), bool)
+    unfinished[rows[ordinals(owner[rows]) < MOST_A_RANK]] = True
+    return unfinished
+
+
+def _operation(
+    rows: list[dict[str, Any]],
+    members: dict[str, list[int]],
+    recorded: set[int],
+    reached: dict[tuple[int, int], int],
+) -> Pending:
+    first = next(row for row in rows if row["unfinished"])
+    paired = first["op"] in ("send", "recv")
+    expected = members.get(first["group"], [])
+    if paired and first["peer"] is not None:
+        expected = [first["peer"]]
+    entered = {row["rank"] for row in rows}
+    others = [member for member in expected if member not in entered]
+    seq = first["seq"]
+    return Pending(
+        op=first["op"],
+        group=first["group"],
+        seq=seq,
+        inside=sorted(row["rank"] for row in rows if row["unfinished"]),
+        absent=[
+            member
+            for member in others
+            if member in recorded
+            and seq is not None
+            and reached.get((first["channel"], member), NULL) < seq
+        ],
+        unseen=[member for member in others if member not in recorded],
+        left=not all(row["unfinished"] for row in rows),
+        versions={} if paired else _versions(rows, all_in=not others),
+    )
+
+
+def _versions(rows: list[dict[str, Any]], all_in: bool) -> dict[str, list[int]]:
+    rows = [row for row in rows if row["op"] not in ("unknown", "send_recv")]
+    names = [row["op"] for row in rows]
+    # Sparse tensors differ in size by right, so sizes are suspected only when nothing else is.
+    if len(set(names)) == 1 and all_in:
+        if all(row["root"] is not None for row in rows) and len({r["root"] for r in rows}) > 1:
+            names = [f"{row['op']} with root {row['root']}" for row in rows]
+        elif names[0] in _SAME_SIZE and all(row["bytes"] is not None for row in rows):
+            names = [f"{row['op']} of {row['bytes']:,} bytes" for row in rows]
+    versions: dict[str, list[int]] = defaultdict(list)
+    for name, row in zip(names, rows, strict=True):
+        versions[name].append(row["rank"])
+    ordered = dict(sorted(versions.items(), key=lambda version: -len(version[1])))
+    return ordered if len(ordered) > 1 else {}

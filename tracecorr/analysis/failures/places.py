@@ -1,0 +1,117 @@
+"""Where each rank was when the job stopped, and how it ended, in rows and in words."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import find, group_max, pick
+from tracecorr.model.run import Run
+
+NEVER = -(NULL + 1)
+_INSTALLED = re.compile(r".*/(site|dist)-packages/")
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen|/tracecorr/training/")
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int | None
+    function: str
+
+    def __str__(self) -> str:
+        file = _INSTALLED.sub("", self.file)
+        return f"{self.function} ({file}{'' if self.line is None else f':{self.line}'})"
+
+
+@dataclass(frozen=True)
+class Place:
+    """`frame` is the innermost one of the user's own code, and `innermost` that of any code."""
+
+    step: int | None = None
+    phase: str | None = None
+    frame: Frame | None = None
+    innermost: Frame | None = None
+    # Whether its steps were recorded up to then.
+    counted: bool = True
+
+    def __str__(self) -> str:
+        words = [f"in {self.phase}"] if self.phase else []
+        if self.frame:
+            words.append(f"at {self.frame}")
+        return " ".join(words)
+
+
+def by_rank(table: pa.Table) -> dict[int, dict[str, Any]]:
+    return {row["rank"]: row for row in table.to_pylist()}
+
+
+def moments(run: Run, table: pa.Table) -> Ints:
+    """For each row, the time at which to look at its rank: amid its silence, or else at its end.
+
+    What a rank does once it is killed, such as a last barrier, says nothing about the hang.
+    """
+    ranks = columns.ints(run.ranks, "rank")
+    moment = np.full(len(ranks), NEVER)
+    start, end = (columns.ints(run.silences, name) for name in ("start_ns", "end_ns"))
+    known = (start != NULL) & (end != NULL)
+    at = find(ranks, columns.ints(run.silences, "rank"))
+    moment[at[known]] = (start + (end - start + 1) // 2)[known]
+    return pick(moment, find(ranks, columns.ints(table, "rank")), NEVER)
+
+
+def places(run: Run) -> dict[int, Place]:
+    ranks = columns.ints(run.ranks, "rank")
+    done = columns.ints(run.steps, "end_ns") <= moments(run, run.steps)
+    owner = find(ranks, columns.ints(run.steps, "rank"))
+    last = group_max(owner[done], columns.ints(run.steps, "step")[done], len(ranks))
+
+    moment = moments(run, run.phases)
+    inside = ~columns.bools(run.phases, "finished") | (columns.ints(run.phases, "end_ns") > moment)
+    inside &= columns.ints(run.phases, "start_ns") <= moment
+    # They are in order of their start, so the innermost comes last.
+    phases = by_rank(columns.take(run.phases, inside))
+
+    frames: dict[int, list[Frame]] = {}
+    for row in columns.take(run.stacks, columns.ints(run.stacks, "thread") == 0).to_pylist():
+        frames.setdefault(row["rank"], []).append(Frame(row["file"], row["line"], row["function"]))
+    # A silence with no end was not watched: it comes from a dump.
+    dumped = set(columns.ints(run.silences, "rank")[columns.ints(run.silences, "end_ns") == NULL])
+    found = {}
+    for rank, step in zip(ranks.tolist(), last.tolist(), strict=True):
+        stack = frames.get(rank, [])
+        own = (frame for frame in stack if not _LIBRARY.search(frame.file))
+        innermost = next(iter(stack), None)
+        found[rank] = Place(
+            None if step == NULL or rank in dumped else step + 1,
+            phases.get(rank, {}).get("name"),
+            next(own, innermost),
+            innermost,
+            rank not in dumped,
+        )
+    return found
+
+
+def how_it_ended(row: dict[str, Any]) -> str:
+    """A row of `exits`, to follow the rank's name."""
+    status = row["status"]
+    if row["error"]:
+        return f"raised {row['error']}"
+    if status is not None and status < 0 and row["cause"] != "exit":
+        names = {each.value: each.name for each in signal.Signals}
+        return f"was killed by {names.get(-status, f'signal {-status}')}"
+    if row["cause"] == "exit":
+        return f"exited with status {status}" if status and status > 0 else "exited"
+    return {
+        "exception": "raised an exception",
+        "lost_peer": "lost its connection",
+        "timeout": "timed out",
+        "interrupted": "was interrupted",
+    }.get(row["cause"], "vanished without a record")

@@ -1,0 +1,191 @@
+"""Follows the waits of a hung job to where they end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tracecorr.analysis.failures.pending import Pending, pending
+from tracecorr.analysis.failures.places import by_rank, places
+from tracecorr.arrays import columns
+from tracecorr.model.run import Run, missing_ranks
+
+RENDEZVOUS = "process_group_init"
+# A rank in these phases has left its last collective, whether or not a GPU's end was recorded.
+_FROZEN = ("stopped", "gpu_stalled")
+_ON_HOST = ("data", "checkpoint")
+_WAITING = ("communicating", "awaiting_gpu")
+
+Kind = Literal["absent", "mismatch", "deadlock", "unseen", "inside", "idle"]
+
+
+@dataclass(frozen=True)
+class Knot:
+    """Where waits end. `involved` are the ranks that it is about, even if none can be blamed."""
+
+    kind: Kind
+    culprits: list[int]
+    involved: list[int]
+    operation: Pending | None = None
+
+
+class Waits:
+    def __init__(self, run: Run) -> None:
+        self.places, self.exits = places(run), by_rank(run.exits)
+        self.silences = by_rank(run.silences)
+        self.states = {rank: row["state"] for rank, row in self.silences.items()}
+        self.ended = {rank for rank in self.exits if self.silences and rank not in self.silences}
+        # They take no part even in what they have entered.
+        self.frozen = self.ended | {r for r, state in self.states.items() if state in _FROZEN}
+        self.inside = pending(run)
+        self._add_rendezvous(run)
+        self._leave_out_unreached()
+        self.blocked = {
+            rank: [operation for operation in operations if self._holds_up(operation)]
+            for rank, operations in self.inside.items()
+            if rank not in self.frozen
+        }
+        self._awaited = {
+            operation: self._lacking(operation)
+            for operation in {each for operations in self.blocked.values() for each in operations}
+        }
+        self.knots = self._knots()
+
+    def waits_for(self, operation: Pending) -> list[int]:
+        return self._awaited.get(operation) or operation.unseen
+
+    def _leave_out_unreached(self) -> None:
+        """A rank whose GPU could not be read seems to be in all that its host has queued. Its peers
+        are not absent from those operations: nobody may have come so far."""
+        unread = {rank for rank, state in self.states.items() if state == "gpu_unread"}
+        if "awaiting_gpu" in self.states.values():
+            for rank in unread.intersection(self.inside):
+                reached = [each for each in self.inside.pop(rank) if {*each.inside} - unread]
+                self.inside.update({rank: reached} if reached else {})
+
+    def _add_rendezvous(self, run: Run) -> None:
+        phases = run.phases
+        calls = Counter(
+            columns.ints(phases, "rank")[
+                columns.categorical(phases, "name").among(RENDEZVOUS)
+            ].tolist()
+        )
+        # A later call is the one that leaves the group.
+        joining = [r for r, at in self.places.items() if at.phase == RENDEZVOUS and calls[r] == 1]
+        operation = Pending("init_process_group", inside=joining, unseen=missing_ranks(run))
+        for rank in joining:
+            self.inside[rank] = [operation]
+
+    def _lacking(self, operation: Pending) -> list[int]:
+        if operation.versions:
+            return operation.odd
+        return sorted({*operation.absent, *self.frozen.intersection(operation.inside)})
+
+    def _holds_up(self, operation: Pending) -> bool:
+        if operation.versions or operation.absent:
+            return True
+        frozen = not self.frozen.isdisjoint(operation.inside)
+        return not operation.left and (frozen or bool(operation.unseen))
+
+    def _knots(self) -> list[Knot]:
+        """The gravest kind alone, as lesser ones are then likely to follow from it."""
+        if mismatches := self._mismatches():
+            return mismatches
+        cycles = self._cycles()
+        for cycle in cycles:
+            # A rank that posted a receive and went off elsewhere is not waiting for it.
+            away = [rank for rank in cycle if self._is_away(rank)]
+            if away and any(self.states.get(rank) in _WAITING for rank in cycle):
+                self.blocked.update({rank: [] for rank in away})
+        knots = [self._deadlock(cycle) for cycle in (self._cycles() if cycles else ())]
+        awaited = {rank for each in self._holding() for rank in self._awaited[each]}
+        roots = sorted(rank for rank in awaited if not self.blocked.get(rank))
+        jams = self._jams()
+        jammed = {rank for jam in jams for rank in jam.involved}
+        if roots := self._blamed([rank for rank in roots if rank not in jammed]):
+            knots.insert(0, Knot("absent", roots, roots))
+        if found := knots or self._unseen() or jams:
+            return found
+        # With nothing pending, a few stopped GPUs are stuck. All of them may wait, unrecorded.
+        gpus = [rank for rank, state in self.states.items() if state == "awaiting_gpu"]
+        few = len(self.places) == 1 or 2 * len(gpus) <= len(self.places)
+        stopped = sorted(self.frozen - self.ended) or self._blamed(sorted(gpus) if few else [])
+        return [Knot("absent", stopped, stopped) if stopped else Knot("idle", [], [])]
+
+    def _blamed(self, roots: list[int]) -> list[int]:
+        """A GPU that finishes nothing, and is in no communication that waits for others, is stuck.
+
+        If a host is at fault too, the GPU is likelier to wait for it in a way that is not recorded.
+        """
+        gpus = [rank for rank in roots if self.states.get(rank) == "awaiting_gpu"]
+        if len(gpus) < len(roots):
+            return [rank for rank in roots if rank not in gpus]
+        self.states.update(dict.fromkeys(gpus, "gpu_stalled"))
+        self.frozen.update(gpus)
+        return gpus
+
+    def _holding(self) -> list[Pending]:
+        return list(dict.fromkeys(each for held in self.blocked.values() for each in held))
+
+    def _is_away(self, rank: int) -> bool:
+        state = self.states.get(rank)
+        if state == "awaiting_gpu":
+            return False
+        return state in ("elsewhere", "holding_gil") or self.places[rank].phase in _ON_HOST
+
+    def _mismatches(self) -> list[Knot]:
+        """The first in each group: later ones follow from it."""
+        first: dict[str | None, Pending] = {}
+        for operation in sorted(self._holding(), key=lambda each: each.seq or 0):
+            if operation.versions:
+                first.setdefault(operation.group, operation)
+        return [
+            Knot("mismatch", each.odd, sorted(r for v in each.versions.values() for r in v), each)
+            for each in first.values()
+        ]
+
+    def _cycles(self) -> list[list[int]]:
+        """Sets of ranks that wait for each other and for nobody else."""
+        from scipy.sparse import coo_array, csgraph  # slow to import, and few runs hang
+
+        # Operations are nodes too, or n ranks that wait for m would make n * m edges.
+        size = max(self.places, default=0) + 1
+        node = {operation: size + at for at, operation in enumerate(self._holding())}
+        edges = [(rank, node[each]) for rank, held in self.blocked.items() for each in held]
+        edges += [(at, rank) for each, at in node.items() for rank in self._awaited[each]]
+        if not edges:
+            return []
+        source, target = np.array(edges, np.int32).T
+        shape = (size + len(node),) * 2
+        graph = coo_array((np.ones(len(edges)), (source, target)), shape).tocsr()
+        _, part = csgraph.connected_components(graph, connection="strong")
+        closed = np.setdiff1d(part[source], part[source][part[source] != part[target]])
+        return [np.flatnonzero(part[:size] == each).tolist() for each in closed]
+
+    def _deadlock(self, cycle: list[int]) -> Knot:
+        (usual, count), *_ = Counter(self.blocked[rank][0] for rank in cycle).most_common()
+        odd = [rank for rank in cycle if self.blocked[rank][0] is not usual]
+        return Knot("deadlock", odd if odd and count > len(odd) else cycle, cycle)
+
+    def _unseen(self) -> list[Knot]:
+        """Ranks without data may merely wait, so one is blamed only where no other could be."""
+        operations = [each for each in self._holding() if each.unseen]
+        unseen = sorted({rank for each in operations for rank in each.unseen})
+        if not unseen:
+            return []
+        alone = {each.unseen[0] for each in operations if len(each.unseen) == 1}
+        return [Knot("unseen", unseen if alone == set(unseen) else [], unseen, operations[0])]
+
+    def _jams(self) -> list[Knot]:
+        """Operations that all members entered, none finished, and none has gone past."""
+        knots = []
+        for operation in dict.fromkeys(each[0] for each in self.inside.values()):
+            ranks = operation.inside
+            if operation.left or self._holds_up(operation) or operation.group is None:
+                continue
+            if not any(self.blocked.get(rank) or self._is_away(rank) for rank in ranks):
+                knots.append(Knot("inside", [], ranks, operation))
+        return knots

@@ -1,0 +1,1 @@
+"""A job as work, waits and transfers."""

@@ -1,0 +1,1 @@
+"""Counters, GPUs, operators and bandwidth."""

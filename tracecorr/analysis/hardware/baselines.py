@@ -1,0 +1,105 @@
+"""A job's collectives against what a benchmark reached with the same operation, ranks and size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tracecorr.analysis.hardware.bandwidth import bandwidths
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import split_by
+from tracecorr.model.report import Baseline, Communication
+from tracecorr.model.run import Run, gpu_names, group_members
+from tracecorr.text import wording
+
+# Between tested sizes that are further apart than this factor, bandwidth is anyone's guess.
+MAX_SIZE_STEP = 8
+# A size this close to a tested one counts as it.
+SAME_SIZE = 1.1
+
+
+class Curve(NamedTuple):
+    """One test's best bus bandwidth at each size."""
+
+    test: Baseline
+    gpu_name: str | None
+    bytes: Ints
+    busbw: Floats
+
+    def at(self, size: int) -> float | None:
+        if not len(self.bytes):
+            return None
+        above = min(int(np.searchsorted(self.bytes, size)), len(self.bytes) - 1)
+        near = self.bytes[[max(above - 1, 0), above]]
+        between = near[0] <= size <= near[1] <= MAX_SIZE_STEP * near[0]
+        if not between and np.abs(np.log(near / size)).min() > np.log(SAME_SIZE):
+            return None
+        return float(np.exp(np.interp(np.log(size), np.log(self.bytes), np.log(self.busbw))))
+
+
+def curves(run: Run) -> list[Curve]:
+    table = run.baselines
+    size, printed = columns.ints(table, "bytes"), columns.floats(table, "busbw_bytes_per_s")
+    seconds, members = columns.ints(table, "duration_ns") / 1e9, columns.ints(table, "members")
+    # Printed bandwidths of small sizes round to 0.
+    _, bus = bandwidths(columns.categorical(table, "op"), members.clip(1), size, seconds)
+    found = []
+    for rows in split_by(np.arange(len(table)), columns.ints(table, "test")):
+        first = table[int(rows[0]) :][:1].to_pylist()[0]
+        test = Baseline(
+            **{name: first[name] for name in ("source", "op", "members", "hosts")},
+            peak_busbw_bytes_per_s=float(printed[rows].max()),
+            mean_busbw_bytes_per_s=float(printed[rows].mean()),
+        )
+        rows = rows[(bus[rows] > 0) & (members[rows] > 1)]
+        sizes, which = np.unique(size[rows], return_inverse=True)
+        best = np.zeros(len(sizes))
+        np.maximum.at(best, which, bus[rows])
+        found.append(Curve(test, first["gpu_name"], sizes, best))
+    return found
+
+
+def compared(run: Run, tests: Sequence[Curve], rows: list[Communication]) -> list[Communication]:
+    if not tests:
+        return rows
+    host = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["host"].to_pylist(), strict=True))
+    hosts = {group: {host.get(rank) for rank in own} for group, own in group_members(run).items()}
+    found = []
+    for row in rows:
+        own = hosts.get(row.group, set()) if row.op not in ("send", "send_recv") else set()
+        reached, reason = _reached(run, tests, row, 0 if None in own else len(own))
+        found.append(replace(row, baseline_busbw_bytes_per_s=reached, baseline_mismatch=reason))
+    return found
+
+
+def _reached(
+    run: Run, tests: Sequence[Curve], row: Communication, hosts: int
+) -> tuple[float | None, str | None]:
+    """The best of the tests that are fair to it, or why none is. `hosts` is 0 if not known."""
+    if (run.manifest.get("software") or {}).get("backend") == "gloo":
+        return None, "the job uses gloo, not NCCL"
+    if not row.bytes or row.op == "unknown":
+        return None, "its size or operation is not known"
+    alike = [each for each in tests if each.test.op == row.op]
+    if not alike:
+        return None, f"no test of {wording.operation(row.op)}"
+    if not (fair := [each for each in alike if each.test.members == row.members]):
+        return None, f"tested on {alike[0].test.members or 'unlisted'} ranks, not {row.members}"
+    if not (alike := [each for each in fair if hosts in (0, each.test.hosts)]):
+        return None, f"tested on {wording.count(fair[0].test.hosts or 0, 'host')}, not {hosts}"
+    models = set(map(_model, gpu_names(run))) - {None}
+    if not (fair := [e for e in alike if not models or _model(e.gpu_name) in (None, *models)]):
+        return None, f"tested on another GPU, {alike[0].gpu_name}"
+    reached = [rate for each in fair if (rate := each.at(row.bytes))]
+    return (max(reached), None) if reached else (None, "not tested near this size")
+
+
+def _model(name: str | None) -> str | None:
+    """Drivers spell the rest of "NVIDIA A100-SXM4-40GB" in several ways."""
+    found = re.search(r"[A-Z]*\d{2,}[A-Z]*", (name or "").upper())
+    return found[0] if found else None

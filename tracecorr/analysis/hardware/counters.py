@@ -1,0 +1,134 @@
+"""Hardware counters over spans of time, weighted by time and not by sample."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.grouping import group_sum, split_by
+from tracecorr.model.counters import CLOCK_EVENTS, COUNTERS, LEVEL, THROTTLE_BITS, THROTTLED
+from tracecorr.model.run import Run
+
+
+class Series(NamedTuple):
+    """One rank's counter as a running integral, so that any span is one subtraction."""
+
+    rank: int
+    name: str
+    time: Ints
+    integral: Floats
+    total: bool
+    # It cannot tell apart what happens within this many nanoseconds.
+    resolution: float
+    # How much of the time up to each sample was sampled: a null value marks a pause.
+    covered: Floats
+    peak: float
+
+    def between(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
+        """The integral over each span, and how much of the span was sampled."""
+        elapsed = self.time - self.time[0]
+        first, last = (np.clip(t, self.time[0], self.time[-1]) - self.time[0] for t in (start, end))
+        amount, seen = (
+            np.interp(last, elapsed, running) - np.interp(first, elapsed, running)
+            for running in (self.integral, self.covered)
+        )
+        return amount, seen
+
+
+class Summary(NamedTuple):
+    values: Floats
+    resolution_s: float
+
+
+def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Series]:
+    """Those with at least so many samples, and of these names if any are given."""
+    table = run.counters
+    rank, name = columns.ints(table, "rank"), columns.categorical(table, "name")
+    time, value = columns.ints(table, "time_ns"), columns.floats(table, "value")
+    wanted = [CLOCK_EVENTS if each == THROTTLED else each for each in names]
+    rows = np.flatnonzero(name.among(*(wanted or (*COUNTERS, CLOCK_EVENTS))))
+    rows = rows[~columns.bools(table, "logged")[rows]]
+    for each in _by_series(rows, rank, name.codes):
+        each = each[np.argsort(time[each], kind="stable")]
+        known = np.flatnonzero(np.isfinite(value[each]))
+        if len(known) < least:
+            continue
+        each, unbroken = each[known], np.diff(known) == 1
+        title, times, values = name.values[name.codes[each[0]]], time[each], value[each]
+        if title == CLOCK_EVENTS:
+            title, values = (
+                THROTTLED,
+                (np.fmod(values, 1 << 32).astype(np.int64) & THROTTLE_BITS > 0).astype(float),
+            )
+        counter, gaps = COUNTERS.get(title, LEVEL), np.diff(times)
+        # A total that falls was reset, which is no negative use.
+        steps = np.diff(values).clip(0) if counter.total else gaps * (values[1:] + values[:-1]) / 2
+        window = int(counter.window_s * 1e9)
+        yield Series(
+            rank=int(rank[each[0]]),
+            name=title,
+            time=times - window // 2,
+            integral=np.append(0, np.cumsum(steps * unbroken)),
+            total=counter.total,
+            resolution=max(float(np.median(gaps)) if len(gaps) else 0, window),
+            covered=np.append(0.0, np.cumsum(gaps * unbroken)),
+            peak=float(values.max()),
+        )
+
+
+def _by_series(rows: Ints, rank: Ints, name: Ints) -> Iterator[Ints]:
+    for own in split_by(rows, rank):
+        yield from split_by(own, name)
+
+
+def over(
+    run: Run,
+    rank: Ints,
+    start: Ints,
+    end: Ints,
+    key: Ints,
+    blurred: bool = True,
+    names: Collection[str] = (),
+) -> dict[str, Summary]:
+    """Each counter's increase or mean over the spans that share a key; NaN where none was sampled.
+
+    Without `blurred`, also NaN where the spans are too short for the counter to tell them from
+    their neighbours. Sampling may cover only some spans, and an increase is then scaled to all.
+    """
+    size = int(key.max(initial=-1)) + 1
+    found: dict[str, Summary] = {}
+    if not len(run.counters):
+        return found
+    by_rank = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
+    for own, sampled in itertools.groupby(series(run, names=names), lambda each: each.rank):
+        if (rows := by_rank.get(own)) is None:
+            continue
+        keys, which = np.unique(key[rows], return_inverse=True)
+        first, last = start[rows], end[rows]
+        length = group_sum(which, last - first, len(keys))
+        mean_length = length / np.bincount(which)
+        for each in sampled:
+            amount, seen = (np.bincount(which, values) for values in each.between(first, last))
+            known = (seen > 0) & (blurred | (mean_length >= each.resolution))
+            values, resolution = found.get(each.name) or (np.full(size, np.nan), 0.0)
+            values[keys[known]] = (amount * (length if each.total else 1))[known] / seen[known]
+            found[each.name] = Summary(values, max(resolution, each.resolution / 1e9))
+    return found
+
+
+def energy(run: Run, start: int, time: Ints) -> Floats | None:
+    """Joules from the start until each time, of all the job's GPUs, each counted once."""
+    found = list(series(run, names=["gpu_energy_j"]))
+    if len(found) < run.world_size:
+        return None
+    gpu = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["gpu"].to_pylist(), strict=True))
+    distinct = {gpu[each.rank] or each.rank: each for each in found}.values()
+    total: Floats = np.sum(
+        [each.between(np.full(len(time), start), time)[0] for each in distinct], axis=0
+    )
+    return total

@@ -1,0 +1,92 @@
+"""Each GPU over the job, or else over its whole log, and how it differs from the others."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tracecorr.analysis.hardware import counters
+from tracecorr.model.counters import THROTTLED
+from tracecorr.model.report import SampledGpu
+from tracecorr.model.run import Run, extent, without_job
+
+UTILIZATION, TEMPERATURE, CLOCK = "gpu_utilization", "gpu_temperature_c", "gpu_sm_clock_mhz"
+# Below this utilisation a GPU is not in use, and no measure for the others.
+IDLE = 0.05
+# By how much a GPU must be worse than the others' median: a difference, or a share of it.
+_WORSE = {
+    THROTTLED: (0.2, 0.0),
+    CLOCK: (0.0, -0.05),
+    TEMPERATURE: (10.0, 0.0),
+    UTILIZATION: (-0.2, 0.0),
+}
+
+
+def sampled(run: Run) -> list[SampledGpu]:
+    """Only those of counter logs: a recording's counters are given for each step."""
+    rows = [row for row in run.ranks.to_pylist() if row["gpu_index"] is not None]
+    if not rows:
+        return []
+    alone = without_job(run)
+    timed = all(warning.code != "times_missing" for warning in run.warnings)
+    found: dict[int, list[counters.Series]] = defaultdict(list)
+    for each in counters.series(run, least=1):
+        if each.name.startswith(("gpu_", "pcie_", "nvlink_", "ecc_")):
+            found[each.rank].append(each)
+    gpus = []
+    span = None if alone else extent(run)
+    for row in (row for row in rows if found[row["rank"]]):
+        own = {each.name: _overall(each, span) for each in found[row["rank"]]}
+        levels = [each for each in found[row["rank"]] if not each.total and each.name != THROTTLED]
+        gpus.append(
+            SampledGpu(
+                rank=row["rank"],
+                index=row["gpu_index"],
+                source=row["source"] if alone else None,
+                sampled_s=max(seen for _, seen in own.values()) / 1e9 if timed else None,
+                counters={name: value for name, (value, _) in own.items() if np.isfinite(value)},
+                peaks={each.name: each.peak for each in levels},
+                stands_out=[],
+            )
+        )
+    # Logs alone may be of different jobs.
+    source = {row["rank"]: (row["source"], row["host"]) if alone else None for row in rows}
+    together = defaultdict(list)
+    for gpu in gpus:
+        together[source[gpu.rank]].append(gpu)
+    odd = {name: {r for own in together.values() for r in _odd(own, name)} for name in _WORSE}
+    return [
+        replace(gpu, stands_out=[name for name in odd if gpu.rank in odd[name]]) for gpu in gpus
+    ]
+
+
+def _overall(series: counters.Series, span: tuple[int, int] | None) -> tuple[float, float]:
+    """A total's increase or a level's mean, and how much time was sampled."""
+    start, end = np.array(span or series.time[[0, -1]]).reshape(2, 1)
+    amount, seen = (float(each[0]) for each in series.between(start, end))
+    if not seen:  # with no job, a snapshot
+        return np.nan if span or series.total else series.peak, 0.0
+    return amount if series.total else amount / seen, seen
+
+
+def in_use(gpus: Sequence[SampledGpu], name: str) -> dict[int, float]:
+    """A counter by rank."""
+    busy = [gpu for gpu in gpus if gpu.counters.get(UTILIZATION, 1) >= IDLE]
+    return {gpu.rank: gpu.counters[name] for gpu in busy if name in gpu.counters}
+
+
+def _odd(gpus: Sequence[SampledGpu], name: str) -> list[int]:
+    """None if many are: a chassis has a warm row and a cool one."""
+    values, (difference, share) = in_use(gpus, name), _WORSE[name]
+    if len(values) < 2:
+        return []
+    ranks, own = np.array(list(values)), np.array(list(values.values()))
+    usual = np.array([np.median(np.delete(own, at)) for at in range(len(own))])
+    margin = difference + share * usual
+    odd: list[int] = ranks[
+        (margin != 0) & ((own - usual) * np.sign(margin) >= abs(margin))
+    ].tolist()
+    return odd if len(odd) <= max(1, len(own) / 3) else []

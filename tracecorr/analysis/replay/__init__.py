@@ -1,0 +1,1 @@
+"""The one simulator, and the changes that it is given."""

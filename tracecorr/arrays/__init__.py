@@ -1,0 +1,1 @@
+"""Grouping, sorting and interval arithmetic on NumPy and Arrow arrays."""

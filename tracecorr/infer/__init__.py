@@ -1,0 +1,1 @@
+"""What no source states outright, worked out once for every format."""

@@ -1,0 +1,137 @@
+"""Reads PyTorch flight-recorder dumps: where each rank stood when the job hung.
+
+Their times come from a slow poll, so only the unfinished operations are taken, and no timings.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
+from tracecorr.errors import InputError
+from tracecorr.model import schemas
+from tracecorr.model.run import Run, assemble, group_members, groups_table, warned
+from tracecorr.model.warnings import warn, warn_each
+from tracecorr.readers.formats.flight_recorder import dump
+from tracecorr.readers.formats.flight_recorder.dump import Dump, Work
+from tracecorr.readers.formats.flight_recorder.positions import Positions
+from tracecorr.readers.formats.flight_recorder.ranks import by_rank
+from tracecorr.readers.io import cache
+from tracecorr.readers.io.stream import head
+from tracecorr.readers.source import Source
+
+# Further in, any JSON may hold these words.
+_HEAD_BYTES = 1 << 16
+_KEYS = re.compile(rb"pg_config|pg_status|entries|profiling_name|comm_lib_version|record_id")
+
+
+def recognise(path: Path) -> bool:
+    start = head(path)[:_HEAD_BYTES]
+    pickled = start.startswith(b"\x80")
+    keys = set(_KEYS.findall(start)) if pickled or start.lstrip().startswith(b"{") else set()
+    return len(keys) > 1 or (pickled and b"pg_config" in keys)
+
+
+def read(files: Sequence[Path], source: Source) -> Run:
+    results = cache.reduced(files, dump.reduce, f"flight {dump.VERSION}", dump.load, source)
+    good = {f: each for f, each in zip(files, results, strict=True) if isinstance(each, Dump)}
+    paths, warnings = by_rank(good)
+    warnings += warn_each("unreadable_file", (e for e in results if isinstance(e, InputError)))
+    if not paths:
+        raise InputError(warnings[0].details[0])
+    dumps = {rank: good[path] for rank, path in paths.items()}
+    positions = Positions(dumps, files[0].parent)
+    labels = {
+        name: name if said in ("", "undefined") else f"{name} ({said})"
+        for each in dumps.values()
+        for name, said in each.descriptions.items()
+    }
+    parts = [
+        {
+            "ranks": columns.table(
+                schemas.RANKS, len(paths), rank=list(paths), source=list(map(str, paths.values()))
+            ),
+            "groups": groups_table({labels[name]: positions.members[name] for name in labels}),
+        }
+    ]
+    latest = max((work.issued_ns for each in dumps.values() for work in each.work), default=0)
+    for rank, each in dumps.items() if positions.hung else ():
+        parts.append(
+            {
+                "communications": _communications(rank, positions.work[rank], labels, latest),
+                **_standstill(rank, each, positions.states[rank]),
+            }
+        )
+    return assemble(
+        parts,
+        world_size=positions.world_size,
+        status="hung" if positions.hung else "unknown",
+        warnings=[*warnings, *positions.warnings, *warn("hang_assumed", count=positions.hung)],
+    )
+
+
+def add(run: Run, files: Sequence[Path], source: Source) -> Run:
+    """Adds the hang to traces of the same ranks. A recorded run knows its own ending."""
+    hang = read(files, source)
+    same = hang.world_size == run.world_size and run.status == "unknown"
+    if not same or len(run.clock_samples):
+        return warned(run, warn_each("files_left_out", files))
+    # The dumps' sequence numbers are not the traces'.
+    groups, group = group_members(run), columns.categorical(hang.communications, "group")
+    apart = {name: name + " (dump)" * (name in groups) for name in group_members(hang)}
+    groups.update({apart[name]: members for name, members in group_members(hang).items()})
+    renamed = group._replace(values=[apart[name] for name in group.values])
+    new = ~np.isin(columns.ints(hang.ranks, "rank"), columns.ints(run.ranks, "rank"))
+    ranks = pa.concat_tables([run.ranks, columns.take(hang.ranks, new)]).sort_by("rank")
+    both = [run.communications, columns.replace(hang.communications, group=renamed)]
+    joined = columns.stacked(both).sort_by("rank")
+    return replace(
+        warned(run, hang.warnings),
+        ranks=ranks,
+        groups=groups_table(groups),
+        communications=joined,
+        silences=hang.silences,
+        stacks=hang.stacks,
+        status=hang.status,
+    )
+
+
+def _communications(rank: int, work: list[Work], labels: dict[str, str], latest: int) -> pa.Table:
+    def numbers(name: str) -> list[int]:
+        return [NULL if (value := getattr(each, name)) is None else value for each in work]
+
+    return columns.table(
+        schemas.COMMUNICATIONS,
+        len(work),
+        rank=rank,
+        op=columns.encoded([each.op for each in work]),
+        group=columns.encoded([labels[each.group] for each in work]),
+        **{name: numbers(name) for name in ("seq", "peer", "bytes")},
+        start_ns=numbers("issued_ns"),
+        end_ns=[latest if each.finished else NULL for each in work],
+        end_is_bound=True,
+    )
+
+
+def _standstill(rank: int, each: Dump, state: str) -> dict[str, pa.Table]:
+    last = each.work[-1].issued_ns if each.work else NULL
+    return {
+        "silences": columns.table(schemas.SILENCES, 1, rank=rank, start_ns=last, state=[state]),
+        "stacks": columns.table(
+            schemas.STACKS,
+            len(each.frames),
+            rank=rank,
+            thread=0,
+            depth=np.arange(len(each.frames)),
+            file=[frame.filename for frame in each.frames],
+            line=[frame.line for frame in each.frames],
+            function=[frame.name for frame in each.frames],
+        ),
+    }

@@ -1,0 +1,141 @@
+"""Reads PyTorch profiler (Kineto) traces. docs/profiler-traces.md says what is taken from them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
+from tracecorr.errors import InputError
+from tracecorr.model import schemas
+from tracecorr.model.run import EventFile, Run, assemble
+from tracecorr.model.schemas import EXPORT_MARK
+from tracecorr.model.warnings import RunWarning, warn_each
+from tracecorr.readers import choice
+from tracecorr.readers.formats import horovod
+from tracecorr.readers.formats.kineto import reduce, windows
+from tracecorr.readers.formats.kineto.scanner import EVENTS_KEY
+from tracecorr.readers.formats.kineto.windows import Window
+from tracecorr.readers.groups import Groups
+from tracecorr.readers.io import cache, stream
+from tracecorr.readers.source import Source
+
+_HEADER_KEYS = re.compile(
+    rb'"(?:schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds)"'
+)
+_BARE_EVENTS = re.compile(rb'\s*\[\s*\{.{0,4000}"ph"\s*:', re.DOTALL)
+_TRACE_NAME = re.compile(r"(?i)(trace|rank).*\.json(\.gz)?$")
+
+
+def recognise(path: Path) -> bool:
+    head = stream.head(path)
+    if not head.strip(b"\0 \r\n"):  # so that an empty or unreadable trace is reported
+        return bool(_TRACE_NAME.search(path.name))
+    if head.startswith(EXPORT_MARK):
+        return False
+    if head.lstrip().startswith(b"{"):
+        return bool(EVENTS_KEY.search(head) or len(set(_HEADER_KEYS.findall(head))) > 1)
+    # A Horovod timeline is a bare list of events too.
+    return bool(_BARE_EVENTS.match(head)) and not horovod.recognise(path)
+
+
+def read_windows(files: Sequence[Path], source: Source) -> tuple[list[Window], list[RunWarning]]:
+    results = cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source)
+    errors = (each for each in results if isinstance(each, InputError))
+    found = [each for each in results if isinstance(each, Window)]
+    return found, warn_each("unreadable_file", errors)
+
+
+def read(files: Sequence[Path], source: Source) -> Run:
+    found, warnings = read_windows(files, source)
+    if not found:
+        raise InputError(warnings[0].details[0])
+    attempts, guesses = windows.attempts(found)
+    listed = [
+        choice.Listed(len(each), min(w[0].facts.first_ns for w in each.values()))
+        for each in attempts
+    ]
+    fullest = max(range(len(attempts)), key=lambda at: (len(attempts[at]), at))
+    at, others = choice.choose(listed, source.attempt, fullest, files[0].parent)
+    chosen = dict(sorted(attempts[at].items()))
+    first = next(iter(chosen.values()))[0].facts
+    world_size = max(first.world_size or 0, max(chosen) + 1)
+
+    groups, parts, event_files = Groups(files[0].parent), [], []
+    for rank, each in chosen.items():
+        host = each[0].facts.host
+        parts.append(
+            {
+                "ranks": columns.table(
+                    schemas.RANKS,
+                    1,
+                    rank=rank,
+                    host=[host],
+                    clock=[host],
+                    source=[str(each[0].path)],
+                )
+            }
+        )
+        shift = 0
+        for window in each:
+            warnings += window.facts.warnings
+            tables = tables_of(window, rank, shift * (not window.facts.numbered))
+            tables["communications"] = grouped(tables["communications"], window, groups, world_size)
+            parts.append(tables)
+            event_files.append(
+                EventFile(rank, window.events, 0, shift * (not window.facts.numbered))
+            )
+            shift += len(window.steps)
+    return assemble(
+        [*parts, {"groups": groups.table()}],
+        world_size=world_size,
+        manifest=first.manifest,
+        event_files=tuple(event_files),
+        warnings=warnings + guesses + others,
+    )
+
+
+def tables_of(window: Window, rank: int, step_shift: int = 0) -> dict[str, pa.Table]:
+    return {
+        name: columns.replace(columns.shifted(table, ["step"], step_shift), rank=rank)
+        for name, table in window.tables.items()
+    }
+
+
+def grouped(table: pa.Table, window: Window, groups: Groups, world_size: int) -> pa.Table:
+    """Names each communication's group, where the trace says it or leaves only one choice."""
+    known, name = window.facts.groups, columns.categorical(table, "group")
+    unique = [groups.name(value, known.get(value)) for value in name.values]
+    sizes = {len(members or ()) for members in known.values()} - {1}
+    # A job of two ranks has no smaller group that communicates.
+    only_world = (sizes == {world_size} or world_size == 2) and len(name.values) < 2
+    unique.append(
+        groups.name(next(iter([*name.values, *known]), "0"), range(world_size))
+        if only_world
+        else None
+    )
+
+    paired, peer = (
+        columns.categorical(table, "op").among("send", "recv", "send_recv"),
+        columns.ints(table, "peer"),
+    )
+    if world_size == 2:
+        peer = np.where(
+            columns.categorical(table, "op").among("send", "recv"),
+            1 - columns.ints(table, "rank"),
+            NULL,
+        )
+    elif not only_world:  # gloo's calls name a peer by its place in a group that they do not name
+        peer = np.where(name.codes < 0, NULL, peer)
+    return columns.replace(
+        table.drop_columns("mark"),
+        group=columns.encoded(unique).take(name.codes),
+        peer=peer,
+        # NCCL counts a rank's sends and receives together, whoever the peer is.
+        seq=np.where(paired, NULL, columns.ints(table, "seq")),
+    )

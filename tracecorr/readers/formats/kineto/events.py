@@ -1,0 +1,144 @@
+"""Packs parsed events into fixed-size records, a column at a time."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.readers import operations
+from tracecorr.readers.formats.kineto.scanner import Args, Event
+from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
+from tracecorr.readers.profiles.vocabulary import Kind, Role
+
+CATEGORIES = {
+    **dict.fromkeys(("cpu_op", "operator"), Kind.OPERATOR),
+    "user_annotation": Kind.ANNOTATION,
+    "python_function": Kind.PYTHON,
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime", "xpu_runtime"), Kind.RUNTIME),
+    "kernel": Kind.KERNEL,
+    **dict.fromkeys(("gpu_memcpy", "memcpy"), Kind.MEMCPY),
+    **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
+}
+_NO_ARGS = Args()
+
+
+class Packer(Catalogue):
+    def pack(self, parsed: Sequence[Event]) -> Events:
+        spans = [event for event in parsed if event.ph == "X"]
+        categories, which = distinct(map(attrgetter("cat"), spans))
+        kinds = [CATEGORIES.get(str(name).lower(), Kind.IGNORED) for name in categories]
+        kind = np.array(kinds, np.uint8)[which]
+        spans = list(itertools.compress(spans, (kind != Kind.IGNORED).tolist()))
+        events = np.zeros(len(spans), EVENT)
+        if not spans:
+            return events
+        kind = kind[kind != Kind.IGNORED]
+
+        names, which = distinct(map(attrgetter("name"), spans))
+        name, role, communicates = np.array([self.name(name or "") for name in names])[which].T
+        self.overflowed += int((name == 0).sum())
+        kind[(kind == Kind.KERNEL) & (communicates > 0)] = Kind.COMM_KERNEL
+        role[kind > Kind.ANNOTATION] = Role.NONE
+        # Old traces file annotations under operators.
+        kind[((role >= Role.STEP) & (role <= Role.OPTIMIZER)) | (role == Role.BACKEND)] = (
+            Kind.ANNOTATION
+        )
+        events["name"], events["role"], events["kind"] = name, role, kind
+
+        start = _nanoseconds(list(map(attrgetter("ts"), spans)))
+        duration = _durations(list(map(attrgetter("dur"), spans)))
+        events["start"] = start
+        events["end"] = np.where((duration < 0) | (start == NULL), NULL, start + duration)
+        tracks = map(self.tracks.__getitem__, map(attrgetter("pid", "tid"), spans))
+        events["track"] = np.fromiter(tracks, np.int32, len(spans))
+
+        args = [event.args or _NO_ARGS for event in spans]
+        events["correlation"] = _integers([each.correlation or 0 for each in args])
+        events["differentiated"] = [each.autograd is not None for each in args]
+        events["seq"] = NULL
+        steps = np.flatnonzero(role == Role.STEP)
+        events["seq"][steps] = [int(self.names[at].rpartition("#")[2]) for at in name[steps]]
+        described = (kind == Kind.COMM_KERNEL) | ((role >= Role.ISSUE) & (role <= Role.BACKEND))
+        for row in np.flatnonzero(described).tolist():
+            events["details"][row] = self.details[_details(spans[row].name or "", args[row])]
+            seq = _integer(args[row].seq)
+            events["seq"][row] = NULL if seq is None else seq
+        return events
+
+
+def _nanoseconds(microseconds: list[Any]) -> Ints:
+    """Exactly, from decimal text. What is no number, or out of range, is NULL."""
+    lengths = np.fromiter(map(len, microseconds), np.int32, len(microseconds))
+    text = b"".join(microseconds)
+    # Arrow's parser is fast, but lets a large exponent or a very long number overflow.
+    if lengths.max() < 30 and not text.translate(None, b"0123456789.-"):
+        offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+        strings = pa.Array.from_buffers(pa.string(), len(lengths), buffers)
+        exact = strings.cast(pa.decimal128(38, 3), safe=False).buffers()[1]
+        low, high = np.frombuffer(exact, np.int64, 2 * len(lengths)).reshape(-1, 2).T
+        return np.where((high == low >> 63) & (low > -MAX_NS) & (low < MAX_NS), low, NULL)
+    return np.array([_one_time(bytes(value)) for value in microseconds], np.int64)
+
+
+def _durations(microseconds: list[Any]) -> Ints:
+    try:
+        length = np.array(microseconds, np.float64).clip(-1, MAX_NS) * 1000
+    except ValueError:
+        return np.array([_one_time(str(value).encode()) for value in microseconds], np.int64)
+    return np.rint(np.where(np.abs(length) < MAX_NS, length, -1)).astype(np.int64)
+
+
+def _one_time(text: bytes) -> int:
+    try:
+        value = Decimal(text.strip(b'" ').decode())
+        return int(value * 1000) if -MAX_NS < value * 1000 < MAX_NS else NULL
+    except (ArithmeticError, ValueError):
+        return NULL
+
+
+def _integers(values: list[Any]) -> Ints:
+    try:
+        return np.array(values, np.int64)
+    except (ValueError, OverflowError):
+        return np.array([_integer(value) or 0 for value in values], np.int64)
+
+
+def _integer(value: Any) -> int | None:
+    try:
+        return int(value) if 0 <= int(value) < MAX_NS else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _details(name: str, args: Args) -> Details:
+    op = operations.of_call(args.collective or name)
+    peer = _integer(args.destination if op == "send" else args.source)
+    size = max(_integer(args.inputs) or 0, _integer(args.outputs) or 0)
+    dtype, tag = args.dtype, None
+    try:
+        if name.startswith(("c10d::send", "c10d::recv_")) and "any_source" not in name:
+            peer, tag = map(_integer, json.loads(bytes(args.scalars))[2:4])
+        elif name.startswith("gloo:"):
+            size = math.prod(map(int, json.loads(bytes(args.shapes))[0]))
+            dtype = str(json.loads(bytes(args.types))[0])
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        pass  # shapes were not recorded
+    width = operations.element_bytes(dtype or "")
+    return Details(
+        op=op,
+        group=None if args.group in (None, "") else str(args.group),
+        members=None if args.members is None else str(args.members),
+        bytes=_integer(size * width) if size and width else None,
+        peer=peer if op in ("send", "recv") else None,
+        tag=tag,
+    )

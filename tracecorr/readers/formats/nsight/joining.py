@@ -1,0 +1,109 @@
+"""Gives communications the job's ranks, in place of places in a communicator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+from tracecorr.arrays.grouping import group_ids, pick, split_by
+from tracecorr.model.run import groups_table
+from tracecorr.readers.formats.nsight import nccl
+from tracecorr.readers.formats.nsight.communicators import WORLD
+from tracecorr.readers.formats.nsight.export import Profile
+
+
+def joined(
+    table: pa.Table, profiles: Mapping[int, Profile], world_size: int
+) -> tuple[pa.Table, pa.Table]:
+    """All the ranks' communications, and their groups."""
+    rank, peer, root, size = (
+        columns.ints(table, name).copy() for name in ("rank", "peer", "root", "bytes")
+    )
+    op, group = columns.categorical(table, "op"), columns.categorical(table, "group")
+    codes, names = group.codes.copy(), list(group.values)
+    paired, on_gpu = op.among("send", "recv"), columns.ints(table, "stream") != NULL
+    # NCCL gives one rank's share for these, and the tables hold the whole array.
+    share = on_gpu & op.among("all_gather", "reduce_scatter", "all_to_all") & (size != NULL)
+    if world_size == 2:  # no smaller group communicates
+        codes[codes < 0] = len(names)
+        names.append("world")
+
+    places, groups = _places(profiles), {}
+    for rows in split_by(np.arange(len(table)), codes):
+        name = names[codes[rows[0]]] if codes[rows[0]] >= 0 else None
+        users = np.unique(rank[rows]).tolist()
+        members, ordered = _members(name, users, places, len(profiles), world_size)
+        if name and members:
+            groups[name] = sorted(members)
+        else:
+            codes[rows] = -1
+        order = np.array(members if ordered else [], np.int64)
+        peer[rows], root[rows] = pick(order, peer[rows]), pick(order, root[rows])
+        if len(members) == 2:
+            peer[rows] = np.where(paired[rows], sum(members) - rank[rows], NULL)
+        rows = rows[share[rows]]
+        size[rows] = size[rows] * len(members) if members else NULL
+
+    counted = all(profile.from_start for profile in profiles.values())
+    seq = np.where(counted & (codes >= 0), columns.ints(table, "seq"), NULL)
+    seq[_miscounted(table, codes, peer)] = NULL
+    used = columns.encoded([name if name in groups else None for name in names] + [None])
+    table = columns.replace(
+        table,
+        group=Categorical(used.codes[codes], used.values),
+        peer=peer,
+        root=root,
+        bytes=size,
+        seq=seq,
+    )
+    return table, groups_table(groups)
+
+
+def _places(profiles: Mapping[int, Profile]) -> dict[str, dict[nccl.Place, int]]:
+    found: dict[str, dict[nccl.Place, int]] = defaultdict(dict)
+    for rank, profile in profiles.items():
+        for name, place in profile.places.items():
+            found[name][place] = rank
+    return found
+
+
+def _members(
+    name: str | None,
+    users: Sequence[int],
+    places: Mapping[str, Mapping[nccl.Place, int]],
+    recorded: int,
+    world_size: int,
+) -> tuple[list[int], bool]:
+    """Empty if they are unknown; and whether they stand in the communicator's own order."""
+    if name is None:
+        return [], False
+    known = places.get(name, {})
+    size = max((size for _, size in known), default=None)
+    if len(known) == size:
+        return [known[place] for place in sorted(known)], True
+    if name in (WORLD, "world") or size == world_size:
+        return list(range(world_size)), all(at == rank for (at, _), rank in known.items())
+    if recorded < world_size or len(users) < 2 or size not in (None, len(users)):
+        return [], False
+    # torch orders a group by rank. Those who use a communicator for messages may not be all of it.
+    return list(users), name.startswith(nccl.PREFIX) and len(users) == world_size
+
+
+def _miscounted(table: pa.Table, group: Ints, peer: Ints) -> Bools:
+    """Messages between two ranks, of which a receive from any sender or tag took some."""
+    op, rank, tag = (
+        columns.categorical(table, "op"),
+        *(columns.ints(table, n) for n in ("rank", "tag")),
+    )
+    sends, receives = op.among("send"), op.among("recv")
+    inbox = group_ids(group, np.where(receives, rank, peer))
+    channel = group_ids(inbox, np.where(receives, peer, rank), tag)
+    unpaired = np.bincount(channel, 1 * sends - receives)[channel] != 0
+    wild = receives & ((peer == NULL) | (tag == NULL))
+    found: Bools = (sends | receives) & unpaired & np.isin(inbox, inbox[wild])
+    return found

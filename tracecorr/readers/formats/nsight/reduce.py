@@ -1,0 +1,126 @@
+"""An export to a folder: for each of its workers, Parquet events and the small tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracecorr.arrays.columns import NULL
+from tracecorr.errors import InputError
+from tracecorr.model.warnings import warn
+from tracecorr.readers.formats.nsight import (
+    calls,
+    communicators,
+    files,
+    mpi,
+    packing,
+    session,
+    workers,
+)
+from tracecorr.readers.formats.nsight.database import ID_MASK, Database, opened
+from tracecorr.readers.formats.nsight.export import CONTENTS, Contents, Profile, events_of
+from tracecorr.readers.formats.nsight.packing import Packed
+from tracecorr.readers.formats.nsight.session import Session
+from tracecorr.readers.formats.nsight.workers import NVTX, RUNTIME
+from tracecorr.readers.profiles.events import MAX_NS
+from tracecorr.readers.profiles.facts import Facts
+from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.sweep import losses, sweep
+
+# Raise it whenever the result for a file changes: it is part of the cache's key.
+VERSION = 1
+# Each has a scratch file open while the export is read.
+MAX_WORKERS = 512
+_TIMED = (*packing.ON_GPU, RUNTIME, *calls.TABLES)
+
+
+def reduce(path: Path, folder: Path) -> None:
+    files.check_whole(path)
+    with opened(path) as database, ExitStack() as stack:
+        _check_schema(path, database)
+        capture, mpi_calls = session.read(database), calls.read(database)
+        found, warnings = workers.find(database, mpi_calls.pids())
+        if len(found) > MAX_WORKERS:
+            raise InputError(f"{path}: it holds more than {MAX_WORKERS} ranks")
+        everyone = [Packed(worker, folder) for worker in found]
+        for packed in everyone:
+            stack.enter_context(closing(packed.spill))
+            packing.add_mpi(packed, mpi_calls.of(packed.worker.pid))
+        for table in packing.ON_GPU:
+            packing.add_gpu(database, table, everyone)
+        packing.add_runtime(database, everyone)
+        packing.add_ranges(database, everyone, _latest_ns(database, capture), mpi_calls)
+
+        made, profiles = communicators.listed(database, capture), list[Profile]()
+        devices = len({worker.device for worker in found})
+        for packed in everyone:
+            pid, device = packed.worker[:2]
+            events = events_of(folder, len(profiles))
+            profile = _swept(path, packed, capture, mpi_calls.of(pid), made, events)
+            if profile:
+                if device is not None:
+                    profile.gpu = session.gpu_uuid(database, pid, device, devices)
+                profiles.append(profile)
+    if not profiles:
+        raise InputError(
+            f"{path}: it holds no CUDA, NVTX or MPI events; capture with --trace=cuda,nvtx,mpi"
+        )
+    contents = Contents(capture, profiles, warnings)
+    (folder / CONTENTS).write_bytes(msgspec.json.encode(contents))
+
+
+def _check_schema(path: Path, database: Database) -> None:
+    if "StringTable" in database.tables and "StringIds" not in database.tables:
+        raise InputError(
+            f"{path}: it is nvprof's, not Nsight Systems'; capture with `nsys profile` instead"
+        )
+    for table in (*_TIMED, NVTX):
+        if table in database.tables and not database.has(table, "start", "end"):
+            raise InputError(f"{path}: its table {table} has no start and end times")
+
+
+def _latest_ns(database: Database, capture: Session) -> int:
+    """Nsight stamps a range that was still open at exit with the time since the host's boot."""
+    if capture.duration_ns is None:
+        return MAX_NS
+    ends = [capture.shift_ns + capture.duration_ns]
+    for table in _TIMED:
+        ends += next(database.select(table, [f"MAX({database.integer(table, 'end')})"]), ())
+    return min(max(end or NULL for end in ends) + capture.duration_ns, MAX_NS)
+
+
+def _swept(
+    path: Path,
+    packed: Packed,
+    capture: Session,
+    own: calls.Calls,
+    made: Sequence[Any],
+    events: Path,
+) -> Profile | None:
+    worker, spill = packed.worker, packed.spill
+    spill.drop_impossible()
+    host = Host(spill, abutting=True)
+    if not host.kept:
+        return None
+    known = communicators.Communicators(made, worker.rank)
+    main_thread = worker.pid & ID_MASK if worker.nccl else None
+    table, warnings = mpi.communications(own, known, main_thread)
+    facts = Facts(rank=worker.rank, warnings=warnings)
+    sweep(spill, packed.catalogue, host, facts, events, capture.base_ns(host.first), table)
+    facts.warnings += losses(path, spill, packed.catalogue, host)
+    facts.warnings += warn("graphs_opaque", count=packed.graphs)
+    initialises = [at for at, name in enumerate(own.names) if name.startswith("MPI_Init")]
+    return Profile(
+        facts=facts,
+        pid=worker.pid & ID_MASK,
+        device=worker.device if worker.device != NULL else None,
+        # NCCL's ranges do not say which of a process's GPUs they are for.
+        places=known.places | ({} if worker.shared else packed.nccl.places),
+        shared=worker.shared,
+        from_start=bool(np.isin(own.rows["name"], initialises).any()),
+    )

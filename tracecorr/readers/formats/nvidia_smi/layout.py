@@ -1,0 +1,168 @@
+"""Finds a log's headers, and splits the lines under each into cells."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import Bools
+from tracecorr.readers.formats.nvidia_smi import fields
+from tracecorr.readers.formats.nvidia_smi.fields import Column
+
+SEPARATORS = ",;\t|"
+MAX_LINE = 1 << 15
+# Every header has one of these, and few other lines do.
+HINT = "(?i)util|power|pwr|temp|mem|cl(?:oc)?k|xpci|viol|ecc| fb "
+_DMON = {"pwr", "gtemp", "sm", "mclk", "pclk", "fb", "rxpci", "pviol", "sbecc"}
+FIRST_LINES = 50
+_OWN_WORDS = ("utilization.gpu", "memory.used", "power.draw", "temperature.gpu", "# gpu", "#Time")
+_NATIVE = re.compile(r"(utilization|memory|power|temperature|clocks\w*|ecc)\.[a-z]")
+_TELLING_CELL = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|[\d.]+ (%|MiB|W|MHz)")
+
+
+class Header(NamedTuple):
+    """A blank separates dmon's columns."""
+
+    separator: str
+    width: int
+    columns: dict[str, Column]
+    home_made: bool = False
+
+
+def cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    row = csv.reader(
+        [line[:MAX_LINE].replace("\0", "")], delimiter=separator, skipinitialspace=True
+    )
+    return [cell.strip() for cell in next(row, [])]
+
+
+def header(line: str) -> Header | None:
+    if len(line) > MAX_LINE or "=" in line or not re.search(HINT, line):
+        return None
+    separator = _separator([line])
+    titles = cells(line.lstrip('#" ' if separator == " " else "# "), separator)
+    dmon = "gpu" in titles and bool(_DMON.intersection(titles))
+    if separator == " " and not dmon:
+        # One column has no separator.
+        if not re.fullmatch(r"[a-z_.]+ \[\w*%?\]", line.strip()):
+            return None
+        separator, titles = ",", [line.strip()]
+    dmon &= "gtemp" in titles or "sm" in titles or line.lstrip('" ').startswith("#")
+    found = fields.columns_of(titles, dmon)
+    measures = [found[name].title for name in found if name in fields.MEASURES]
+    native = dmon or any(map(_NATIVE.match, measures))
+    likely = len(measures) > 2 or (len(found) > 1 and "gpu" in line.lower())
+    if fields.PROCESS in found or not measures or not (native or likely):
+        return None
+    return Header(separator, len(titles), found, not native)
+
+
+def resembles(text: str) -> bool:
+    """A header with figures under it, or lines of cells as only nvidia-smi writes them."""
+    # Every file is asked, so only one with nvidia-smi's own words is searched to the end.
+    lines = text.split("\n", FIRST_LINES)
+    lines = text.split("\n") if any(w in lines[-1] for w in _OWN_WORDS) else lines[:FIRST_LINES]
+    lines = [line for line in lines if line.strip(SEPARATORS + ' "')]
+    for at, line in enumerate(lines):
+        if found := header(line):
+            below = [each for each in lines[at + 1 : at + 5] if not each.startswith("#")]
+            rows = [cells(each, found.separator) for each in below]
+            # On the first line, a header that miscounts its columns is told so.
+            if any(_has_figures(row) and (len(row) == found.width or not at) for row in rows):
+                return True
+            if not below and not at and not found.home_made:
+                return True
+    separator = _separator(lines[:20])
+    rows = [cells(line, separator) for line in lines[:20]]
+    telling = [r for r in rows if _has_figures(r[1:]) and any(map(_TELLING_CELL.fullmatch, r))]
+    return separator != " " and 2 * len(telling) > len(rows)
+
+
+def _has_figures(row: list[str]) -> bool:
+    return 4 * sum(bool(re.match(r"\d|\[", cell)) for cell in row) >= max(len(row), 1)
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """Commas give way, as they may mark decimals."""
+    present = [each for each in ";\t|," if 2 * sum(each in line for line in lines) > len(lines)]
+    return present[0] if present else " "
+
+
+def bare_layout(lines: pa.Array) -> Header:
+    """Of lines with no header."""
+    first = lines[:200].to_pylist()
+    separator = _separator(first).replace(" ", ",")
+    widths = Counter(len(cells(line, separator)) for line in first)
+    return Header(separator, widths.most_common(1)[0][0], {})
+
+
+def matching(lines: pa.Array, pattern: str) -> Bools:
+    found = pc.match_substring_regex(lines, pattern)
+    return columns.from_arrow(found, pa.int8(), np.int8, 0).astype(bool)
+
+
+def chosen(lines: pa.Array, rows: Bools) -> pa.Array:
+    return lines.filter(columns.to_arrow(rows, pa.bool_(), len(rows)))
+
+
+def lines_of(text: str) -> pa.Array:
+    lines = pc.split_pattern(columns.strings([text]), "\n").flatten()
+    return chosen(lines, matching(lines, r'[^\s,;|"]') & ~matching(lines, "^sep=.$"))
+
+
+def sections(lines: pa.Array) -> list[tuple[Header | None, pa.Array]]:
+    """Each distinct header, with all the lines that stand under it."""
+    hinted = np.flatnonzero(matching(lines, HINT))
+    titles = lines.take(columns.to_arrow(hinted, pa.int64(), len(hinted))).to_pylist()
+    found = {title: each for title in dict.fromkeys(titles) if (each := header(title))}
+    number = {title: at for at, title in enumerate(found)}
+    starts = np.full(len(lines), -1)
+    starts[hinted] = [number.get(title, -1) for title in titles]
+    body = (starts < 0) & ~matching(lines, r'^[\s"]*#')
+    if not found:
+        return [(None, chosen(lines, body))]
+    headers, places = list(found.values()), np.flatnonzero(starts >= 0)
+    above = np.searchsorted(places, np.arange(len(lines))) - 1
+    # The end of a longer log begins with samples. Only a time or an index tells them from a title.
+    if not {fields.TIME, fields.INDEX} & set(headers[0].columns):
+        body &= above >= 0
+    owner = starts[places[above.clip(0)]]
+    return [(each, chosen(lines, body & (owner == at))) for at, each in enumerate(headers)]
+
+
+def ends_mid_line(lines: pa.Array, layout: Header) -> bool:
+    """Whether a last line with no newline is less than the others. Editors leave whole ones."""
+    rows = [cells(line, layout.separator) for line in lines[-200:].to_pylist()]
+    *others, last = (re.sub(r"\d", "0", "".join(row[-1:])) for row in rows)
+    shorter = any(each != last and each.startswith(last) for each in others)
+    return len(rows[-1]) < layout.width or shorter
+
+
+def split(lines: pa.Array, layout: Header) -> pa.Table:
+    """Lines with another number of cells are left out."""
+    from pyarrow import csv as arrow_csv
+
+    separator, names = layout.separator, list(map(str, range(layout.width)))
+    if separator == " ":
+        lines = pc.replace_substring_regex(pc.utf8_trim(lines, ' \t"'), r"\s+", " ")
+    # An open quote would swallow the lines after it.
+    lines = chosen(lines, matching(lines, '^[^"]*("[^"]*"[^"]*)*$'))
+    lines = pc.replace_substring(lines, f'{separator} "', f'{separator}"')
+    text = "\n".join(lines.to_pylist()).encode() + b"\n"
+    table = arrow_csv.read_csv(
+        pa.py_buffer(text),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+        arrow_csv.ParseOptions(delimiter=separator, invalid_row_handler=lambda row: "skip"),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    return pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], names)

@@ -1,0 +1,149 @@
+"""Chooses one archive, reduces its processes side by side, and joins them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL
+from tracecorr.arrays.grouping import group_ids, group_max, group_min
+from tracecorr.errors import InputError
+from tracecorr.model import schemas
+from tracecorr.model.run import EventFile, Run, assemble, directions, groups_table
+from tracecorr.model.warnings import RunWarning, warn, warn_each
+from tracecorr.readers import choice
+from tracecorr.readers.formats.otf2 import definitions, files, library, phases, reduce, steps
+from tracecorr.readers.formats.otf2.reduce import Reduced
+from tracecorr.readers.io import cache
+from tracecorr.readers.source import Source
+from tracecorr.text import wording
+
+# A process's regions are held in memory while it is reduced.
+MAX_PROCESS_BYTES = 1 << 30
+
+
+def read(anchors: Sequence[Path], source: Source) -> Run:
+    library.binding(anchors[0])
+    anchor, packed, warnings = _chosen(anchors, source)
+    defined = definitions.decoded(packed)
+    ranks, rule = _reduced(anchor, packed, source, warnings)
+    named = phases.agreed([each.facts.shares for each in ranks])
+    hosts = {each.rank: each.host for each in defined.processes}
+    parts = []
+    for each in ranks:
+        warnings += each.facts.warnings
+        rank, host = each.facts.rank, [hosts[each.facts.rank]]
+        own = columns.table(
+            schemas.RANKS, 1, rank=rank, host=host, clock=host, source=[str(each.path)]
+        )
+        shown = phases.only(each.tables["phases"], named)
+        parts.append({**each.tables, "ranks": own, "phases": shown})
+
+    used = {
+        n
+        for each in ranks
+        for n in columns.categorical(each.tables["communications"], "group").values
+    }
+    groups = {
+        c.name: sorted(c.members + c.remote) for c in defined.comms.values() if c.name in used
+    }
+    warnings += warn("steps_inferred", count=rule.startswith(steps.BY_PATTERN))
+    warnings += warn("rank_guessed", count=len(ranks) * (len(ranks) > 1 and not defined.has_mpi))
+    outsiders = f"{wording.count(defined.outsiders, 'location group')} of no rank, in {anchor}"
+    warnings += warn("locations_left_out", outsiders, defined.outsiders)
+    run = assemble(
+        [*parts, {"groups": groups_table(groups)}],
+        world_size=defined.world_size,
+        manifest={"software": {"tracer": defined.creator} if defined.creator else {}},
+        event_files=tuple(EventFile(each.facts.rank, each.events, 0, 0) for each in ranks),
+        warnings=warnings,
+    )
+    if any(each.facts.gaps for each in ranks):
+        run = replace(run, communications=_uncounted(run.communications))
+    return run
+
+
+def _chosen(anchors: Sequence[Path], source: Source) -> tuple[Path, bytes, list[RunWarning]]:
+    """Each archive is a job of its own. The latest is read unless another is asked for."""
+    found, warnings = [], []
+    for anchor in anchors:
+        if not anchor.is_file():
+            cause = "this anchor file is missing; it is written when the program ends normally"
+            warnings += warn("unreadable_file", f"{anchor}: {cause}")
+            continue
+        version = f"otf2 {reduce.VERSION} {files.identity(anchor.with_suffix('.def'))}"
+        quiet = replace(source, progress=None)
+        (packed,) = cache.reduced([anchor], definitions.reduce, version, definitions.load, quiet)
+        if isinstance(packed, InputError):
+            warnings += warn("unreadable_file", str(packed))
+        else:
+            defined = definitions.decoded(packed)
+            wall_ns = defined.wall_ns or anchor.stat().st_mtime_ns
+            found.append((choice.Listed(defined.world_size, wall_ns), anchor, packed))
+    if not found:
+        raise InputError(warnings[0].details[0])
+    found.sort(key=lambda each: each[0].wall_ns)
+    listed = [each[0] for each in found]
+    at, others = choice.choose(listed, source.attempt, len(found) - 1, anchors[0].parent)
+    _, anchor, packed = found[at]
+    others = [replace(each, details=(f"{anchor} was read", *each.details)) for each in others]
+    return anchor, packed, warnings + others
+
+
+def _reduced(
+    anchor: Path, packed: bytes, source: Source, warnings: list[RunWarning]
+) -> tuple[list[Reduced], str]:
+    """Each rank cuts its steps as it finds best. Those that the others outvote are read again."""
+    paths, every = [], [anchor, anchor.with_suffix(".def")]
+    for process in definitions.decoded(packed).processes:
+        own = [files.of_location(anchor, each.ref, ".evt") for each in process.locations]
+        every += [*own, *(path.with_suffix(".def") for path in own)]
+        if sum(files.size(path) or 0 for path in own) > MAX_PROCESS_BYTES:
+            raise InputError(
+                f"{anchor}: rank {process.rank} has more than {MAX_PROCESS_BYTES >> 30} GiB of "
+                "events; record again with a filter for the short, frequent functions"
+            )
+        if own[0].is_file():
+            paths.append(own[0])
+        else:
+            warnings += warn("unreadable_file", f"{own[0]}: the file is missing")
+    if not paths:
+        raise InputError(
+            f"{anchor}: {anchor.with_suffix('')} holds no process's .evt file; "
+            "the folder must come with the anchor, and SIONlib containers are not read"
+        )
+    identity = files.identity(*every)
+
+    def by(rule: str | None, paths: list[Path]) -> list[Reduced]:
+        task = functools.partial(reduce.reduce, anchor.absolute(), packed, rule)
+        version = f"otf2 {reduce.VERSION} {identity} {rule}"
+        results = cache.reduced(paths, task, version, Reduced, source)
+        errors = [each for each in results if isinstance(each, InputError)]
+        if errors and len(errors) == len(results):
+            raise errors[0]
+        warnings.extend(warn_each("unreadable_file", errors))
+        return [each for each in results if isinstance(each, Reduced)]
+
+    ranks = by(None, paths)
+    whole = [each for each in ranks if not each.facts.cut] or ranks
+    rule = steps.agreed([each.facts.counts for each in whole])
+    again = by(rule, [each.path for each in ranks if each.facts.rule != rule])
+    ranks = [each for each in ranks if each.facts.rule == rule] + again
+    return sorted(ranks, key=lambda each: each.facts.rank), rule
+
+
+def _uncounted(table: pa.Table) -> pa.Table:
+    """Where members saw different numbers of operations, alignment must pair them by timing."""
+    rank, group = columns.ints(table, "rank"), columns.categorical(table, "group")
+    channel = group_ids(group.codes, *directions(table), columns.ints(table, "tag"))
+    lane = group_ids(channel, rank)
+    count, size = np.bincount(lane)[lane], len(table)
+    uneven = (group_min(channel, count, size) < group_max(channel, count, size))[channel]
+    seq = np.where(uneven & (group.codes >= 0), NULL, columns.ints(table, "seq"))
+    return columns.replace(table, seq=seq)

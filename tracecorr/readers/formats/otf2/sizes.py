@@ -1,0 +1,63 @@
+"""OTF2's collectives as the model's operations, and their bytes as the model counts them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+
+# By OTF2's number. The higher ones create and free handles, and need not synchronise.
+_OPERATIONS = {
+    "barrier": "barrier",
+    "bcast": "broadcast",
+    "gather": "gather",
+    "gatherv": "gather",
+    "scatter": "scatter",
+    "scatterv": "scatter",
+    "allgather": "all_gather",
+    "allgatherv": "all_gather",
+    "alltoall": "all_to_all",
+    "alltoallv": "all_to_all",
+    "alltoallw": "all_to_all",
+    "allreduce": "all_reduce",
+    "reduce": "reduce",
+    "reduce_scatter": "reduce_scatter",
+    "scan": "scan",
+    "exscan": "scan",
+    "reduce_scatter_block": "reduce_scatter",
+}
+OPS = list(_OPERATIONS.values())
+
+
+def collective_bytes(
+    creator: str, number: Ints, sent: Ints, received: Ints, members: Ints
+) -> tuple[Ints, Bools]:
+    """The bytes, and which are a guess. OTF2 leaves it to the writer what is sent and received."""
+    op, others = Categorical(number, list(_OPERATIONS)), np.maximum(members - 1, 1)
+    size, guessed = np.full(len(number), NULL), np.zeros(len(number), bool)
+
+    def put(names: str, values: Ints) -> None:
+        np.copyto(size, values, where=op.among(*names.split()))
+
+    # A root that works in place moves none of its own, and one share for each other member.
+    put("bcast scatter", np.where(received > 0, received, sent // others))
+    put("reduce gather", np.where(sent > 0, sent, received // others))
+    if creator.startswith("Score-P"):
+        # It counts a transfer to each member, but none to the rank itself for MPI_IN_PLACE.
+        in_place = sent % members != 0
+        put("allreduce", sent // np.where(in_place, others, members))
+        whole = np.where(in_place, sent // others * members, sent)
+        put("allgather alltoall reduce_scatter_block", whole)
+        guessed = op.among("allreduce", "allgather", "alltoall", "reduce_scatter_block")
+        guessed &= ~in_place & (sent % others == 0) & (sent > 0)
+        put("allgatherv alltoallv alltoallw scatterv", received)
+        put("gatherv reduce_scatter", sent)
+        both = sent + received
+        put("scan", both // np.where(both % (members + 1), others, members + 1))
+        put("exscan", both // others)
+        # One that only sends, or only receives, is not the empty operation that 0 stands for.
+        size[(size == 0) & (both > 0)] = NULL
+    elif creator.startswith("EZTrace"):  # it gives the call's own count
+        put("allreduce scan", sent)
+        put("allgather alltoall", received * members)
+    return np.where(size < 0, NULL, size), guessed

@@ -1,0 +1,195 @@
+"""One rank's collectives, sends and receives, from their issue, completion and await records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+from tracecorr.arrays.grouping import (
+    find,
+    group_ids,
+    group_max,
+    order_by,
+    ordinals,
+    pick,
+    run_starts,
+)
+from tracecorr.model import schemas
+from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.formats.recorded.device import DeviceTime
+from tracecorr.readers.formats.recorded.log import Log
+from tracecorr.readers.formats.recorded.loop import Training
+from tracecorr.readers.formats.recorded.phases import Spans
+from tracecorr.readers.groups import Groups
+from tracecorr.text.wording import MAX_RANK
+from tracecorr_collectors import records
+
+# Between two collectives a side stream copies and scales, and a host wakes, in less than this.
+HANDOVER_NS = 1_000_000
+LEAST_WAIT_NS, LEAST_HELD_UP = 50_000, 0.1
+
+GroupNames = dict[Any, str | None]
+
+
+def group_names(log: Log, groups: Groups) -> GroupNames:
+    """The job's name for the group of each of the log's channels."""
+    channels = {number: each for number, each in log.names.items() if isinstance(each, dict)}
+    return {n: groups.name(str(c.get("group")), _members(c)) for n, c in channels.items()}
+
+
+def read(
+    log: Log, gpu: DeviceTime, training: Training, groups: GroupNames, warnings: list[RunWarning]
+) -> pa.Table:
+    recorded = gpu.records
+    issues = recorded[records.ISSUE]
+    start, size = issues["time"], len(issues)
+    op, group, root = _channels(log, issues["name"], groups)
+    done, awaits = (_of_each(issues, recorded[kind]) for kind in (records.DONE, records.AWAIT))
+
+    for_all = (awaits["time"] != NULL) & (awaits["flags"] & records.FOR_ALL > 0)
+    if for_all.any() and not _holds_up(for_all, awaits, done["time"]):
+        awaits = {field: np.where(for_all, NULL, values) for field, values in awaits.items()}
+    await_start, await_end = awaits["a"], awaits["time"]
+    on_device = issues["flags"] & records.ON_DEVICE > 0
+    # On a side stream, a blocking collective holds up the training stream only at a later wait.
+    kind = issues["flags"] & (records.BLOCKING | records.ASIDE)
+    blocking = (kind == records.BLOCKING) & (await_end != NULL)
+    # A rank with a GPU feels a wait on its host only once the GPU has run dry.
+    await_start = np.where(blocking & (on_device | (not gpu.used)), start, await_start)
+    # Gloo's callback needs the GIL, so the return of a wait can be the earlier news.
+    sooner = on_device | (await_end == NULL) | (done["time"] < await_end)
+    called_back = (done["time"] != NULL) & sooner
+    end = np.where(called_back, done["time"], await_end)
+    await_end = np.maximum(await_start, await_end)
+    # A wait that came after the end returned at once, and so says nothing about when that was.
+    is_bound = ~called_back & ~blocking & (end != NULL)
+    # A blocking one with no await ran on a side stream, and is none of DDP's.
+    chained = issues["flags"] & records.OTHER_THREAD > 0
+    unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
+    if unseen.any():
+        await_start[unseen], await_end[unseen] = _awaited_by_ddp(
+            start[unseen], end[unseen], chained[unseen], training.spans
+        )
+
+    aside = issues["flags"] & records.ASIDE > 0
+    if aside.any():
+        start = np.where(
+            aside & _queued_behind(group.codes, start, end, gpu.ready), gpu.ready, start
+        )
+
+    paired = op.among("send", "recv")
+    address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
+    addressed = paired & (address >= 0) & (address >> 32 < MAX_RANK)
+    peer, tag = (np.where(addressed, half, NULL) for half in (address >> 32, address & 0xFFFFFFFF))
+    seq = np.where(paired, ordinals(group_ids(group.codes, op.codes, peer, tag)), issues["b"])
+    if log.notes["excerpt"]:
+        seq = np.where(addressed, _noted_ordinals(log, issues["ref"]), seq)
+
+    untimed = (on_device & (end == NULL)).sum() * (not gpu.sampled)
+    warnings += warn("device_time_missing", count=untimed * (2 * untimed > size))
+    return columns.table(
+        schemas.COMMUNICATIONS,
+        size,
+        rank=log.rank,
+        step=training.step_at(start),
+        op=op,
+        group=group,
+        seq=seq,
+        root=root,
+        peer=peer,
+        tag=tag,
+        bytes=np.where(issues["a"] < 0, NULL, issues["a"]),
+        on_gpu=on_device,
+        on_side_stream=aside,
+        start_ns=start,
+        end_ns=end,
+        end_is_bound=is_bound,
+        await_start_ns=await_start,
+        await_end_ns=await_end,
+    )
+
+
+def _holds_up(rows: Bools, awaits: dict[str, Ints], done: Ints) -> bool:
+    """Whether the rank's waits for its whole GPU are where it waits for these communications.
+
+    If they are always over by then, something that was not seen may have waited for them first.
+    """
+    start, end, done = awaits["a"][rows], awaits["time"][rows], done[rows]
+    late = np.where(done == NULL, end - start > HANDOVER_NS, done - start > LEAST_WAIT_NS)
+    return bool((np.bincount(group_ids(start), late) > 0).mean() > LEAST_HELD_UP)
+
+
+def _queued_behind(group: Ints, start: Ints, end: Ints, ready: Ints) -> Bools:
+    """Whether each began only once its group's last one had ended.
+
+    The rank had then arrived when it was ready, as with an asynchronous one, and the rest is queue.
+    """
+    order = order_by(group)
+    previous = np.full(len(order), NULL)
+    follows = ~run_starts(group[order])
+    previous[order[follows]] = np.roll(end[order], 1)[follows]
+    queued: Bools = (ready < np.minimum(previous, start)) & (start - HANDOVER_NS < previous)
+    return queued
+
+
+def _noted_ordinals(log: Log, refs: Ints) -> Ints:
+    """An excerpt lacks the earlier sends and receives that would have to be counted."""
+    try:
+        noted = dict(log.notes["excerpt"][0]["ordinals"])
+        return np.array([noted.get(ref, NULL) for ref in refs.tolist()], np.int64)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return np.full(len(refs), NULL)
+
+
+def _channels(log: Log, numbers: Ints, groups: GroupNames) -> tuple[Categorical, Categorical, Ints]:
+    distinct, rows = np.unique(numbers, return_inverse=True)
+    channels = [log.names.get(int(number)) for number in distinct]
+    known = [channel if isinstance(channel, dict) else {} for channel in channels]
+
+    roots = [channel.get("root") for channel in known]
+    return (
+        columns.encoded([str(channel.get("op", "unknown")) for channel in known]).take(rows),
+        columns.encoded([groups.get(number) for number in distinct.tolist()]).take(rows),
+        np.array(
+            [r if isinstance(r, int) and 0 <= r < MAX_RANK else NULL for r in roots], np.int64
+        )[rows],
+    )
+
+
+def _members(channel: dict[str, Any]) -> Sequence[int] | None:
+    try:
+        members = records.unpack_members(channel["members"])
+        ends = (members[0], members[-1]) if isinstance(members, range) else members
+        return members if all(type(rank) is int and 0 <= rank < MAX_RANK for rank in ends) else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, Ints]:
+    """The fields of each issue's first successful event, or NULL."""
+    events = events.compress(events["flags"] & records.FAILED == 0)
+    refs, first = np.unique(events["ref"], return_index=True)
+    rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
+    fields = ("time", "a", "b", "flags")
+    return {field: pick(events[field].astype(np.int64), rows) for field in fields}
+
+
+def _awaited_by_ddp(start: Ints, end: Ints, chained: Bools, spans: Spans) -> tuple[Ints, Ints]:
+    """DDP waits in C++, unseen: for gradients after the last bucket, and otherwise at once."""
+    backward = spans.named("backward").intervals()
+    during = backward.holding(start)
+    bucket: Bools = during >= 0
+    # What a hook issues once an earlier operation is done comes after the wait began.
+    own = bucket & ~chained
+    last_bucket = group_max(during[own], start[own], len(backward.start))
+    calls = spans.named("init", "forward", "eval").intervals()
+    call_end = pick(calls.end, calls.holding(start))
+    await_start = np.maximum(pick(last_bucket, during), start)
+    await_end = np.where(bucket, pick(backward.end, during), np.minimum(end, call_end))
+    return np.where(await_end == NULL, NULL, await_start), await_end

@@ -1,0 +1,127 @@
+"""What each `tracecorr run` wrote beside the logs: its manifest and the job's exit status."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tracecorr.model.run import Status
+from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.formats.recorded import attempts, liveness
+from tracecorr.readers.formats.recorded.log import Log, NewerFormatError
+from tracecorr_collectors import masking, records
+from tracecorr_collectors.launch import early_failure
+
+
+def is_manifest(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            head = file.read(1 << 16)
+        return head.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") and b'"tracecorr run"' in head
+    except OSError:
+        return False
+
+
+def is_exit_file(path: Path) -> bool:
+    """By name, so that a damaged one is reported. A launch is 12 hexadecimal digits."""
+    return bool(re.fullmatch(records.EXIT_PREFIX + r"[0-9a-f]{12}\.json", path.name))
+
+
+class Outcome(NamedTuple):
+    """Whether a wrapper ended the job for hanging, and by launch when one was told to stop."""
+
+    killed: bool
+    interrupted_ns: dict[str, int]
+
+
+class Launches:
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.warnings: list[RunWarning] = []
+        self._manifests: dict[str, dict[str, Any]] = {}
+        for file in filter(is_manifest, files):
+            manifest = self._json(file)
+            version = manifest.get("format_version")
+            if isinstance(version, int) and version > records.FORMAT_VERSION:
+                raise NewerFormatError(file, version)
+            self._manifests[str(manifest.get("launch"))] = manifest
+
+    def manifest(self, logs: Sequence[Log]) -> dict[str, Any]:
+        """The lowest rank's view of the job, since the wrapper may have run on another host."""
+        process = logs[0].process
+        launch = self._manifests.get(process["launch"], process)
+        command = launch.get("command")
+        # Masked again, as a run keeps whatever the tracecorr that recorded it let through.
+        return {
+            "command": masking.mask_command([*map(str, command)])
+            if type(command) is list
+            else None,
+            "started_wall_ns": attempts.started(logs),
+            "hardware": process.get("hardware"),
+            "software": {**process["software"], **logs[0].joined.get("software", {})},
+            "environment": masking.allowed_environment(process["environment"]),
+        }
+
+    def status(
+        self, chosen: Sequence[Log], everything: Sequence[Log], agents: Sequence[Log]
+    ) -> Status:
+        unclosed = (log for log in chosen if log.exit_flags is None)
+        if liveness.any_alive([log for log in unclosed if not _exit_file(log).exists()], agents):
+            return "running"
+        if any(log.exit_flags for log in chosen):
+            return "failed"
+        launches = {log.process["launch"]: _exit_file(log) for log in chosen}
+        closed = all(log.exit_flags is not None or log.has_left for log in chosen)
+        if _went_on(chosen, everything):
+            return "completed" if closed else "failed"
+        statuses = [
+            self._json(path).get("status") if path.exists() else None for path in launches.values()
+        ]
+        if any(statuses):
+            return "failed"
+        return "completed" if closed or None not in statuses else "unknown"
+
+    def outcome(self, chosen: Sequence[Log], everything: Sequence[Log]) -> Outcome:
+        files = {log.process["launch"]: _exit_file(log) for log in chosen}
+        ends = {launch: self._json(path) for launch, path in files.items() if path.exists()}
+        if _went_on(chosen, everything):
+            ends = {}
+        times = {launch: end.get("interrupted_ns") for launch, end in ends.items()}
+        return Outcome(
+            any(end.get("killed") is True for end in ends.values()),
+            {launch: time for launch, time in times.items() if isinstance(time, int)},
+        )
+
+    def why_no_ranks(self, files: Sequence[Path]) -> str:
+        statuses = (self._json(file).get("status") for file in filter(is_exit_file, files))
+        failed = next((each for each in statuses if each and isinstance(each, int)), None)
+        if failed is None:
+            return "no rank ever reported, so the run holds no data"
+        return early_failure(failed)
+
+    def _json(self, path: Path) -> dict[str, Any]:
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            self.warnings += warn("unreadable_file", f"{path}: {error}")
+            return {}
+
+
+def _went_on(chosen: Sequence[Log], everything: Sequence[Log]) -> bool:
+    """Whether the command went on to something else, so that its end is not this attempt's."""
+    # Host by host, as their wall clocks may differ.
+    newest = {
+        _origin(log): log.process["wall_ns"]
+        for log in sorted(chosen, key=lambda log: log.process["wall_ns"])
+    }
+    return any(log.process["wall_ns"] > newest.get(_origin(log), 1 << 63) for log in everything)
+
+
+def _origin(log: Log) -> tuple[str, str]:
+    return log.process["launch"], log.process["clock"]
+
+
+def _exit_file(log: Log) -> Path:
+    return log.path.parent / Path(f"{records.EXIT_PREFIX}{log.process['launch']}.json").name

@@ -1,0 +1,74 @@
+"""Joins the profiler windows that `tracecorr run` captured to the rank that recorded them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.grouping import find, pick
+from tracecorr.model.run import EventFile
+from tracecorr.model.schemas import TIME_COLUMNS
+from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.formats import kineto
+from tracecorr.readers.formats.kineto.windows import Window
+from tracecorr.readers.formats.recorded.log import Log
+from tracecorr.readers.source import Source
+
+_CAPTURED = re.compile(r"\.steps-\d+-\d+\.json")
+
+
+def captured(
+    logs: Sequence[Log], traces: Sequence[Path], source: Source
+) -> tuple[dict[Log, list[Window]], list[RunWarning]]:
+    # A trace is also found after someone has compressed it.
+    by_name = {trace.name.partition(".json")[0]: trace for trace in traces}
+    owners = {}
+    for log in logs:
+        for name in (str(note.get("file")) for note in log.notes["profile_start"]):
+            if trace := by_name.get(name.partition(".json")[0]):
+                owners[trace] = log
+    foreign = [t.name for t in traces if t not in owners and not _CAPTURED.search(t.name)]
+    warnings = [w for name in foreign for w in warn("files_left_out", name)]
+    found, unreadable = kineto.read_windows(list(owners), source) if owners else ([], [])
+    windows: dict[Log, list[Window]] = defaultdict(list)
+    for window in found:
+        windows[owners[window.path]].append(window)
+    return windows, warnings + unreadable
+
+
+def join(
+    tables: dict[str, pa.Table], refs: Ints, rank: int, window: Window
+) -> tuple[dict[str, pa.Table], EventFile]:
+    """Puts the window's device times on the rank's communications, which the log already holds.
+
+    Gives what else the window adds.
+    """
+    wall, monotonic = (
+        columns.ints(tables["clock_samples"], name) for name in ("wall_ns", "time_ns")
+    )
+    nearest = np.argsort(np.abs(wall - window.facts.first_ns))[:1]
+    shift = int((monotonic - wall)[nearest].sum())
+
+    traced = kineto.tables_of(window, rank)
+    kernels = columns.shifted(traced["communications"], TIME_COLUMNS["communications"], shift)
+    kernels = columns.take(kernels, columns.ints(kernels, "stream") != NULL)
+    marks, first = np.unique(columns.ints(kernels, "mark"), return_index=True)
+    rows = pick(first, find(marks, refs), -1)
+    own = tables["communications"]
+    times = {
+        name: np.where(rows >= 0, pick(columns.ints(kernels, name), rows), columns.ints(own, name))
+        for name in (*TIME_COLUMNS["communications"], "stream")
+    }
+    # Graph replays and direct NCCL calls never pass the dispatcher.
+    unmarked = columns.take(kernels, columns.ints(kernels, "mark") == NULL).drop_columns("mark")
+    unmarked = columns.replace(unmarked, group=None, seq=None)
+    added = {"gpu": traced["gpu"], "operators": traced["operators"]}
+    tables["communications"] = columns.replace(own, **times)
+    return {**added, "communications": unmarked}, EventFile(rank, window.events, shift, 0)

@@ -1,0 +1,207 @@
+"""The timings table: a row an operation, from anyone's own timers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.grouping import (
+    distinct,
+    group_ids,
+    group_max,
+    group_min,
+    order_by,
+    ordinals,
+    pick,
+    run_starts,
+    split_by,
+)
+from tracecorr.arrays.intervals import Intervals
+from tracecorr.errors import InputError, memory
+from tracecorr.infer.periods import LEAST_STEPS, main_loop
+from tracecorr.model import schemas
+from tracecorr.model.run import Run, assemble, groups_table
+from tracecorr.model.warnings import warn
+from tracecorr.readers.choice import Listed, choose
+from tracecorr.readers.formats.timings import files, sense
+from tracecorr.readers.formats.timings.awaits import awaits
+from tracecorr.readers.formats.timings.files import recognise
+from tracecorr.readers.formats.timings.rows import rows
+from tracecorr.readers.io import workers
+from tracecorr.readers.operations import operation
+from tracecorr.readers.source import Source
+
+__all__ = ["read", "recognise"]
+
+EVERYONE = "(all)"
+
+
+def read(paths: Sequence[Path], given: Source) -> Run:
+    parts = _parts(paths)
+    table = columns.stacked(parts)
+    source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    del parts
+    rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
+    choose([Listed(len(distinct(rank)), 0)], given.attempt, 0, paths[0])
+    if len(paths) > 1:
+        _refuse_overlap(paths, source, rank, start)
+    order = order_by(rank, start)
+    if not (opens := run_starts(rank[order], start[order])).all():
+        order = order[order_by(np.cumsum(opens), -end[order])]
+    table, source = columns.take(table, order), source[order]
+    rank, start, end, step = (
+        columns.ints(table, name) for name in ("rank", "start_ns", "end_ns", "step")
+    )
+    name, kind = columns.categorical(table, "name"), columns.categorical(table, "kind")
+    lanes = split_by(np.arange(len(table)), rank)
+    first = np.array([lane[0] for lane in lanes])
+    inferred = (step == NULL).all()
+    step = _inferred_steps(name.codes, lanes) if inferred else step.copy()
+
+    compute, recv = kind.among("compute"), kind.among("recv")
+    steps, awaited = [], []
+    for lane in lanes:
+        path, work_rows = paths[source[lane[0]]], lane[compute[lane]][: sense.SAMPLE]
+        sample = name.codes[work_rows], start[work_rows], end[work_rows]
+        sense.check_rows(path, *sample)
+        numbers, spans = _steps(step[lane], start[lane], end[lane], path)
+        sense.check_rounding(path, *sample, spans.end - spans.start)
+        step[lane] = np.where(
+            step[lane] == NULL, pick(numbers, spans.holding(start[lane])), step[lane]
+        )
+        steps.append((np.full(len(numbers), rank[lane[0]]), numbers, *spans))
+        awaited.append(awaits(start[lane], end[lane], compute[lane], recv[lane], spans.end))
+    table = columns.replace(table, step=step)
+    stepped = dict(
+        zip(
+            ("rank", "step", "start_ns", "end_ns"),
+            map(np.concatenate, zip(*steps, strict=True)),
+            strict=True,
+        )
+    )
+    host = columns.categorical(table, "host")
+    own = ["rank", "step", "name", "start_ns", "end_ns"]
+    work = columns.take(table.select(own), compute)
+    tables = {
+        "ranks": columns.table(
+            schemas.RANKS,
+            len(first),
+            rank=rank[first],
+            host=Categorical(np.maximum.reduceat(host.codes, first), host.values),
+            source=[str(paths[at]) for at in source[first]],
+        ),
+        "steps": columns.table(schemas.STEPS, len(stepped["rank"]), **stepped),
+        "phases": columns.table(
+            schemas.PHASES,
+            len(work),
+            finished=True,
+            **{column: work[column] for column in own},
+        ),
+        **_communications(
+            columns.take(table, ~compute),
+            rank[first],
+            Intervals(*map(np.concatenate, zip(*awaited, strict=True))),
+        ),
+    }
+    return assemble(
+        [tables],
+        world_size=int(max(rank.max(), columns.ints(table, "peer").max())) + 1,
+        warnings=warn("steps_inferred", count=inferred and len(stepped["rank"]) > 0),
+    )
+
+
+def _parts(paths: Sequence[Path]) -> list[pa.Table]:
+    if not memory.limits():
+        return list(map(_part, paths))
+    # Arrow's parser aborts its process when it is refused memory.
+    parts = workers.results(_part, [workers.Task(path, (path,)) for path in paths], Source(paths))
+    for part in parts:
+        if isinstance(part, InputError):
+            raise part
+    return parts
+
+
+def _part(path: Path) -> pa.Table:
+    return rows(files.cells(path))
+
+
+def _refuse_overlap(paths: Sequence[Path], source: Ints, rank: Ints, start: Ints) -> None:
+    """A rank may go on in another file, but two that cover the same time are copies or two jobs."""
+    part = group_ids(rank, source)
+    size = int(part.max()) + 1
+    own, file = group_max(part, rank, size), group_max(part, source, size)
+    first, last = group_min(part, start, size), group_max(part, start, size)
+    order = np.lexsort((first, own))
+    clash = (own[order][1:] == own[order][:-1]) & (first[order][1:] <= last[order][:-1])
+    if clash.any():
+        one, other = order[clash.argmax() :][:2]
+        raise InputError(
+            f"{paths[file[one]]} and {paths[file[other]]} both hold rank {own[one]} at the same "
+            "time; name the files of one job"
+        )
+
+
+def _inferred_steps(names: Ints, lanes: Sequence[Ints]) -> Ints:
+    step, counts = np.full(len(names), NULL), []
+    for lane in lanes:
+        first, stop, period = main_loop(names[lane])
+        counts.append((stop - first) // max(period, 1))
+        looped = np.arange(counts[-1] * period)
+        step[lane[first + looped]] = looped // max(period, 1)
+    agree = min(counts) >= max(LEAST_STEPS, max(counts) - 1)
+    return step if agree else np.full(len(names), NULL)
+
+
+def _steps(step: Ints, start: Ints, end: Ints, path: Path) -> tuple[Ints, Intervals]:
+    """A step starts where the one before it ended, unless steps were left out between them."""
+    given = step != NULL
+    numbers, which = np.unique(step[given], return_inverse=True)
+    first = group_min(which, start[given], len(numbers))
+    last = group_max(which, end[given], len(numbers))
+    tangled = (first[1:] <= first[:-1]) | (np.append(NULL, last[:-2]) > first[1:])
+    if tangled.any():
+        at = int(tangled.argmax())
+        raise InputError(
+            f"{path}: step {numbers[at + 1]} does not come after step {numbers[at]} in time. Steps "
+            "must count up through the whole job, and start_s must not restart or be rounded"
+        )
+    last[:-1] = np.minimum(last[:-1], first[1:])
+    first[1:] = np.where(np.diff(numbers) == 1, last[:-1], first[1:])
+    return numbers, Intervals(first, last)
+
+
+def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[str, pa.Table]:
+    rank, peer = columns.ints(table, "rank"), columns.ints(table, "peer")
+    name, kind, given = (columns.categorical(table, column) for column in ("name", "kind", "group"))
+    paired = kind.among("send", "recv")
+    ops = columns.encoded([*map(operation, name.values), "send", "recv"])
+    op = ops.codes[np.where(paired, len(name.values) + kind.among("recv"), name.codes)]
+    everyone = len(given.values)
+    codes = np.where(paired | (given.codes < 0), everyone, given.codes)
+    used, group = distinct(codes), group_ids(codes)
+    names = [[*given.values, EVERYONE][code] for code in used]
+    members = {
+        names[group[each[0]]]: ranks if used[group[each[0]]] == everyone else distinct(rank[each])
+        for each in split_by(np.arange(len(rank)), group)
+    }
+    return {
+        "groups": groups_table({name: each.tolist() for name, each in members.items()}),
+        "communications": columns.table(
+            schemas.COMMUNICATIONS,
+            len(table),
+            **{column: table[column] for column in ("rank", "step", "bytes", "start_ns", "end_ns")},
+            op=Categorical(op, ops.values),
+            name=name,
+            group=Categorical(group, names),
+            seq=ordinals(group_ids(rank, group, kind.codes, peer)),
+            peer=peer,
+            end_is_bound=False,
+            await_start_ns=awaited.start,
+            await_end_ns=awaited.end,
+        ),
+    }

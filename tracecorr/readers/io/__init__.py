@@ -1,0 +1,1 @@
+"""Bytes, text, the cache and the workers, for readers of any format."""

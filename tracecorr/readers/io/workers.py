@@ -1,0 +1,132 @@
+"""Runs one function on each of many files: here, in a pool of processes, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+
+from tracecorr.errors import InputError, memory
+from tracecorr.readers.io import pool
+from tracecorr.readers.source import Source
+from tracecorr_collectors import __version__
+
+T = TypeVar("T")
+
+WORKER_BYTES = 400 << 20
+
+
+class Task(NamedTuple):
+    """`file` names it in errors. Its bytes, or `size`, order the tasks and measure progress."""
+
+    file: Path
+    arguments: tuple[Any, ...]
+    size: int = 0
+
+
+def each(
+    function: Callable[..., T], tasks: Sequence[Task], source: Source, least_bytes: int = 0
+) -> Generator[tuple[int, T | InputError]]:
+    """Each task's index and result, as they finish. Under `least_bytes` in all, no pool starts.
+
+    A worker may have another working folder, so paths among the arguments must be absolute.
+    Running out of memory is raised: it says nothing of the file, so no rank is left out for it.
+    """
+    sizes = [task.size or _size(task.file) for task in tasks]
+    done, total, report = 0, sum(sizes), source.progress or (lambda done, total: None)
+    # A running job is followed from this process's memory.
+    following = least_bytes and source.tails is not None
+    if not tasks or following or (total < least_bytes and source.scheduler is None):
+        for at, task in enumerate(tasks):
+            yield at, _checked(task, _call(__version__, function, task.arguments))
+        return
+    order = sorted(range(len(tasks)), key=lambda at: -sizes[at])
+    with _started(function, tasks, order, source.scheduler) as finished:
+        report(done, total)
+        for at, result in finished:
+            yield at, _checked(tasks[at], result)
+            done += sizes[at]
+            report(done, total)
+
+
+def results(
+    function: Callable[..., T], tasks: Sequence[Task], source: Source, least_bytes: int = 0
+) -> list[T | InputError]:
+    """The same, in the order of the tasks."""
+    found = dict(each(function, tasks, source, least_bytes))
+    return [found[at] for at in range(len(tasks))]
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0  # its reader will say why
+
+
+def _call(version: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T | Exception:
+    if version != __version__:
+        raise InputError(f"--scheduler: a worker has tracecorr {__version__}, not {version}")
+    try:
+        return function(*arguments)
+    except Exception as error:
+        if memory.exhausted(error):
+            return MemoryError()
+        if isinstance(error, InputError):
+            return error
+        raise
+
+
+def _checked(task: Task, result: T | Exception | pool.Died) -> T | InputError:
+    if isinstance(result, pool.Died):
+        # The kernel kills when memory runs out. Under a limit, C code aborts instead.
+        if result.status == -signal.SIGKILL or memory.limits():
+            raise memory.ReadingError(task.file)
+        how = signal.strsignal(-result.status) if result.status < 0 else f"status {result.status}"
+        raise InputError(f"{task.file}: the process that read it died ({how})")
+    if isinstance(result, MemoryError):
+        raise memory.ReadingError(task.file)
+    if isinstance(result, InputError):  # it names the file as the user did
+        result.args = (str(result).replace(str(task.file.absolute()), str(task.file)),)
+    elif isinstance(result, Exception):
+        raise result
+    return result
+
+
+@contextlib.contextmanager
+def _started(
+    function: Callable[..., T], tasks: Sequence[Task], order: Sequence[int], scheduler: str | None
+) -> Iterator[Iterator[tuple[int, T | Exception | pool.Died]]]:
+    def call(at: int) -> T | Exception:
+        return _call(__version__, function, tasks[at].arguments)
+
+    def on(executor: Executor) -> Iterator[tuple[int, T | Exception]]:
+        futures = {
+            executor.submit(_call, __version__, function, tasks[n].arguments): n for n in order
+        }
+        return ((futures.pop(future), future.result()) for future in as_completed(futures))
+
+    if scheduler is not None:
+        from tracecorr.readers.io import cluster
+
+        with cluster.executor(scheduler) as executor:
+            yield on(executor)
+    elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
+        fitting = psutil.virtual_memory().available // WORKER_BYTES
+        size = max(1, min(len(tasks), len(os.sched_getaffinity(0)), fitting, 32))
+        with contextlib.closing(pool.each(call, order, size)) as finished:
+            yield finished
+    else:
+        threads = ThreadPoolExecutor(min(len(tasks), 4))
+        try:
+            yield on(threads)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,26 @@
+"""What to read, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracecorr.readers.io.tails import Tails
+
+# Called with the bytes read so far and in all.
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One job's files and folders. The options are as typed; their readers check them."""
+
+    paths: Sequence[Path]
+    attempt: int | None = None
+    time_zone: str | None = None
+    smi_columns: str | None = None
+    gpu_ranks: str | None = None
+    scheduler: str | None = None
+    progress: Progress | None = None
+    tails: Tails | None = None
