@@ -17,6 +17,7 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats
 from tracecorr.arrays.grouping import find, group_sum
 from tracecorr.model.counters import COUNTERS, LEVEL
+from tracecorr.model.coverage import Coverage
 from tracecorr.model.report import Clock, Finding, Job, Rank
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.model.warnings import RunWarning, warn
@@ -114,7 +115,7 @@ def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
     rank = find(graph.ranks, columns.ints(run.communications, "rank"))
     issued = np.bincount(rank, minlength=size)
     matched = group_sum(rank, columns.bools(run.communications, "matched"), size)
-    unrecorded = any(warning.code == "collectives_off" for warning in run.warnings)
+    unrecorded = Coverage.COLLECTIVES not in run.coverage
     timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)
     waits = [graph.by_rank(values) for values in (graph.wait, graph.exposed, job.blame)]
     total = work.by_label()

@@ -13,6 +13,7 @@ from tracecorr.analysis.graph.work import GAPS, OTHER
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.arrays.grouping import among
+from tracecorr.model.coverage import WAITS, Coverage
 from tracecorr.model.report import Finding, Verdict
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.text import wording
@@ -31,7 +32,7 @@ def comparable(run: Run, graph: Graph) -> bool:
     shared = steps.present.all(axis=0) & ~steps.untimed
     issued = np.isin(columns.ints(table, "step"), steps.numbers[shared])
     issued |= not issued.any()
-    if any(warning.code == "mpi_unseen" for warning in run.warnings):
+    if Coverage.MPI_CALLS not in run.coverage:
         return False
     enough = issued[graph.rows].sum() >= max(1, LEAST_MATCHED_SHARE * issued.sum())
     return bool(
@@ -56,7 +57,6 @@ def verdict(job: Attribution, findings: Sequence[Finding]) -> Verdict:
 
 
 def blind_spot(run: Run, graph: Graph) -> str | None:
-    codes = {warning.code for warning in run.warnings}
     if missing := missing_ranks(run):
         who = wording.numbered("rank", missing)
         if len(graph.ranks) == 1:
@@ -65,20 +65,20 @@ def blind_spot(run: Run, graph: Graph) -> str | None:
             )
         if comparable(run, graph) or not len(run.communications):
             return f"There is no data for {who}, which may be what the others wait for."
-    if "graphs_unseen" in codes:
+    if Coverage.GRAPHS not in run.coverage:
         return (
             "The job runs CUDA graphs whose insides could not be timed, so waiting would pass for "
             "work. Do as the warning says, or run it for some steps without graphs."
         )
-    if "mpi_unseen" in codes:
+    if Coverage.MPI_CALLS not in run.coverage:
         return "Some of the program's MPI calls are not recorded, so waiting would pass for work."
     if len(graph.ranks) == 1:
         return "There is one rank, so there is no peer to compare it with."
     if not len(run.communications):
         return "No communication was recorded, so waiting cannot be told from work."
-    if "device_time_missing" in codes and not comparable(run, graph):
+    if Coverage.DEVICE_TIMES not in run.coverage and not comparable(run, graph):
         return "The collectives ran on GPUs, and their times on the device were not recorded."
-    if "clock_unaligned" in codes and len(graph.rank) > LEAST_MATCHED_SHARE * len(
+    if Coverage.CLOCKS not in run.coverage and len(graph.rank) > LEAST_MATCHED_SHARE * len(
         run.communications
     ):
         return "The clocks cannot be aligned, so it is not known who arrived last."
@@ -138,7 +138,7 @@ def _unexplained(job: Attribution) -> str | None:
         )
     if run.status in ("failed", "hung"):
         return f"The job {run.status}. Up to then, no rank held the others up."
-    if any(warning.severity == "error" for warning in run.warnings):
+    if WAITS not in run.coverage:
         return "No rank stands out, but part of the job was not recorded."
     return None
 

@@ -11,8 +11,8 @@ from rich.console import Console
 
 from tracecorr import api
 from tracecorr.analysis.failures import crashes, hangs
-from tracecorr.cli.evident import PARTLY_BLIND
 from tracecorr.cli.watch import EARLY, HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
+from tracecorr.model.coverage import Coverage
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.readers.formats.recorded import abridged
 from tracecorr.readers.formats.recorded.share import Live, live
@@ -73,7 +73,7 @@ def _outlook(job: Live, doubt: str | None, kill: bool) -> str:
 def _doubt(job: Live, run: Run) -> str | None:
     if missing_ranks(run) and job.has_other_hosts:
         return "the ranks that cannot be seen from here may be at work"
-    if any(warning.code in PARTLY_BLIND for warning in run.warnings):
+    if Coverage.PROBES | Coverage.MPI_CALLS not in run.coverage:
         return "some of its calls are not recorded, so it may be at work"
     if "exit" in run.exits["cause"].to_pylist() and not any(s.op for s in hangs.standings(run)):
         return "some ranks have finished and none waits, so it may be saving its results"

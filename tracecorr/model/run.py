@@ -15,8 +15,9 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.errors import InputError
 from tracecorr.model.clock import ClockMap
+from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS, TIME_COLUMNS
-from tracecorr.model.warnings import RunWarning, merge
+from tracecorr.model.warnings import RunWarning, coverage_left, merge
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +57,7 @@ class Run:
     status: Status = "unknown"
     manifest: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[RunWarning, ...] = ()
+    coverage: Coverage = FULL
     event_files: tuple[EventFile, ...] = ()
     clock_maps: Mapping[int, ClockMap] = field(default_factory=dict)
 
@@ -136,14 +138,16 @@ def extent(run: Run) -> tuple[int, int]:
     return (int(times.min()), int(times.max())) if len(times) else (0, 0)
 
 
-def assemble(parts: Iterable[Mapping[str, pa.Table]], **facts: Any) -> Run:
+def assemble(
+    parts: Iterable[Mapping[str, pa.Table]], warnings: Iterable[RunWarning] = (), **facts: Any
+) -> Run:
     """Joins tables that were read apart. Give the parts in order of rank, each sorted by time."""
     found = joined(parts)
     tables = {
         n: columns.typed(found[n], s) if n in found else columns.table(s, 0)
         for n, s in SCHEMAS.items()
     }
-    return Run(**tables, **{**facts, "warnings": merge(facts.get("warnings", ()))})
+    return warned(Run(**tables, **facts), warnings)
 
 
 def joined(parts: Iterable[Mapping[str, pa.Table]]) -> dict[str, pa.Table]:
@@ -166,7 +170,8 @@ def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], In
 
 
 def warned(run: Run, warnings: Iterable[RunWarning]) -> Run:
-    return replace(run, warnings=merge([*run.warnings, *warnings]))
+    merged = merge([*run.warnings, *warnings])
+    return replace(run, warnings=merged, coverage=coverage_left(merged, run.coverage))
 
 
 def missing_ranks(run: Run) -> list[int]:

@@ -112,7 +112,7 @@ def _warnings(scene: Scene) -> Part:
         [
             each.severity,
             each.code,
-            CATALOGUE[each.code][1] + ".",
+            CATALOGUE[each.code].text + ".",
             "; ".join(each.details[:MAX_DETAILS]) + "; ..." * (len(each.details) > MAX_DETAILS),
             f"{each.count:,}",
         ]

@@ -13,6 +13,7 @@ from typing import Any
 from tracecorr.analysis.failures.hangs import MAX_LINES, disagreement
 from tracecorr.analysis.failures.pending import Pending, pending
 from tracecorr.analysis.failures.places import by_rank, how_it_ended, places
+from tracecorr.model.coverage import Coverage
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.text import wording
@@ -70,14 +71,13 @@ def find(run: Run) -> list[Finding]:
 
 def failure(run: Run) -> str | None:
     """What went wrong with the job as a whole, as a predicate. Being told to stop is nothing."""
-    codes = {warning.code for warning in run.warnings}
     if run.status == "hung":
         return "hung"
     if find(run):
         return "crashed"
-    if run.status == "failed" and "interrupted" not in codes:
+    if run.status == "failed" and "interrupted" not in run.exits["cause"].to_pylist():
         return "failed"
-    if run.status == "unknown" and "log_cut_short" in codes:
+    if run.status == "unknown" and Coverage.EXITS not in run.coverage:
         return "was cut off"
     return None
 

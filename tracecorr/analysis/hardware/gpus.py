@@ -10,6 +10,7 @@ import numpy as np
 
 from tracecorr.analysis.hardware import counters
 from tracecorr.model.counters import THROTTLED
+from tracecorr.model.coverage import Coverage
 from tracecorr.model.report import SampledGpu
 from tracecorr.model.run import Run, extent, without_job
 
@@ -31,7 +32,7 @@ def sampled(run: Run) -> list[SampledGpu]:
     if not rows:
         return []
     alone = without_job(run)
-    timed = all(warning.code != "times_missing" for warning in run.warnings)
+    timed = Coverage.SAMPLE_TIMES in run.coverage
     found: dict[int, list[counters.Series]] = defaultdict(list)
     for each in counters.series(run, least=1):
         if each.name.startswith(("gpu_", "pcie_", "nvlink_", "ecc_")):
