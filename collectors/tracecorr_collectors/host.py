@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import platform
 import re
+import signal
 import sys
 import time
-from typing import Any
+from typing import Any, Iterator
 
 from . import __version__
 from .masking import allowed_environment, mask_command
@@ -48,9 +50,19 @@ def stat(pid: int | str) -> list[str]:
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def catches(signal: int) -> bool:
+def catches(number: int) -> bool:
     """Whether this process has a handler for the signal, be it Python's or a library's."""
-    return bool(int(_field("/proc/self/status", r"^SigCgt:(.*)") or "0", 16) >> signal - 1 & 1)
+    return bool(int(_field("/proc/self/status", r"^SigCgt:(.*)") or "0", 16) >> number - 1 & 1)
+
+
+@contextlib.contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A thread that starts in here inherits that, and so never takes a signal meant for the job."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def hold_standard_streams() -> None:

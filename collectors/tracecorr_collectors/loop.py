@@ -175,7 +175,7 @@ class Loop:
         pieces = []
         for first in range(0, len(values), width):
             own = values[first : first + width]
-            flags = source | records.OPENS * (not first)
+            flags = source if first else source | records.OPENS
             filled = (*own, *[0] * (width - len(own)))
             pieces.append(records.BATCH_RECORD.pack(now, *filled, len(own), flags, records.LENGTHS))
         self.recorder.write(b"".join(pieces))

@@ -42,12 +42,8 @@ class Dumper:
             faulthandler.register(SIGNAL, answers, all_threads=True)
             self._registered = True
         questions, asker = os.pipe()
-        # The thread inherits the mask, so that it never takes a signal meant for the job.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
+        with host.signals_blocked():
             start_new_thread(self._answer, (questions, answers, signalled))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return asker, answers
 
     def _answer(self, questions: int, answers: int, signalled: bool) -> None:

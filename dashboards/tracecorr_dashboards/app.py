@@ -92,7 +92,7 @@ def _screen(site: Site, view: View) -> list[Part]:
     if site.problem:
         body.insert(0, widgets.empty("The job can no longer be read", site.problem))
     tabs = [
-        dcc.Link(title, href=view.to(each), className="on" * (each == name))
+        dcc.Link(title, href=view.to(each), className="on" if each == name else "")
         for each, title in site.titles.items()
     ]
     themes = {title: view.link(theme=theme) for theme, title in THEMES.items()}

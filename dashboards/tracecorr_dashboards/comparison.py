@@ -101,11 +101,10 @@ class Comparing(Site):
         if not all(job.job.run.event_files for job in (self._jobs[0], self._jobs[at])):
             note += " For operators, record both runs with --profile-steps."
         settings = said.settings(run)
+        mood = " findings" if changes.regression else ""
         verdict = html.H2(printable(said.verdict(self._comparison, at)))
         return [
-            html.Section(
-                verdict, className="card verdict first" + " findings" * bool(changes.regression)
-            ),
+            html.Section(verdict, className=f"card verdict first{mood}"),
             widgets.card("What accounts for it", note, widgets.columns(*charts)),
             widgets.card("What differs", "", widgets.rows(settings))
             if settings.rows

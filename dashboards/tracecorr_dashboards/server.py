@@ -109,7 +109,10 @@ def _under_any_prefix(app: Wsgi) -> Wsgi:
         if route := _ROUTE.search(path):
             return app({**environment, "PATH_INFO": route[0]}, respond)
         last = quote(path.rpartition("/")[2], encoding="latin-1")
-        respond("307 Temporary Redirect", [("Location", f"./{last}/" + f"?{query}" * bool(query))])
+        respond(
+            "307 Temporary Redirect",
+            [("Location", f"./{last}/?{query}" if query else f"./{last}/")],
+        )
         return []
 
     return serve

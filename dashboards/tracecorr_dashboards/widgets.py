@@ -72,7 +72,7 @@ def controls(*parts: Part) -> Part:
 
 def choice(title: str, links: Mapping[str, str], *chosen: str | None) -> Part:
     options = [
-        dcc.Link(printable(text), href=link, className="on" * (text in chosen))
+        dcc.Link(printable(text), href=link, className="on" if text in chosen else "")
         for text, link in links.items()
     ]
     return html.Div([html.Span(title) if title else None, html.Div(options)], className="choice")
@@ -97,7 +97,7 @@ def table(headings: Sequence[Part], rows: Sequence[Sequence[Part]], figures: int
         parts = [printable(part) if isinstance(part, str) else part for part in parts]
         first = len(parts) - figures
         long = [isinstance(part, str) and len(part) > LONG_CELL for part in parts]
-        classes = ["figure" if at >= first else "long" * long[at] for at in range(len(parts))]
+        classes = ["long" if each else "" for each in long[:first]] + ["figure"] * figures
         return html.Tr(
             [cell(part, className=each) for part, each in zip(parts, classes, strict=True)]
         )

@@ -25,7 +25,7 @@ def noted(name, call):
 
 
 torch.cuda.is_initialized = lambda: True
-torch.cuda.is_current_stream_capturing = lambda: step in captured
+torch._C._cuda_isCurrentStreamCapturing = lambda: step in captured
 torch.cuda.synchronize = noted("wait", lambda: None)
 profiler._enable_profiler = noted("start", profiler._enable_profiler)
 profiler._disable_profiler = noted("stop", profiler._disable_profiler)

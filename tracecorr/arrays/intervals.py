@@ -98,7 +98,8 @@ def lanes(start: Ints, end: Ints, nesting: bool = False) -> Ints:
                 stack.pop()
             if not stack or (nesting and ends <= stack[-1]):
                 stack.append(ends)
-                stacks += [stack] * (lane == len(stacks))
+                if lane == len(stacks):
+                    stacks.append(stack)
                 found[row] = lane
                 break
     return found

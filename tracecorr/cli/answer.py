@@ -73,7 +73,7 @@ def show(run: Run, report: Report, source: Source, stderr: bool = False) -> None
 def name(paths: Sequence[Path]) -> str:
     """What to call the job in a page's title."""
     first = os.path.basename(os.path.abspath(paths[0]))
-    return first + f" and {len(paths) - 1} more" * (len(paths) > 1)
+    return f"{first} and {len(paths) - 1} more" if len(paths) > 1 else first
 
 
 def site(source: Source) -> Live:

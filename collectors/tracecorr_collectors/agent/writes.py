@@ -28,7 +28,7 @@ class _Totals(NamedTuple):
 class Writes:
     """`ours` counts the bytes that the process has written for us."""
 
-    def __init__(self, pid: int, training_task: int, ours: Callable[[], int] = int) -> None:
+    def __init__(self, pid: int, training_task: int, ours: Callable[[], int] = lambda: 0) -> None:
         self._pid, self._task, self._ours = pid, training_task, ours
         self.forget()
 

@@ -32,7 +32,7 @@ class Lengths:
             ("pack_padded_sequence", self._packing),
         ):
             original = getattr(rnn, name)
-            probe: Any = around(original, guard(hook), print)
+            probe: Any = around(original, guard(hook))
             probe.__prepare_scriptable__ = lambda original=original: original
             replace(name, original, probe, "torch.nn.utils.rnn")
 

@@ -18,6 +18,7 @@ from .. import sinks
 from ..guard import Guard
 from ..loop import Loop
 from . import cupti
+from .gpu.runtime import is_capturing
 from .wrapping import around
 
 STEP_NAME = "ProfilerStep#{}"
@@ -53,7 +54,7 @@ class Profiler:
         # Two profilers at once lose events and crash on export. Every kind starts through these.
         module: Any = profiler
         for name in ("_prepare_profiler", "_enable_profiler"):
-            setattr(module, name, around(getattr(module, name), guard(self._give_way), _nothing))
+            setattr(module, name, around(getattr(module, name), guard(self._give_way)))
         module._disable_profiler = around(
             module._disable_profiler, lambda *_: True, guard(self._free)
         )
@@ -96,7 +97,8 @@ class Profiler:
     def _follow(self, window: tuple[int, int] | None, step_s: float) -> None:
         """Stops and starts so as to be in `window`, as far as the job can bear it."""
         due = window if window != self._window else None
-        if _is_capturing():  # starting and stopping wait for the device, which breaks a capture
+        # Starting and stopping wait for the device, which breaks a capture.
+        if _cuda.is_initialized() and is_capturing():
             self._say_shortened(due, "a CUDA graph was being captured")
             return
         room_s = self._loop.lifeline.timeout_s / STOP_FACTOR
@@ -149,7 +151,7 @@ class Profiler:
         busy_s = self._busy_s + self._last_step_busy_s()
         # We wait for the device in torch's stead: before the excuse, as a stuck GPU has none.
         profile.use_device = None
-        if self._on_gpu and not _is_capturing():
+        if self._on_gpu and not is_capturing():
             _cuda.synchronize()
         detach = self._on_gpu and job_goes_on
         last = self._window == tuple(self._recorder.settings.profile_steps[-1])
@@ -203,15 +205,7 @@ class Profiler:
         self._theirs = self._theirs and self._switching
 
 
-def _is_capturing() -> bool:
-    return bool(_cuda.is_initialized() and _cuda.is_current_stream_capturing())
-
-
 def _move(folder: str, path: str) -> None:
     with contextlib.suppress(OSError):  # the reader reports a trace that is missing or cut off
         shutil.copyfile(os.path.join(folder, "trace.json"), path)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _nothing(*_: Any) -> None:
-    pass

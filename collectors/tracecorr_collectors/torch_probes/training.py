@@ -323,7 +323,7 @@ def _first_shape(batch: Any, depth: int = 3) -> tuple[int, ...] | None:
 def _wrapper_cost_ns() -> int:
     """What one more Python frame costs: too little to time on each of a model's many modules."""
     calls = 200
-    wrapped = around(lambda *args: None, lambda args, kwargs: None, print)
+    wrapped = around(lambda *args: None, lambda args, kwargs: None)
     best = float("inf")
     for _ in range(3):
         start = monotonic_ns()

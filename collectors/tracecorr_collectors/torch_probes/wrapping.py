@@ -18,7 +18,11 @@ Hook = Callable[..., Any]
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
-def around(original: Hook, before: Hook, after: Hook) -> Hook:
+def _do_nothing(*_: Any) -> None:
+    pass
+
+
+def around(original: Hook, before: Hook, after: Hook = _do_nothing) -> Hook:
     """Calls `before(args, kwargs)` and, unless that gave None, `after(that, result, returned)`."""
 
     @functools.wraps(original)

@@ -42,10 +42,9 @@ def step_times(cases: Mapping[str, float], chosen: str) -> Figure:
     """The first case is the measured one."""
     seconds = np.array(list(cases.values()))
     unit, length = wording.time_unit(float(seconds[0]))
-    labels = [
-        f" {wording.duration(each)}" + f", {seconds[0] / each:.2f}x" * (at > 0)
-        for at, each in enumerate(seconds.tolist())
-    ]
+    measured, *others = seconds.tolist()
+    labels = [f" {wording.duration(measured)}"]
+    labels += [f" {wording.duration(each)}, {measured / each:.2f}x" for each in others]
     trace = {
         "type": "bar",
         "orientation": "h",

@@ -62,7 +62,7 @@ def step_time(scene: Scene, view: View) -> Figure:
         )
         if last - first < 0.9 * (numbers[-1] - numbers[0]):
             shapes.append({"type": "rect", **span, "y0": 0, "y1": level, **shade(0.08)})
-        who = f"{wording.numbered('rank', finding.ranks)}: " * bool(finding.ranks)
+        who = f"{wording.numbered('rank', finding.ranks)}: " if finding.ranks else ""
         late = first > (numbers[0] + numbers[-1]) / 2
         place = {"x": span["x1" if late else "x0"], "xanchor": "right" if late else "left"}
         said = who + finding.cause.replace("_", " ")
@@ -79,7 +79,9 @@ def time_by_rank(scene: Scene) -> Figure:
     time /= steps.present[:, steps.steady].sum(axis=1).clip(1)[:, None]
     many = len(time) > MAX_BARS
     ranks = scene.suspects[: MAX_BARS - 1] if many else list(range(len(time)))
-    labels = [rank_label(scene, rank) for rank in ranks] + ["mean of all"] * many
+    labels = [rank_label(scene, rank) for rank in ranks]
+    if many:
+        labels.append("mean of all")
     time = np.vstack([time[ranks], time.mean(axis=0)])[: len(labels)]
     unit, length = wording.time_unit(float(time.sum(axis=1).max()))
     traces = [

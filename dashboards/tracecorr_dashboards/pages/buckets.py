@@ -23,9 +23,9 @@ def build(scene: Scene, view: View) -> list[Part]:
     if batches.waste is not None:
         bounds = found.counts[-1].bounds if found else []
         figure = studies.lengths(batches.lengths, batches.padded[batches.batch], bounds)
-        note = said.padding(
-            batches.waste, batches.imbalance
-        ) + " Dotted lines part the buckets." * bool(bounds)
+        note = said.padding(batches.waste, batches.imbalance)
+        if bounds:
+            note += " Dotted lines part the buckets."
         lengths = widgets.card("Sequence lengths", note, widgets.graph("lengths", figure))
     if found is None or step_s is None:
         return [

@@ -103,11 +103,13 @@ def _sizes(scene: Scene) -> Part:
             f"{each.count:,}",
             wording.duration(each.median_transfer_s),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",
-            *[hardware.against_baseline(each)] * bool(scene.report.baselines),
         ]
         for each in scene.report.communication[:MAX_SIZES]
     ]
     headings = ["Operation", "Group", "Size", "Count", "Each", "Bus bandwidth"]
-    headings += ["Against nccl-tests"] * bool(scene.report.baselines)
+    if scene.report.baselines:
+        headings.append("Against nccl-tests")
+        for row, each in zip(rows, scene.report.communication, strict=False):
+            row.append(hardware.against_baseline(each))
     table = widgets.table(headings, rows, len(headings) - 2)
     return widgets.card("Transfers", "Medians, with the most time first.", table)

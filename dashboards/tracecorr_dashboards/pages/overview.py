@@ -108,7 +108,7 @@ def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
             reasons if first else html.Details([html.Summary("Evidence and advice"), reasons]),
             widgets.actions(_evidence(scene, view, finding)),
         ],
-        className="card verdict findings" + " first" * first,
+        className="card verdict findings first" if first else "card verdict findings",
     )
 
 

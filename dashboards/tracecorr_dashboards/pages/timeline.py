@@ -78,9 +78,8 @@ def build(scene: Scene, view: View) -> list[Part]:
             "Some clocks could not be aligned, so these ranks may not be truly side by side."
         )
     action = ["Drag to zoom.", _PROFILE.get(timeline.profile.state, "")]
-    action.append(
-        "Click a rank in the strip to see it in detail." * (len(ranks) < len(scene.numbers))
-    )
+    if len(ranks) < len(scene.numbers):
+        action.append("Click a rank in the strip to see it in detail.")
     title = f"{wording.duration(width / 1e9)} of the run"
     card = widgets.card(
         title if step is None else f"Step {scene.steps.numbers[step]}",

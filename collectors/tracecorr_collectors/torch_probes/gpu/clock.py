@@ -9,13 +9,12 @@ from __future__ import annotations
 import collections
 import ctypes
 import itertools
-import signal
 import threading
 import time
 from time import monotonic_ns
 from typing import Any, Callable, Hashable
 
-from ... import records
+from ... import host, records
 from ...guard import Guard
 from ...recorder import Recorder
 from . import runtime
@@ -84,12 +83,8 @@ class Clock:
         self._timebase = Timebase(monotonic_ns())
         self._reference, self._reference_ns = self._record(self.own_stream(_OWN)), 0
         self._lock = threading.Lock()
-        # The thread inherits the mask, so that it never takes a signal meant for the job.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
+        with host.signals_blocked():
             threading.Thread(target=self._follow, name="tracecorr-gpu", daemon=True).start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def own_stream(self, key: Hashable) -> Any:
         if key not in self._streams:

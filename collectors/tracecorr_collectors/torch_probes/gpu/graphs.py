@@ -40,7 +40,7 @@ class Graphs:
         # Unguarded: a capture must be known to have ended, whatever has become of this probe.
         graph.capture_end = around(graph.capture_end, lambda *_: True, self._ended)
         graph.replay = around(graph.replay, guard(self._before_replay), guard(self._after_replay))
-        graph.reset = around(graph.reset, guard(self._drop), self._out)
+        graph.reset = around(graph.reset, guard(self._drop))
         if hasattr(graph, BODY_ENDS):
             for name in filter(lambda name: hasattr(graph, name), BODY_BEGINS):
                 setattr(graph, name, around(getattr(graph, name), lambda *_: True, self._in_body))

@@ -38,7 +38,8 @@ def communications(sheet: Sheet) -> None:
         row = facts.slice(at, 1).to_pylist()[0]
         size = "" if row["bytes"] is None else f" of {wording.size(row['bytes'])}"
         said = f"<b>{text(row['name'] or wording.operation(row['op']))}</b>{size}"
-        said += f" in group {text(row['group'])}" * (row["group"] is not None)
+        if row["group"] is not None:
+            said += f" in group {text(row['group'])}"
         if node[at] < 0:
             return (
                 "",
