@@ -1,0 +1,203 @@
+"""Every number that steers a judgement, with its reason. A share is a fraction of 1."""
+
+# --- Steps, waits and replay
+
+# A leading step is warm-up if it takes this many times as long as the next steps. Judging by
+# those, not by the whole run, keeps a fault that is there from the start out of the warm-up.
+WARMUP_FACTOR, WARMUP_LOOKAHEAD = 1.3, 10
+# A wait that returns within this found its operation already complete.
+PROMPT_NS = 100_000
+# Transfers whose sizes are within a quarter of a doubling take about as long.
+SIZES_PER_DOUBLING = 4
+# A replay that misses the measured time by more than this share predicts nothing.
+MAX_REPLAY_ERROR = 0.1
+# Tensor-parallel ranks compute the very same loss, but for rounding.
+SAME_LOSS = 1e-6
+
+# --- Synchronisations that nothing recorded
+
+# A gap is worth a look from this length, and this share of a step.
+GAP_NS, GAP_SHARE = 1_000_000, 0.01
+# Ranks wake up within one instant: this long, plus this share of the longest gap.
+INSTANT_NS, INSTANT_SHARE = 200_000, 0.02
+# Ranks enter a synchronisation this many times further apart than they leave it.
+ARRIVAL_SPREAD = 5
+# Chance aligns a few gaps. A synchronisation aligns most of the time in them, step after step.
+ALIGNED_SHARE, ALIGNED_STEPS = 0.7, 3
+
+# --- What is worth a finding
+
+# A fix must save this share of the steps that it affects.
+LOSS_SHARE = 0.03
+# A loss under both this share of the run and this many steps is not worth anyone's time.
+LOSS_SHARE_OF_RUN, LOSS_STEPS = 0.01, 3
+# One delay hides another if fixing that one last saves this many times what it saves first.
+HIDDEN_LOSS_FACTOR = 1.25
+# Slow steps have a rhythm when this share of them are equally far apart.
+PERIODIC_SHARE = 0.8
+# A busy host keeps a thread off its core for this long often, and freezes for this long at times.
+TIME_SLICES_NS, FREEZE_NS = 6e6, 150e6
+# One slow step alone is a fault only when it lasts this long, and this many steps.
+STALL_NS, STALL_STEPS = 1e9, 5
+
+# --- Steps in which a rank is slower than its peers
+
+# A step is slow when the excess passes one of these shares of a step. Each is tried.
+SLOW_LEVELS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
+# How often steps are slow while a fault lasts: nearly always, or now and then.
+FAULT_RATES = (0.9, 0.3)
+# Even a quiet rank is taken to be slow this often, since slow steps come in runs.
+CHANCE_RATE = 0.02
+# The log-likelihood ratio that a fault needs beyond what the size of the search explains, and as
+# a multiple of a typical peer's, since the same noise hits the peers.
+LOG_LIKELIHOOD, PEER_MARGIN = 9.0, 2.5
+# Within a fault, a step with this many times less than its typical excess is slow only by noise.
+NOISE_FACTOR = 3
+# With more than this share of its steps slow, a stretch is one fault, holes and all.
+SOLID_SHARE = 0.7
+# A spike passes this share of a step, and this many times the worst that a typical peer shows.
+SPIKE_SHARE, SPIKE_MARGIN = 0.1, 3.0
+# How many spikes make a finding. Fewer will do in phases that chance cannot put a rank in.
+SPIKES, SPIKES_BY_CAUSE = 3, {"gc": 2, "checkpoint": 1, "evaluation": 1}
+# Time that a rank wins back elsewhere in the step has only moved. This share must be left over.
+NET_SHARE = 0.25
+# Ranks that are slow in the same steps have one fault, if each loses this share of the worst's.
+ALIKE_SHARE = 0.7
+# This quantile of a loader's times is what it takes when nothing holds it up.
+QUICK_LOAD_QUANTILE = 0.1
+# A longer lull parts two spells of a fault.
+MAX_LULL_STEPS = 10
+# Beside the worst phase, one is named if it holds this share of the delay.
+NAMED_PHASE_SHARE = 0.2
+
+# --- Signs behind a slow phase
+
+# A sign names the cause when it accounts for this share of the delay.
+EXPLAINED_SHARE = 0.5
+# A rank with more to compute queues for longer too, but gets this share of it as more CPU time.
+EXTRA_CPU_SHARE = 0.3
+# Healthy GPUs touch their limits now and then. Throttling matters from this share of the time.
+THROTTLED_SHARE = 0.2
+# Healthy GPUs sit at their power cap too, so the clock must also be lower: by this share, and by
+# this much of the slowdown, which is small because memory-bound kernels hardly feel the clock.
+CLOCK_DROP, CLOCK_DROP_OF_SLOWDOWN = 0.02, 0.25
+# With no clock sampled, the GPU must be throttled for this much more of the time than its peers.
+THROTTLED_BEYOND_PEERS = 0.5
+# Batches differ from this ratio; and by this many standard errors, if it is not to be chance.
+LARGER_BATCH, LARGER_BATCH_ERRORS = 1.05, 4
+# A stage with more layers is slow in most steps, and each pass has this share of the delay.
+HEAVY_STAGE_STEPS_SHARE, HEAVY_STAGE_PASS_SHARE = 0.8, 0.15
+
+# --- Ranks that take turns at being slow
+
+# How many steps make a pattern. Fewer will do in phases that chance cannot put a rank in.
+TURNS, TURNS_IN_OWN_PHASE = 8, 4
+# A rank that has more than this share of the turns is an ordinary straggler.
+MAX_TURNS_OF_ONE_RANK = 0.75
+# A turn has this share of the delay's size, and a near miss this share. Jitter gives many near
+# misses, so a delay stands clear of it with at most this many for each turn.
+TURN_SIZE, NEAR_MISS_SIZE, MAX_NEAR_MISSES = 1 / 2, 1 / 6, 0.3
+# Loading that is merely erratic must cost this share of its steps.
+ERRATIC_SHARE = 0.1
+# How closely compute must follow the batch's size; or, as a weaker sign, backward follow forward.
+SHAPE_CORRELATION, PASS_CORRELATION = 0.7, 0.8
+# Waiting for a core looks like all of this, when it is this share of the unevenness.
+MAX_QUEUED_OF_TURNS = 0.7
+
+# --- Transfers that are slower than usual
+
+# Far slower is this many times as long. Groups whose sizes are unknown must differ by more.
+TRANSFER_RATIO, TRANSFER_RATIO_UNSIZED = 2.0, 3.0
+# It takes this many transfers of one kind to know their usual time.
+TRANSFERS_OF_KIND = 5
+# The quantiles that stand for quick and slow transfers, so that most may be stalled.
+QUICK_TRANSFER_QUANTILE, SLOW_TRANSFER_QUANTILE = 0.25, 0.75
+# A slow spell lasts this many steps, each beyond this many times the spread of the quick steps,
+# which are those between these quantiles.
+SPELL_STEPS, SPELL_MARGIN, QUICK_STEP_QUANTILES = 3, 10.0, (0.05, 0.35)
+# A spike passes this share of a step, this many times what three quiet steps in four stay under,
+# and this many times a typical rank's worst hiccup, since those fall into transfers too.
+TRANSFER_SPIKE_SHARE, TRANSFER_SPIKE_MARGIN, HICCUP_MARGIN = 0.25, 20.0, 3
+# A rank without a core moves no data. If that explains this share, the link is not at fault.
+MAX_QUEUED_OF_STALL = 0.5
+
+# --- What slows all ranks alike
+
+# Fewer steps than this say nothing of the whole job.
+WHOLE_JOB_STEPS = 3
+# For each cause, the share of the training time that it must take, and that its fix must save.
+INPUT_SHARE, INPUT_GAIN = 0.25, 0.125
+SMALL_COLLECTIVES_SHARE, SMALL_COLLECTIVES_GAIN = 0.2, 0.1
+OVERLAP_SHARE, OVERLAP_GAIN = 0.3, 0.1
+# Any network binds a job that spends this share in transfers; a slow one, from the second share.
+NETWORK_SHARE, SLOW_LINK_SHARE = 0.5, 0.15
+# No network built for training is slower than 1 Gbit/s.
+SLOW_LINK_BYTES_PER_S = 1.25e8
+# Transfers that the CPU carries out are slow on ranks that wait for a core, so they must take this
+# many times that wait. A slow link's low share needs the wider margin.
+QUEUED_MARGIN, SLOW_LINK_QUEUED_MARGIN = 2, 3
+# Under this size a collective's time is its latency, which adds up from this many a step.
+SMALL_BYTES, SMALL_COLLECTIVES_A_STEP = 64 << 10, 32
+# From this size a collective is worth hiding. Overlap is poor if it hides less than this share.
+BULKY_BYTES, POOR_OVERLAP = 1 << 20, 0.25
+
+# --- The verdict
+
+# Fewer steps cannot show a rank to be slow beyond noise.
+VERDICT_STEPS = 5
+# With less than this share of the communications matched, waiting passes for work.
+MATCHED_SHARE = 0.5
+# Waiting beyond this share of the training time deserves a word even without a finding. It is not
+# taken in turns if one rank causes this many times what the next does.
+NOTABLE_WAIT, BLAME_LEAD = 0.1, 3
+# Ranks whose shares of waiting differ by more than this do not work alike.
+UNEVEN_WAIT = 0.12
+# Recording promises to cost no more than this share of a step.
+OVERHEAD_BUDGET = 0.01
+
+# --- GPUs, operators and benchmarks
+
+# Below this utilisation a GPU is not in use, and no measure for the others.
+IDLE_UTILIZATION = 0.05
+# By how much a GPU must be worse than the others' median, beyond what sound ones differ by: in
+# the share of time throttled, of its clock, in degrees, and in utilisation.
+ODD_THROTTLED, ODD_CLOCK, ODD_TEMPERATURE_C, ODD_UTILIZATION = 0.2, 0.05, 10.0, 0.2
+# If more than this share stand out, none does: a chassis has a warm row and a cool one.
+MAX_ODD_SHARE = 1 / 3
+# An operator is worth naming from this share of a step, and this ratio to the peers.
+OPERATOR_SHARE, OPERATOR_RATIO = 0.002, 1.1
+# Between tested sizes that are further apart than this factor, bandwidth is anyone's guess. A size
+# within the second factor of a tested one counts as it.
+MAX_TESTED_SIZE_STEP, SAME_TESTED_SIZE = 8, 1.1
+
+# --- Comparisons of jobs
+
+# Steps of one run share its luck, so two runs differ by this share more than their spread says.
+RUN_TO_RUN = 0.03
+# Neighbouring steps are alike too, so the interval comes from the means of this many stretches.
+INTERVAL_STRETCHES = 10
+# One or two steps have no spread to speak of, and are taken to be this uncertain.
+FEW_STEPS_ERROR = 0.25
+# A change under this share of a step is not listed, and a part under this share of it is no cause.
+SHIFT_SHARE, LARGEST_PART_SHARE = 0.005, 0.25
+# A part that does not shrink with more ranks is worth a flag from this share of the run.
+UNSHRUNK_SHARE = 0.05
+# Global batches within this share are the same, as an even split may round them.
+SAME_BATCH = 0.03
+# One lucky batch is no target reached, so a metric of every step is a mean of this many.
+SMOOTHING_STEPS = 10
+
+# --- Other links, and buckets
+
+# Nothing is predicted when more of the transfer time than this share is of unknown size.
+MAX_UNSIZED_SHARE = 0.1
+# Latency can be told from bandwidth only where sizes differ by this factor.
+LATENCY_SIZE_RANGE = 4
+# It takes this many batches, and this many a rank, to fit their cost to their length.
+FIT_BATCHES, FIT_BATCHES_A_RANK = 20, 3
+# Length must explain this share of the variance of compute time.
+LENGTH_FIT = 0.5
+# A further term must cut the error by this factor, as it may bend the curve where no batch lies.
+FIT_TERM_PENALTY = 1.2
+# A step with this many times the median error, three standard deviations, had another cause.
+FIT_OUTLIER = 4.5
