@@ -2,22 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
-
 from tracecorr.analysis.graph.work import GAPS
-
-# By the words in a phase's name, since people name their own. The first that fits decides.
-_WORDS = {
-    "gc": "gc garbage",
-    "evaluation": "eval evaluate evaluation validate validation val",
-    "forward": "forward fwd",
-    "backward": "backward bwd backprop",
-    "compute": "optimizer optim recompute activation",
-    "checkpoint": "checkpoint checkpointing ckpt save",
-    "data_loading": "data dataloader dataload loader loading load input fetch",
-    "unnamed compute": "compute computation train layer attention attn mlp matmul gemm conv loss",
-}
+from tracecorr.infer import names
 
 ADVICE = {
     "compute": (
@@ -85,14 +71,12 @@ _ACTIVITIES = {
 }
 
 
-@lru_cache(4096)
 def meaning(label: str) -> str:
     if label in GAPS:
         return "compute" if label == "before backward" else "unknown"
     if label == "cuda_graph":
         return "unnamed compute"
-    words = set(re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", label).lower()))
-    return next((name for name, own in _WORDS.items() if words & set(own.split())), "unknown")
+    return names.meaning(label)
 
 
 def of(label: str) -> str:
