@@ -9,14 +9,13 @@ from pathlib import Path
 
 import psutil
 
+from testkit.real.gpus import build_nvml
+
 SECONDS = 30
-SOURCE = Path(__file__).resolve().parent.parent / "tests" / "scripts" / "nvml_stand_in.c"
 RANK = "import sys, tracecorr; tracecorr.step(); sys.stdin.read()"
 
 with tempfile.TemporaryDirectory() as folder:
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", "-o", f"{folder}/libnvidia-ml.so.1", SOURCE], check=True
-    )
+    driver = build_nvml(folder)
     gpus = [f"GPU-0{rank}000000-0000-0000-0000-000000000000" for rank in range(8)]
     ranks = [
         f'RANK={at} WORLD_SIZE=8 CUDA_VISIBLE_DEVICES={gpu} "$0" -c "$1" <&3 &'
@@ -25,7 +24,7 @@ with tempfile.TemporaryDirectory() as folder:
     job = ["sh", "-c", " ".join(["exec 3<&0;", *ranks, "wait"]), sys.executable, RANK]
     with subprocess.Popen(
         [sys.executable, "-m", "tracecorr", "run", "-o", folder, "--", *job],
-        env={**os.environ, "LD_LIBRARY_PATH": folder},
+        env={**os.environ, **driver},
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     ):

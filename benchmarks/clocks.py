@@ -1,16 +1,13 @@
 """How good the clock alignment is: on synthetic jobs, then (as root) on real ones."""
 
 import argparse
-import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-import hosts
 import tracecorr
-from clock_simulation import SCENARIOS, errors_and_bounds
+from testkit.real import hosts
+from testkit.simulated.clocks import SCENARIOS, errors_and_bounds
 
 
 def simulated(first_seed, seeds):

@@ -3,7 +3,6 @@
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,12 +10,11 @@ from pathlib import Path
 import msgspec
 from isal import igzip
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
-import traces
-from browser import Tab, chromium, dashboard
-from helpers import cli
-from simulation import Simulation, grid, slow
+from testkit.browser import Tab, chromium, dashboard
+from testkit.commands import cli
+from testkit.simulated.programs import grid, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 
 STEPS, RUNS = 40, 5
 NAMES = ("addmm", "layer_norm", "gelu", "softmax", "bmm", "dropout")

@@ -13,11 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import fault_plan
-import fault_recording
-import fault_scoring
-import gpu_faults
-from jobs import Jobs
+from benchmarks import gpu_faults
+from testkit.real import fault_plan, fault_recording, fault_scoring
+from testkit.real.jobs import Jobs
 
 TRUTH = "truth.json"
 

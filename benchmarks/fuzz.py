@@ -1,6 +1,6 @@
 """Feeds damaged copies of traces to the reader. Only a report or an InputError may come back.
 
-python benchmarks/fuzz.py --seconds 300 [TRACE...]
+python -m benchmarks.fuzz --seconds 300 [TRACE...]
 """
 
 import argparse
@@ -18,10 +18,10 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 import tracecorr
-import traces
-from simulation import Simulation, ddp, pipeline
+from testkit.simulated.programs import ddp, pipeline
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 from tracecorr.readers.io.cache import READER_FAULT
 
 VALUES = [b"null", b"0", b"-1", b"1e308", b"9" * 25, b'""', b"[]", b"{}", b"true", b'"7"', b"0.5"]

@@ -4,12 +4,9 @@ A fault begins part of the way through, so the job's own timer gives the true ga
 """
 
 import random
-import sys
 
-from jobs import ROOT, Jobs
-
-sys.path.insert(0, str(ROOT / "tests"))
-import gpus
+from testkit.real import gpus
+from testkit.real.jobs import Jobs
 
 BED = "stand-in GPU"
 STEPS, SINCE = 30, 12

@@ -5,14 +5,11 @@ The GPU's time is simulated; the hosts' time, and so that of our hooks, is real.
 
 import argparse
 import statistics
-import sys
 import tempfile
 
 import tracecorr
-from jobs import ROOT, Jobs
-
-sys.path.insert(0, str(ROOT / "tests"))
-import gpus
+from testkit.real import gpus
+from testkit.real.jobs import Jobs
 
 # The job's arguments, and the stand-in's settings.
 CASES = [

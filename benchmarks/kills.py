@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 import tracecorr
-from witness_job import CALL_BYTES
-from witnessed import RANKS, Witnessed
+from benchmarks.witness_job import CALL_BYTES
+from benchmarks.witnessed import RANKS, Witnessed
 
 # Without sleeps, so that kills land amid writes, and enough to outgrow a log's first window.
 STEPS = 400

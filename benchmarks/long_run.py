@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from witness_job import COLLECTIVES_A_STEP
-from witnessed import RANKS, Witnessed
+from benchmarks.witness_job import COLLECTIVES_A_STEP
+from benchmarks.witnessed import RANKS, Witnessed
 
 SAMPLES = 120
 # The share of the job in which allocators and caches fill.

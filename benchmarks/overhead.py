@@ -7,7 +7,7 @@ import statistics
 import tempfile
 
 import tracecorr
-from jobs import Jobs
+from testkit.real.jobs import Jobs
 
 # Each is sized to a step of about 50 ms.
 CASES = {

@@ -1,6 +1,6 @@
 """Large synthetic jobs through `tracecorr analyze`, as whole processes with the cache cold.
 
-    python benchmarks/scale.py [--repeats 3] [--only TEXT]
+    python -m benchmarks.scale [--repeats 3] [--only TEXT]
 
 Each size also runs at a tenth, to show how time and memory grow. It needs 2 GB of disk.
 """
@@ -15,9 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import measured
+from benchmarks.measuring import measured
 
-HERE = Path(__file__).resolve().parent
 SLOW_MS = 12
 # The command line, and then the CPU time of its workers, which is the part that Dask can take.
 CLI = """
@@ -52,7 +51,9 @@ def run(layout, steps, form, repeats, scratch):
         "--slow",
         f"{slow}:forward:{SLOW_MS}",
     ]
-    subprocess.run([sys.executable, HERE / "synthetic.py", folder, *map(str, made)], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.synthetic", folder, *map(str, made)], check=True
+    )
     env, runs = {**os.environ, "TRACECORR_CACHE_DIR": str(scratch / "cache")}, []
     for _ in range(repeats):
         runs.append(measured([sys.executable, "-c", CLI, "analyze", folder, "--json"], env))

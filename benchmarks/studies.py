@@ -3,16 +3,14 @@
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
-import hosts
 import tracecorr
-from helpers import ROOT, record, torchrun
-from jobs import Jobs
+from testkit.commands import record, torchrun
+from testkit.paths import ROOT
+from testkit.real import hosts
+from testkit.real.jobs import Jobs
 
 STEPS, WARMUP_STEPS = 14, 3
 DDP = "--layout ddp --width 384 --bucket-mb 0.5"

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import tracecorr
-from witnessed import RANKS, Witnessed
+from benchmarks.witnessed import RANKS, Witnessed
 
 # Enough to outgrow the part of each log that is reserved when the disk fills.
 STEPS, STRIKE_AT, PERIOD_S = 700, 50, 0.01
@@ -76,7 +76,9 @@ def case(folder, expected, full, killed):
 def main():
     if INSIDE not in sys.argv:
         user = ["--map-root-user"] if os.geteuid() else []
-        os.execvp("unshare", ["unshare", "--mount", *user, sys.executable, __file__, INSIDE])
+        os.execvp(
+            "unshare", ["unshare", "--mount", *user, sys.executable, "-m", __spec__.name, INSIDE]
+        )
     cases = {
         "the disk fills": (True, False),
         "the agent is killed": (False, True),

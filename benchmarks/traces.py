@@ -1,6 +1,6 @@
 """Reading profiler traces: tracecorr and HTA 0.5.0 side by side, as whole processes, cache cold.
 
-    python benchmarks/traces.py FOLDER_OF_TRACES
+    python -m benchmarks.traces FOLDER_OF_TRACES
 
 Each tool is installed in an environment of its own. The large inputs are synthetic: the given
 traces repeated end to end.
@@ -20,9 +20,9 @@ from pathlib import Path
 
 from isal import igzip
 
-from measuring import measured
+from benchmarks.measuring import measured
+from testkit.paths import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis

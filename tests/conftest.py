@@ -3,7 +3,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from helpers import SAMPLES
+from testkit.paths import SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tracecorr
-from helpers import codes
+from testkit.answers import codes
 from tracecorr_dashboards import report as html_report
 from tracecorr_dashboards.live import Live
 

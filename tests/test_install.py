@@ -7,7 +7,8 @@ import venv
 
 import pytest
 
-from helpers import ROOT, TRAIN, execute
+from testkit.commands import execute
+from testkit.paths import ROOT, TRAIN
 
 pytestmark = pytest.mark.install
 

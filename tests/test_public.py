@@ -12,7 +12,8 @@ from pathlib import Path
 import typer
 
 import tracecorr
-from helpers import SAMPLES, report_json
+from testkit.commands import report_json
+from testkit.paths import SAMPLES
 from tracecorr.cli import app
 from tracecorr.model.report import Prediction
 from tracecorr.model.schemas import EVENTS, SCHEMAS

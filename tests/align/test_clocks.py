@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import tracecorr
-from clock_simulation import SCENARIOS, errors_and_bounds, simulate
-from helpers import codes, named
-from simulation import EPOCH, Collective, Message, Simulation, Work, ddp, grid, slow
+from testkit.answers import codes, named
+from testkit.simulated import EPOCH
+from testkit.simulated.clocks import SCENARIOS, errors_and_bounds, simulate
+from testkit.simulated.programs import Collective, Message, Work, ddp, grid, slow
+from testkit.simulated.simulation import Simulation
 from tracecorr.align import align
 from tracecorr.align.clocks import fitting
 from tracecorr.arrays import columns

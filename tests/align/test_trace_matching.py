@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tracecorr
-import traces
-from helpers import codes, named
-from simulation import Collective, Simulation, Work, ddp, grid, pipeline, slow
+from testkit.answers import codes, named
+from testkit.simulated.programs import Collective, Work, ddp, grid, pipeline, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 
 
 def skewed(rank, time):

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracecorr
-from helpers import codes, named
-from simulation import AwaitAll, Collective, Message, Simulation, Work, analyzed, ddp, grid, slow
+from testkit.answers import codes, named
+from testkit.simulated.programs import AwaitAll, Collective, Message, Work, ddp, grid, slow
+from testkit.simulated.simulation import Simulation, analyzed
 
 PHASES = ["data", "forward", "backward", "optimizer"]
 

@@ -10,18 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracecorr
-from helpers import codes
-from simulation import (
-    AwaitAll,
-    Collective,
-    Message,
-    Simulation,
-    Work,
-    analyzed,
-    ddp,
-    pipeline,
-    slow,
-)
+from testkit.answers import codes
+from testkit.simulated.programs import AwaitAll, Collective, Message, Work, ddp, pipeline, slow
+from testkit.simulated.simulation import Simulation, analyzed
 from tracecorr.align import align
 from tracecorr.model.schemas import SCHEMAS
 

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracecorr
-from helpers import SAMPLES, cli
-from simulation import Collective, Simulation, Work, ddp, grid, pipeline, slow
+from testkit.commands import cli
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import Collective, Work, ddp, grid, pipeline, slow
+from testkit.simulated.simulation import Simulation
 from tracecorr.align import align
 from tracecorr.analysis.replay import longest_path
 from tracecorr.arrays import columns

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 import tracecorr
-from simulation import Collective, Message, Simulation, Work, analyzed, ddp, grid, slow
+from testkit.simulated.programs import Collective, Message, Work, ddp, grid, slow
+from testkit.simulated.simulation import Simulation, analyzed
 from tracecorr.arrays import columns
 
 WORLD = (0, 1, 2, 3)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import tracecorr
-from helpers import TRACECORR, cli, eventually, execute, lives, python, record, wrapped
+from testkit.commands import TRACECORR, cli, eventually, execute, lives, python, record, wrapped
 
 JOB = "import sys, tracecorr\nfor _ in range(3): tracecorr.step()\n"
 

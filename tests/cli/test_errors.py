@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from capped import capped
-from helpers import SAMPLES, SCRIPTS, TRACECORR, environment
-from synthetic import Job
-from synthetic_files import profiler_traces
+from testkit.commands import TRACECORR, capped, environment
+from testkit.paths import SAMPLES, SCRIPTS
+from testkit.simulated.large import Job
+from testkit.writers.large import profiler_traces
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs forked workers and ulimit")
 

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import tracecorr
-from helpers import SAMPLES, cli, python, record
+from testkit.commands import cli, python, record
+from testkit.paths import SAMPLES
 
 HEALTHY = SAMPLES / "ddp-healthy"
 STEPS = "import os, time, tracecorr\nfor _ in range({}): tracecorr.step()\n"

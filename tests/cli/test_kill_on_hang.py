@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, eventually, execute, python, record, worst, wrapped
+from testkit.answers import worst
+from testkit.commands import eventually, execute, python, record, wrapped
+from testkit.paths import SCRIPTS
 from tracecorr_collectors import records
 from tracecorr_collectors.agent import excerpts
 

@@ -15,7 +15,8 @@ import psutil
 import pytest
 
 import tracecorr
-from helpers import TRACECORR, cli, codes, environment, eventually, execute, python, record
+from testkit.answers import codes
+from testkit.commands import TRACECORR, cli, environment, eventually, execute, python, record
 from tracecorr.errors import InputError
 from tracecorr.readers.formats.recorded import endings
 from tracecorr.readers.formats.recorded.log import Log

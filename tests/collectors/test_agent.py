@@ -7,7 +7,8 @@ import stat
 import pytest
 
 import tracecorr
-from helpers import cli, codes, python, record
+from testkit.answers import codes
+from testkit.commands import cli, python, record
 from tracecorr_collectors import records
 from tracecorr_collectors.agent.joining import FAN_OUT, NAMES, neighbours
 from tracecorr_collectors.agent.probes import Prober

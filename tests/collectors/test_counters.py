@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, cli, codes, execute, python, record
-from simulation import EPOCH, Simulation, Work
+from testkit.answers import codes
+from testkit.commands import cli, python, record
+from testkit.real import gpus
+from testkit.simulated import EPOCH
+from testkit.simulated.programs import Work
+from testkit.simulated.simulation import Simulation
 from tracecorr.align import align
 from tracecorr.arrays import columns
 from tracecorr.model.schemas import COUNTERS
@@ -35,9 +39,7 @@ def uuid(digit, kind="GPU"):
 def build_driver(folder, generation):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
-    source, library = SCRIPTS / "nvml_stand_in.c", folder / "libnvidia-ml.so.1"
-    execute("gcc", "-shared", "-fPIC", f"-D{generation}", "-o", library, source, check=True)
-    return {"LD_LIBRARY_PATH": str(folder)}
+    return gpus.build_nvml(folder, generation)
 
 
 @pytest.fixture(scope="module")

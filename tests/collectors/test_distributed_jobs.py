@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
-import fault_recording
-import fault_scoring
 import tracecorr
-from fault_plan import Block, Fault
-from helpers import ROOT, SCRIPTS, TRAIN, codes, execute, named, record, torchrun
-from jobs import Jobs
+from testkit.answers import codes, named
+from testkit.commands import execute, record, torchrun
+from testkit.paths import ROOT, SCRIPTS, TRAIN
+from testkit.real import fault_recording, fault_scoring
+from testkit.real.fault_plan import Block, Fault
+from testkit.real.jobs import Jobs
 
 
 @pytest.fixture(scope="module")

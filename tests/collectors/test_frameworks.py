@@ -5,7 +5,9 @@ import json
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, named, record, torchrun
+from testkit.answers import named
+from testkit.commands import record, torchrun
+from testkit.paths import SCRIPTS
 
 elsewhere = pytest.mark.frameworks
 

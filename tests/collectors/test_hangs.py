@@ -11,22 +11,21 @@ from pathlib import Path
 import psutil
 import pytest
 
-import hosts
 import tracecorr
-from helpers import (
-    SCRIPTS,
+from testkit.answers import codes, worst
+from testkit.commands import (
     TRACECORR,
     cli,
-    codes,
     environment,
     eventually,
     lives,
     python,
     record,
     torchrun,
-    worst,
     wrapped,
 )
+from testkit.paths import SCRIPTS
+from testkit.real import hosts
 from tracecorr.analysis.failures import hangs
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors.agent import excerpts

@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 
-import hosts
 import tracecorr
-from helpers import SAMPLES, cli, codes, eventually, named, record
-from hosts import Hosts, clock_errors
+from testkit.answers import codes, named
+from testkit.commands import cli, eventually, record
+from testkit.paths import SAMPLES
+from testkit.real import hosts
+from testkit.real.hosts import Hosts, clock_errors
 
 needs_hosts = pytest.mark.skipif(bool(hosts.unavailable()), reason=str(hosts.unavailable()))
 FAULT = "--steps", 40, "--slow", "3:backward:25"
@@ -52,9 +54,7 @@ def test_four_hosts_with_a_folder_each(tmp_path):
 def test_one_wrapper_outside_and_a_firewall_that_drops_probes(tmp_path):
     with Hosts(4, firewall=True) as cluster:
         each = [shlex.join(cluster.on(at, *cluster.job(at, 1, *FAULT))) for at in range(4)]
-        done = record(
-            tmp_path, "sh", "-c", " & ".join([*each, "wait"]), env={"GLOO_SOCKET_IFNAME": "eth0"}
-        )
+        done = record(tmp_path, "sh", "-c", " & ".join([*each, "wait"]), env=hosts.VARIABLES)
         eventually(lambda: not cluster.processes(), 5)
     assert "Rank 3 spends" in done.stderr
     run = tracecorr.load(tmp_path)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-import hosts
 import tracecorr
-from helpers import SCRIPTS, TRACECORR, TRAIN, codes, execute, named, record
+from testkit.answers import codes, named
+from testkit.commands import TRACECORR, execute, record
+from testkit.paths import SCRIPTS, TRAIN
+from testkit.real import hosts
 
 pytestmark = pytest.mark.frameworks
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import tracecorr
-from helpers import execute, record
+from testkit.commands import execute, record
 
 SCRIPT = """
 import importlib.util, pickle, tracecorr

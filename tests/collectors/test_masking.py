@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import planted
+from testkit import planted
 from tracecorr_collectors.masking import (
     MAX_READ,
     allowed_environment,

@@ -7,7 +7,9 @@ import sys
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, codes, named, record
+from testkit.answers import codes, named
+from testkit.commands import record
+from testkit.paths import SCRIPTS
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")),

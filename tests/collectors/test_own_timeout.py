@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
-import hosts
 import tracecorr
-from helpers import SCRIPTS, TRACECORR, codes, environment, eventually, record, worst
+from testkit.answers import codes, worst
+from testkit.commands import TRACECORR, environment, eventually, record
+from testkit.paths import SCRIPTS
+from testkit.real import hosts
 from tracecorr.readers.formats.recorded.log import Log
 
 JOB = sys.executable, SCRIPTS / "own_timeout.py"

@@ -5,7 +5,8 @@ import random
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, record, torchrun
+from testkit.commands import record, torchrun
+from testkit.paths import SCRIPTS
 from tracecorr_collectors.torch_probes.gpu.lanes import Lanes
 from tracecorr_collectors.torch_probes.gpu.timebase import Timebase
 

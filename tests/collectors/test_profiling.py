@@ -6,7 +6,9 @@ import sys
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, TRAIN, cli, codes, named, python, record, torchrun
+from testkit.answers import codes, named
+from testkit.commands import cli, importing, python, record, torchrun
+from testkit.paths import EXAMPLES, SCRIPTS, TRAIN
 from tracecorr.readers.formats.recorded.log import Log
 
 
@@ -42,7 +44,8 @@ def test_windows_are_captured_on_the_collectors_clock(tmp_path):
 def test_the_scripts_own_profiler_keeps_its_trace_which_gives_the_same_verdict(tmp_path):
     theirs, ours = tmp_path / "theirs", tmp_path / "ours"
     job = torchrun(4, SCRIPTS / "own_profiler.py", theirs, "--steps", 26, "--slow", "2:forward:25")
-    record(ours, *job, flags=[f"--profile-steps={window}" for window in ("3:8", "10:12", "20:22")])
+    flags = [f"--profile-steps={window}" for window in ("3:8", "10:12", "20:22")]
+    record(ours, *job, flags=flags, env=importing(EXAMPLES))
     recorded, traced = tracecorr.load(ours), tracecorr.load(theirs)
     assert "profiler_gave_way" in codes(recorded)
     assert {3, 4, 20, 21} <= set(recorded.operators["step"].to_pylist()) - {10, 11}

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-import hosts
 import tracecorr
-from helpers import ROOT, TRAIN, execute
+from testkit.commands import execute
+from testkit.paths import ROOT, TRAIN
+from testkit.real import hosts
 
 RECIPES = ROOT / "collectors" / "recipes"
 NO_MPI_HOSTS = hosts.unavailable(["mpirun"])

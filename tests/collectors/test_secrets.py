@@ -7,9 +7,9 @@ from random import Random
 
 from plotly.offline import get_plotlyjs
 
-import planted
 import tracecorr
-from helpers import cli, record
+from testkit import planted
+from testkit.commands import cli, record
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors import records
 

@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 import tracecorr
-from helpers import SCRIPTS, codes, record
+from testkit.answers import codes
+from testkit.commands import record
+from testkit.paths import SCRIPTS
 
 FIVE_STEPS = [
     *("scaler", "two_optimizers", "gan", "new_optimizer_each_step", "closure"),

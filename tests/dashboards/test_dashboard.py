@@ -13,8 +13,9 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 import pandas as pd
 import pytest
 
-from browser import CHROMIUM, Tab, chromium, dashboard
-from helpers import SAMPLES, TRACECORR, cli, environment, eventually, python
+from testkit.browser import CHROMIUM, Tab, chromium, dashboard
+from testkit.commands import TRACECORR, cli, environment, eventually, python
+from testkit.paths import SAMPLES
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 NANOGPT = Path(os.environ.get("TRACECORR_CORPUS", "corpus"), "kineto", "nanogpt-8xh100")

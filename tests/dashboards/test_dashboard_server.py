@@ -10,10 +10,12 @@ import pytest
 from plotly.io.json import to_json_plotly
 
 import tracecorr
-import traces
-from browser import dashboard
-from helpers import SAMPLES, cli
-from simulation import Simulation, Work, ddp, grid, pipeline, slow
+from testkit.browser import dashboard
+from testkit.commands import cli
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import Work, ddp, grid, pipeline, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 from tracecorr import api
 from tracecorr.readers.io.tails import UNSETTLED, Tails
 from tracecorr.readers.source import Source

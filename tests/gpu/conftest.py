@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-import gpus
 import tracecorr
-from jobs import Jobs
+from testkit.real import gpus
+from testkit.real.jobs import Jobs
 
 STEPS, SINCE = 16, 8
 

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 import tracecorr
-from helpers import codes
+from testkit.answers import codes
 
 LARGE = [
     *("ddp", "fsdp1", "fsdp2", "hsdp", "tp-fsdp2", "context-parallel", "graph", "graph-fsdp2"),

@@ -2,9 +2,10 @@
 
 import pytest
 
-import gpus
 import tracecorr
-from helpers import codes, record
+from testkit.answers import codes
+from testkit.commands import record
+from testkit.real import gpus
 from tracecorr_collectors.agent.excerpts import Excerpt
 
 

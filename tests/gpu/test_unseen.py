@@ -3,7 +3,7 @@
 import pytest
 
 import tracecorr
-from helpers import codes
+from testkit.answers import codes
 
 pytestmark = pytest.mark.cuda
 

@@ -1,4 +1,4 @@
-from helpers import ROOT
+from testkit.paths import ROOT
 from tracecorr.model.warnings import CATALOGUE, merge, warn_each
 
 

@@ -6,7 +6,9 @@ import struct
 import pytest
 
 import tracecorr
-from helpers import SAMPLES, cli, codes, named, report_json
+from testkit.answers import codes, named
+from testkit.commands import cli, report_json
+from testkit.paths import SAMPLES
 
 
 def log_of(folder, rank):

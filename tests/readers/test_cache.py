@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 import tracecorr
-from helpers import TRACECORR, environment, eventually
-from synthetic import Fault, Job
-from synthetic_files import profiler_traces
+from testkit.commands import TRACECORR, environment, eventually
+from testkit.simulated.large import Fault, Job
+from testkit.writers.large import profiler_traces
 from tracecorr.readers.io import cache
 
 

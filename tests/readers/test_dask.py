@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 import tracecorr
-from helpers import cli, environment, eventually
-from synthetic import Fault, Job
-from synthetic_files import WRITERS
-from tracecorr.readers import read
+from testkit.commands import cli, environment, eventually
+from testkit.simulated.large import Fault, Job
+from testkit.writers.large import WRITERS
 from tracecorr.readers.io import cluster
+from tracecorr.readers.reading import read
 from tracecorr.readers.source import Source
 
 pytest.importorskip("distributed", reason="the dask extra is not installed")

@@ -10,9 +10,12 @@ import time
 import pytest
 
 import tracecorr
-import traces
-from helpers import cli, codes, corpus, execute, torchrun
-from simulation import Simulation, ddp
+from testkit.answers import codes
+from testkit.commands import cli, execute, torchrun
+from testkit.paths import corpus
+from testkit.simulated.programs import ddp
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 
 GROUPS = {"0": [0, 1, 2, 3], "1": [0, 1], "2": [2, 3]}
 NOW = time.time_ns() - 600 * 10**9

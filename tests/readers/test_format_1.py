@@ -8,7 +8,7 @@ It holds three real gloo jobs, each of two ranks on two hosts (network namespace
 0. A job on a fake GPU, for device times.
 1. A DDP job whose rank 1 sleeps in step 2 until the watchdog has spoken, and then raises.
 2. The same job left to finish. Rank 1 loads each batch 80 ms slower and its clock is 3 s ahead.
-   Step 8 is profiled, and NVML is scripts/nvml_stand_in.c.
+   Step 8 is profiled, and NVML is testkit/programs/nvml_stand_in.c.
 """
 
 import hashlib
@@ -17,7 +17,8 @@ from collections import Counter
 import pytest
 
 import tracecorr
-from helpers import ROOT, codes, named
+from testkit.answers import codes, named
+from testkit.paths import ROOT
 
 FOLDER = ROOT / "tests" / "runs" / "format-1"
 ROWS = {

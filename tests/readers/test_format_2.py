@@ -9,7 +9,8 @@ import hashlib
 import pytest
 
 import tracecorr
-from helpers import ROOT, named
+from testkit.answers import named
+from testkit.paths import ROOT
 
 FOLDER = ROOT / "tests" / "runs" / "format-2"
 

@@ -1,14 +1,15 @@
 """Telling formats apart, and files of several kinds together. All are synthetic."""
 
 import pytest
-import test_horovod
 
 import tracecorr
-import traces
-from helpers import codes, named
-from simulation import Simulation, ddp, slow
-from tracecorr import InputError, readers
+from testkit.answers import codes, named
+from testkit.simulated.programs import ddp, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import horovod, traces
+from tracecorr import InputError
 from tracecorr.readers.formats.nvidia_smi import layout
+from tracecorr.readers.reading import recognise
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def test_an_unknown_file_is_reported_only_if_it_was_named(profiled, tmp_path):
 
 
 def test_traces_give_the_job_beside_a_horovod_timeline(profiled, tmp_path):
-    timeline = test_horovod.write(tmp_path / "trace.json", slow_us=20_000)
+    timeline = horovod.write(tmp_path / "trace.json", slow_us=20_000)
     report = tracecorr.analyze(tracecorr.load(timeline, profiled))
     assert named(report) == [([1], "backward")]
     assert codes(report) == {"files_left_out"}
@@ -51,7 +52,7 @@ def test_a_ranks_own_output_is_not_parsed_line_by_line(tmp_path, monkeypatch):
     (tmp_path / "rank0.log").write_text("step 7 | loss 2.3 | mem 31 GB | util 0.4\n" * 5000)
     parsed, header = [], layout.header
     monkeypatch.setattr(layout, "header", lambda line: parsed.append(line) or header(line))
-    assert not readers.recognise(tmp_path / "rank0.log")
+    assert not recognise(tmp_path / "rank0.log")
     assert len(parsed) <= layout.FIRST_LINES
 
 

@@ -1,11 +1,12 @@
-"""Synthetic jobs from the benchmarks' generator, large enough to take the paths built for size."""
+"""Synthetic jobs, large enough to take the paths built for size."""
 
 import pytest
 
 import tracecorr
-from helpers import cli, named
-from synthetic import Fault, Job
-from synthetic_files import WRITERS
+from testkit.answers import named
+from testkit.commands import cli
+from testkit.simulated.large import Fault, Job
+from testkit.writers.large import WRITERS
 from tracecorr.analysis.graph import work
 from tracecorr.analysis.replay import balance, longest_path
 from tracecorr.readers.formats import recorded

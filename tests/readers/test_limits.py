@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tracecorr
-from capped import capped
+from testkit.commands import capped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
@@ -199,7 +199,7 @@ def test_a_database_whose_rows_never_end(tmp_path, kernels):
 @pytest.mark.parametrize("part", ["traces.def", "traces/0.evt"])
 def test_a_giant_part_of_an_archive(tmp_path, part):
     pytest.importorskip("otf2", reason="needs the otf2 extra")
-    from otf2_archives import training
+    from testkit.writers.otf2 import training
 
     folder = training(tmp_path / "archive", size=2, steps=1)
     os.truncate(folder / part, 8 * GIB)

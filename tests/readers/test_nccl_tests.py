@@ -9,8 +9,9 @@ import pytest
 from rich.console import Console
 
 import tracecorr
-from helpers import codes
-from simulation import Collective, Simulation, Work
+from testkit.answers import codes
+from testkit.simulated.programs import Collective, Work
+from testkit.simulated.simulation import Simulation
 from tracecorr import InputError
 from tracecorr.align import align
 from tracecorr.analysis.hardware.bandwidth import bandwidths

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tracecorr
-from helpers import codes, named
-from nsight_exports import ALL_REDUCE, EPOCH, KERNELS, MS, WORLD, Process, job, write
+from testkit.answers import codes, named
+from testkit.writers.nsight import ALL_REDUCE, EPOCH, KERNELS, MS, WORLD, Process, job, write
 from tracecorr.model.run import group_members
 from tracecorr.readers.io.cache import READER_FAULT
 

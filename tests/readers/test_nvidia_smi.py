@@ -12,10 +12,13 @@ import pytest
 from rich.console import Console
 
 import tracecorr
-import traces
-from helpers import codes
-from simulation import EPOCH, Simulation, ddp, slow
-from tracecorr import InputError, readers
+from testkit.answers import codes
+from testkit.simulated import EPOCH
+from testkit.simulated.programs import ddp, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
+from tracecorr import InputError
+from tracecorr.readers.reading import recognise
 from tracecorr.reports.terminal import print_report
 from tracecorr_dashboards import report as html_report
 from tracecorr_dashboards.live import Live
@@ -254,7 +257,7 @@ def test_no_header(tmp_path):
     ],
 )
 def test_other_files_are_not_taken_for_logs(tmp_path, text):
-    assert not readers.recognise(saved(tmp_path, text))
+    assert not recognise(saved(tmp_path, text))
 
 
 def test_one_bad_log_among_good_ones(tmp_path):

@@ -7,11 +7,12 @@ from collections import Counter
 import pytest
 
 import tracecorr
-from helpers import codes, corpus, named
+from testkit.answers import codes, named
+from testkit.paths import corpus
 from tracecorr import InputError
 
 otf2 = pytest.importorskip("otf2", reason="needs the otf2 extra")
-from otf2_archives import MS, Job, archive, training  # noqa: E402
+from testkit.writers.otf2 import MS, Job, archive, training  # noqa: E402
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 import tracecorr
-from helpers import codes, named
-from simulation import EPOCH, Simulation, grid, pipeline, slow
+from testkit.answers import codes, named
+from testkit.simulated import EPOCH
+from testkit.simulated.programs import grid, pipeline, slow
+from testkit.simulated.simulation import Simulation
 
 
 def table(job, offset_s=lambda rank: 0):

@@ -13,12 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tracecorr
-import traces
-from helpers import cli, codes
-from simulation import EPOCH, Simulation, ddp
+from testkit.answers import codes
+from testkit.commands import cli
+from testkit.simulated import EPOCH
+from testkit.simulated.programs import ddp
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
+from testkit.writers.traces import event, text_of
 from tracecorr.readers.formats.kineto import reduce, scanner
 from tracecorr.readers.formats.kineto.windows import Window
-from traces import event, text_of
 
 JOB = Simulation(2, 3, ddp(2), noise=0.02)
 EVENTS = traces.events_of(JOB, 0, metadata="group")

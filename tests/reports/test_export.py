@@ -9,9 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import tracecorr
-import traces
-from helpers import SAMPLES, cli, codes
-from simulation import Simulation, ddp, slow
+from testkit.answers import codes
+from testkit.commands import cli
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import ddp, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 
 SAMPLE = SAMPLES / "ddp-slow-data"
 REQUIRED = {

@@ -6,8 +6,10 @@ import pytest
 from rich.console import Console
 
 import tracecorr
-from helpers import SAMPLES, cli, report_json
-from simulation import Collective, Simulation, Work, ddp, slow
+from testkit.commands import cli, report_json
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import Collective, Work, ddp, slow
+from testkit.simulated.simulation import Simulation
 from tracecorr.reports.terminal import print_report
 
 

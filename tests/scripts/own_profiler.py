@@ -1,12 +1,10 @@
 """examples/train.py under its own profiler, for steps 8-15. Takes the traces' folder first."""
 
 import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 import train
 
 dist.init_process_group("gloo")

@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracecorr
-from helpers import SAMPLES, SCRIPTS, cli, record
-from simulation import Collective, Simulation, Work
+from testkit.commands import cli, record
+from testkit.paths import SAMPLES, SCRIPTS
+from testkit.simulated.programs import Collective, Work
+from testkit.simulated.simulation import Simulation
 from tracecorr.model.schemas import SCHEMAS
 from tracecorr_dashboards import report
 from tracecorr_dashboards.live import Live

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tracecorr
-import traces
-from helpers import SAMPLES, cli
-from simulation import AwaitAll, Collective, Simulation, Work, ddp, slow
+from testkit.commands import cli
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import AwaitAll, Collective, Work, ddp, slow
+from testkit.simulated.simulation import Simulation
+from testkit.writers import traces
 from tracecorr.studies.compare import compare
 
 HEALTHY, SLOW = SAMPLES / "ddp-healthy", SAMPLES / "ddp-slow-backward"

@@ -5,8 +5,10 @@ import json
 import pytest
 
 import tracecorr
-from helpers import SAMPLES, cli
-from simulation import AwaitAll, Collective, Simulation, Work, pipeline
+from testkit.commands import cli
+from testkit.paths import SAMPLES
+from testkit.simulated.programs import AwaitAll, Collective, Work, pipeline
+from testkit.simulated.simulation import Simulation
 from tracecorr.studies.network import GOODPUT
 from tracecorr.text import units
 

@@ -1,3 +1,5 @@
+"""Runs the command line and other programs, as a user would."""
+
 import contextlib
 import json
 import os
@@ -5,24 +7,10 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
-import pytest
 
-import tracecorr
-
-ROOT = Path(__file__).resolve().parent.parent
-SCRIPTS = ROOT / "tests" / "scripts"
-SAMPLES = ROOT / "sample_traces"
-TRAIN = ROOT / "examples" / "train.py"
 TRACECORR = [sys.executable, "-m", "tracecorr"]
-
-
-def corpus(name):
-    if not os.environ.get("TRACECORR_CORPUS"):
-        pytest.skip("TRACECORR_CORPUS does not name the corpus")
-    return Path(os.environ["TRACECORR_CORPUS"], name)
 
 
 def environment(**extra):
@@ -33,6 +21,11 @@ def environment(**extra):
         "COLUMNS": "100",
         **extra,
     }
+
+
+def importing(folder):
+    """The variable that lets a job import the modules in `folder`."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
 
 
 def execute(*command, env=None, check=False, **options):
@@ -65,16 +58,15 @@ def torchrun(ranks, *arguments):
     return [*launcher, "--local-addr", "127.0.0.1", "--nproc-per-node", ranks, *arguments]
 
 
+def capped(*arguments, memory="-d 600", seconds=20, **options):
+    """`memory` is a flag of ulimit, and MiB."""
+    flag, size = memory.split()
+    caps = f'ulimit {flag} {int(size) << 10}; ulimit -t {seconds}; ulimit -c 0; exec "$@"'
+    return execute("bash", "-c", caps, "bash", *TRACECORR, *arguments, **options)
+
+
 def report_json(*paths):
     return json.loads(cli("analyze", *paths, "--json", check=True).stdout)
-
-
-def codes(run_or_report):
-    return {warning.code for warning in run_or_report.warnings}
-
-
-def named(report):
-    return [(finding.ranks, finding.phase) for finding in report.findings]
 
 
 def eventually(condition, seconds=60):
@@ -111,8 +103,3 @@ def lives(pid):
     with contextlib.suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def worst(run):
-    finding = tracecorr.analyze(run).findings[0]
-    return finding.kind, finding.cause, finding.ranks

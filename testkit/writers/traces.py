@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from simulation import EPOCH
+from testkit.simulated import EPOCH
 
 BASE = EPOCH - 86_400 * 10**9
 OPERATORS = {

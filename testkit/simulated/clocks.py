@@ -6,7 +6,7 @@ Transfers range from 20 us to 2 ms, and one rank is always late.
 
 import numpy as np
 
-from simulation import EPOCH
+from testkit.simulated import EPOCH
 from tracecorr.align import align
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL

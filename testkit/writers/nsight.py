@@ -7,7 +7,8 @@ import struct
 from collections import defaultdict
 from contextlib import closing
 
-MS = 1_000_000
+from testkit.simulated import MS
+
 EPOCH = 1_750_000_000 * 10**9
 WORLD = 94_000_000
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"

@@ -8,11 +8,14 @@ import signal
 import subprocess
 import sys
 
-from helpers import SCRIPTS, TRACECORR, environment, execute
+from testkit.commands import TRACECORR, environment, execute, importing
+from testkit.paths import EXAMPLES, PROGRAMS
 
 # Seconds ahead, and rate, of each host's clock.
 CLOCKS = [(0, 1), (3, 1.0001), (-7200, 0.99995), (0.05, 1.0005)]
 MASTER = "10.77.0.1"
+# What `Hosts.job` needs in its environment.
+VARIABLES = {"GLOO_SOCKET_IFNAME": "eth0", **importing(EXAMPLES)}
 
 
 def unavailable(tools=("nft", "faketime")):
@@ -118,7 +121,7 @@ class Hosts:
         return list(map(str, ["ip", "netns", "exec", self._names[at], *named, *clock, *command]))
 
     def job(self, at, ranks_a_host, *arguments):
-        script = [SCRIPTS / "true_clock.py", *arguments]
+        script = [PROGRAMS / "true_clock.py", *arguments]
         if ranks_a_host == 1:  # as srun would start it
             place = [
                 f"RANK={at}",
@@ -155,7 +158,7 @@ class Hosts:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
-                env=environment(GLOO_SOCKET_IFNAME="eth0"),
+                env=environment(**VARIABLES),
             )
             for at, folder in enumerate(folders)
         ]

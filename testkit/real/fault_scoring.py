@@ -4,8 +4,8 @@ import statistics
 from dataclasses import dataclass
 
 import tracecorr
-from fault_plan import CAUSES
-from fault_recording import mean_step_s
+from testkit.real.fault_plan import CAUSES
+from testkit.real.fault_recording import mean_step_s
 
 # By definition, what costs less than this share of the steps that it affects is no straggler.
 LEAST_SIZE = 0.03

@@ -4,13 +4,10 @@ import ctypes
 import json
 import os
 import platform
-import sys
 import time
-from pathlib import Path
 
 import torch.distributed as dist
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 import train
 
 CLOCK_GETTIME = {"x86_64": 228, "aarch64": 113}[platform.machine()]

@@ -1,8 +1,4 @@
-"""Runs examples/train.py, or a job of tests/gpu, many times over, paying for `import torch` once.
-
-Each job is real: its ranks are forked processes that meet on loopback, unless they are placed in
-network namespaces.
-"""
+"""Forks the ranks of each job that `Jobs` writes to its stdin, and prints what rank 0 returns."""
 
 import contextlib
 import ctypes
@@ -11,63 +7,14 @@ import json
 import multiprocessing
 import os
 import platform
-import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 import traceback
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
 CLONE_NEWUTS, CLONE_NEWNET, PR_SET_CHILD_SUBREAPER = 0x04000000, 0x40000000, 36
 AGENT_PATIENCE_S = 5
-
-
-class Jobs:
-    """With `recorded`, the jobs run under `tracecorr run`, given these extra options.
-
-    `gpu_python` is a command that starts a Python with a CUDA build of torch, for the GPU job.
-    """
-
-    def __init__(self, recorded, *options, gpu_python=None):
-        self._scratch = tempfile.TemporaryDirectory()
-        self._folder = Path(self._scratch.name)
-        wrapper = [sys.executable, "-m", "tracecorr", "run", "-o", self._folder, *options, "--"]
-        server = [*gpu_python, __file__, "gpu"] if gpu_python else [sys.executable, __file__]
-        self._server = subprocess.Popen(
-            [*(wrapper if recorded else []), *server],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self._server.communicate()
-        self._scratch.cleanup()
-
-    def run(self, ranks, arguments, into=None, places=None):
-        """What train.py would print. The job's logs move to the folder `into`.
-
-        `places` has a dict for each rank, with any of: `env`, `cpus`, and a `host` name with its
-        network `namespace` and the `master`'s address.
-        """
-        order = [places or [{}] * ranks, list(map(str, arguments))]
-        print(json.dumps(order), file=self._server.stdin, flush=True)
-        result = json.loads(self._server.stdout.readline())
-        if "error" in result:
-            raise RuntimeError(result["error"])
-        if into is not None:
-            Path(into).mkdir(parents=True, exist_ok=True)
-            for log in self._folder.glob("*.tclog"):
-                shutil.move(log, into)
-        return result
 
 
 def _libc(name, *arguments):
@@ -145,14 +92,12 @@ def _serve(job):
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(ROOT / "examples"))
     # The first optimizer and the first pipeline would import these in every rank.
     import torch._dynamo
     import torch.distributed as dist
     import torch.distributed.pipelining  # noqa: F401
 
     if sys.argv[1:] == ["gpu"]:
-        sys.path.insert(0, str(ROOT / "tests" / "gpu"))
         import layout_job
 
         _serve(layout_job.main)

@@ -3,8 +3,10 @@
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-JOB = ROOT / "tests" / "gpu" / "layout_job.py"
+from testkit.commands import execute
+from testkit.paths import PROGRAMS, ROOT
+
+JOB = PROGRAMS / "gpu" / "layout_job.py"
 RANKS = 4
 NEWEST, OLDEST, HARDWARE = "cuda", "cuda-oldest", "hardware"
 
@@ -23,3 +25,11 @@ def python(bed):
         return [sys.executable]
     venv = ROOT / f".venv-{bed}"
     return [ROOT / "tests" / "standin_gpu" / "run", venv, venv / "bin" / "python"]
+
+
+def build_nvml(folder, *defines):
+    """Builds the stand-in for NVIDIA's management library. Gives the variable that finds it."""
+    source, library = PROGRAMS / "nvml_stand_in.c", Path(folder, "libnvidia-ml.so.1")
+    flags = [f"-D{name}" for name in defines]
+    execute("gcc", "-shared", "-fPIC", *flags, "-o", library, source, check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}

@@ -7,7 +7,7 @@ import subprocess
 
 from playwright.sync_api import sync_playwright
 
-from helpers import TRACECORR, environment
+from testkit.commands import TRACECORR, environment
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 LAPTOP = {"width": 1280, "height": 720}

@@ -8,14 +8,9 @@ import shutil
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
-from fault_plan import LAYOUTS, MICRO_BATCHES, RANKS, STAGES, STEPS
-from jobs import ROOT
-
-sys.path.insert(0, str(ROOT / "tests"))
-import hosts
-from helpers import SCRIPTS
+from testkit.real import gpus, hosts
+from testkit.real.fault_plan import LAYOUTS, MICRO_BATCHES, RANKS, STAGES, STEPS
 
 WARMUP_STEPS = 2
 # Of train.py's device time.
@@ -80,7 +75,7 @@ class Job:
         self._arguments += ["--micro-batches", MICRO_BATCHES, "--batch", 4, "--length", 32]
         self._places = [{} for _ in range(RANKS)]
         if block.bed == "gpus":
-            self._driver = _stand_in_nvml(scratch)
+            self._driver = gpus.build_nvml(scratch)
             self._places = [self._gpu(rank) for rank in range(RANKS)]
         elif block.bed == "pinned":
             self._own_core, shared_core = sorted(os.sched_getaffinity(0))[:2]
@@ -150,15 +145,7 @@ class Job:
         """The stand-in library reads a GPU's state off its UUID."""
         state = f"1{throttled_mhz:03x}" if throttled_mhz else "0000"
         uuid = f"GPU-{state}0000-0000-0000-0000-{rank:012}"
-        return {"env": {"CUDA_VISIBLE_DEVICES": uuid, "LD_LIBRARY_PATH": str(self._driver)}}
-
-
-def _stand_in_nvml(scratch):
-    library = Path(scratch, "libnvidia-ml.so.1")
-    if not library.exists():
-        source = SCRIPTS / "nvml_stand_in.c"
-        subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
-    return scratch
+        return {"env": {"CUDA_VISIBLE_DEVICES": uuid, **self._driver}}
 
 
 @contextlib.contextmanager

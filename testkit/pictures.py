@@ -1,7 +1,7 @@
-"""Takes the manual's screenshots again: python tests/pictures.py"""
+"""Takes the manual's screenshots again: python -m testkit.pictures"""
 
-from browser import Tab, chromium, dashboard
-from helpers import ROOT, SAMPLES
+from testkit.browser import Tab, chromium, dashboard
+from testkit.paths import ROOT, SAMPLES
 
 PICTURES = {
     "ddp-slow-data": {"dashboard": ""},

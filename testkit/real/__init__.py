@@ -1,0 +1,1 @@
+"""Real jobs on this machine, and what they run on."""

@@ -1,0 +1,1 @@
+"""Synthetic files in the formats that tracecorr reads."""
