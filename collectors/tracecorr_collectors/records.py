@@ -1,4 +1,4 @@
-"""The run format, shared by the writer and the reader. docs/run-format.md describes it."""
+"""The run format, shared by the writer and the reader. docs/recording.md describes it."""
 
 from __future__ import annotations
 

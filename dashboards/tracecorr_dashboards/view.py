@@ -12,7 +12,7 @@ from tracecorr.text import wording
 
 @dataclass(frozen=True)
 class View:
-    """As typed; empty means the default. docs/dashboard.md describes each."""
+    """As typed; empty means the default. docs/reference.md describes each."""
 
     page: str = ""
     metric: str = ""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def summarize(run: Run, by: Literal["step", "phase", "epoch"] = "step") -> pd.DataFrame:
-    """A row for each rank and step, phase or epoch. docs/counters.md describes the columns.
+    """A row for each rank and step, phase or epoch. docs/reference.md describes the columns.
 
     `attrs["resolution_s"]` gives, for each counter, the shortest time that it can resolve.
     """

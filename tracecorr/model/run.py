@@ -36,7 +36,7 @@ class EventFile(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """One job as Arrow tables, whatever it was read from. docs/tables.md describes them."""
+    """One job as Arrow tables, whatever it was read from. docs/reference.md describes them."""
 
     ranks: pa.Table
     steps: pa.Table

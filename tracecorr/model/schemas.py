@@ -1,4 +1,4 @@
-"""The tables of a Run. docs/tables.md describes each column.
+"""The tables of a Run. docs/reference.md describes each column.
 
 Times are int64 nanoseconds. Readers give them on each rank's own clock; alignment moves them to
 the shared clock and keeps the originals as `raw_*` columns.

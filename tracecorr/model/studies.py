@@ -1,4 +1,4 @@
-"""The answers of the studies. Their fields are the JSON's, which docs/studies.md describes."""
+"""The answers of the studies. Their fields are the JSON's, which docs/reference.md describes."""
 
 from __future__ import annotations
 

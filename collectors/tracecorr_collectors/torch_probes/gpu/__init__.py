@@ -1,4 +1,4 @@
 """Probes of a rank that trains on a GPU, whose host runs ahead of it.
 
-None of this waits for the GPU. docs/gpus.md explains the method.
+None of this waits for the GPU. docs/recording.md explains the method.
 """

@@ -1,4 +1,4 @@
-"""Reads PyTorch profiler (Kineto) traces. docs/profiler-traces.md says what is taken from them."""
+"""Reads PyTorch profiler (Kineto) traces. docs/formats.md says what is taken from them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads what `tracecorr run` recorded. docs/run-format.md describes the files."""
+"""Reads what `tracecorr run` recorded. docs/recording.md describes the files."""
 
 from __future__ import annotations
 
