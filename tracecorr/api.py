@@ -13,6 +13,7 @@ from tracecorr import analysis
 from tracecorr.align import align
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.critical_path import paths
+from tracecorr.analysis.failures.status import judge
 from tracecorr.analysis.tidy import summarize
 from tracecorr.analysis.whatif import predict
 from tracecorr.errors import InputError
@@ -21,6 +22,7 @@ from tracecorr.model.run import Run
 from tracecorr.model.studies import Comparison
 from tracecorr.readers import reading
 from tracecorr.readers.source import Source
+from tracecorr.reports import failures
 from tracecorr.studies import bucketing, placement
 from tracecorr.studies.compare import compare as compared
 from tracecorr.text import units
@@ -59,7 +61,7 @@ def load(
 
 
 def load_source(source: Source) -> Run:
-    run = reading.read(source)
+    run = judge(reading.read(source))
     # The ranks' own tables are gone, but their many small blocks would stay with the process.
     pa.system_memory_pool().release_unused()
     return align(run)
@@ -67,7 +69,7 @@ def load_source(source: Source) -> Run:
 
 def analyze(run: Run) -> Report:
     """Says who held the job up, why, and what it cost; or that it is healthy, or cannot be told."""
-    return analysis.report(Attribution(run))
+    return analysis.report(Attribution(run), failures.findings(run))
 
 
 def whatif(

@@ -21,7 +21,7 @@ from tracecorr.arrays.grouping import find, group_max, group_min, group_sum
 from tracecorr.errors import InputError
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, extent, without_job
-from tracecorr.reports import hardware
+from tracecorr.reports import failures, hardware
 from tracecorr.text import wording
 from tracecorr_dashboards.activity import Activity
 
@@ -32,7 +32,7 @@ class Scene:
     def __init__(self, run: Run) -> None:
         self.run, self.job = run, Attribution(run)
         self.graph, self.steps = self.job.graph, self.job.graph.steps
-        self.report = analysis.report(self.job)
+        self.report = analysis.report(self.job, failures.findings(run))
         self.origin, self.end = extent(run)
         self.without_job = without_job(run)
         if self.without_job and len(times := columns.ints(run.counters, "time_ns")):
@@ -83,9 +83,9 @@ class Scene:
         return list(dict.fromkeys([*self.culprits, *blamed]))
 
     @cached_property
-    def standings(self) -> list[hangs.Standing]:
+    def rank_states(self) -> list[hangs.RankState]:
         """By rank number; empty unless the job is hung."""
-        return hangs.standings(self.run)
+        return hangs.diagnose(self.run).ranks
 
     @cached_property
     def activity(self) -> Activity:

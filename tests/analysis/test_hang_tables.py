@@ -7,9 +7,10 @@ import pytest
 
 import tracecorr
 from tracecorr.align import align
-from tracecorr.analysis.failures import crashes, hangs
+from tracecorr.analysis.failures import hangs
 from tracecorr.model.run import assemble, groups_table
 from tracecorr.model.schemas import SCHEMAS
+from tracecorr.reports.failures import findings
 
 SECOND = 10**9
 
@@ -53,13 +54,14 @@ def test_a_rank_with_data_but_no_rows_is_absent():
 
 def test_a_job_that_is_not_hung_has_no_hang():
     run = job({0: [DONE, OPEN], 1: [DONE]}, status="running")
-    assert (hangs.find(run), hangs.standings(run), crashes.find(run)) == ([], [], [])
+    assert (findings(run), hangs.diagnose(run).ranks) == ([], [])
 
 
 def test_all_inside_one_collective_names_nobody():
     run = job(dict.fromkeys(range(4), (DONE, OPEN)))
     assert named(run) == [("stuck_collective", [])]
-    assert {(each.role, each.op, each.seq) for each in hangs.standings(run)} == {
+    ranks = hangs.diagnose(run).ranks
+    assert {(each.role, each.operation.op, each.operation.seq) for each in ranks} == {
         ("waiting", "all_reduce", 1)
     }
 
@@ -79,7 +81,7 @@ def test_hosts_that_run_ahead_of_their_gpus_and_ends_that_were_never_read():
     ahead = [("all_reduce", "all", seq, False) for seq in range(6)]
     run = job({0: ahead, 1: ahead[:2], 2: ahead})
     assert named(run) == [("never_entered", [1])]
-    assert "all_reduce #2" in hangs.find(run)[0].summary
+    assert "all_reduce #2" in findings(run)[0].summary
 
 
 def test_a_source_that_keeps_only_its_latest_rows():
@@ -94,7 +96,7 @@ def test_a_source_that_keeps_only_its_latest_rows():
 def test_ranks_without_data_are_named_only_if_there_is_one(size, culprits):
     run = job({0: [DONE, OPEN], 1: [DONE, OPEN]}, size=size)
     assert named(run) == [("missing_rank", culprits)]
-    assert hangs.standings(run)[2].state == "no_data"
+    assert hangs.diagnose(run).ranks[2].state == "no_data"
 
 
 def test_a_recorded_absentee_comes_before_a_rank_without_data():
@@ -104,7 +106,7 @@ def test_a_recorded_absentee_comes_before_a_rank_without_data():
 def test_two_ranks_that_each_receive_first_and_a_third_that_merely_waits():
     run = job({0: [("recv", 1, 0, False)], 1: [("recv", 0, 0, False)], 2: [("recv", 1, 0, False)]})
     assert named(run) == [("deadlock", [0, 1])]
-    assert hangs.standings(run)[2].role == "waiting"
+    assert hangs.diagnose(run).ranks[2].role == "waiting"
 
 
 def test_one_rank_that_takes_the_groups_in_another_order():
@@ -127,7 +129,7 @@ def test_a_rank_that_died_before_the_silence_is_both_the_crash_and_the_hang():
 
 def test_a_long_pipeline_leads_to_its_one_stuck_stage():
     entered = {rank: [("recv", rank - 1, 0, False)] for rank in range(1, 2000)} | {0: []}
-    (finding,) = hangs.find(job(dict(sorted(entered.items()))))
+    (finding,) = findings(job(dict(sorted(entered.items()))))
     assert (finding.ranks, len(finding.evidence) < 12) == ([0], True)
 
 
@@ -155,9 +157,7 @@ VANISHED, ABORTED = ("vanished", None, None), ("signal", 1, -6)
 def test_who_died_first(exits, culprits):
     hosts = "aabb" if VANISHED in exits else None
     entered = dict.fromkeys(range(4), (DONE,))
-    (finding,) = crashes.find(
-        job(entered, status="failed", exits=dict(enumerate(exits)), hosts=hosts)
-    )
+    (finding,) = findings(job(entered, status="failed", exits=dict(enumerate(exits)), hosts=hosts))
     assert (finding.kind, finding.ranks) == ("crash", culprits)
 
 
@@ -170,4 +170,4 @@ def test_the_rank_that_dies_of_a_mismatch_is_not_the_one_that_made_it(end):
 
 def test_ranks_that_all_finish_and_return_a_failure_did_not_crash():
     exits = {0: ("exit", 1, 3), 1: ("exit", 1.1, None)}
-    assert not crashes.find(job({0: [DONE], 1: [DONE]}, status="failed", exits=exits))
+    assert not findings(job({0: [DONE], 1: [DONE]}, status="failed", exits=exits))

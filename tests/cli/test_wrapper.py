@@ -17,8 +17,8 @@ import pytest
 import tracecorr
 from testkit.answers import codes
 from testkit.commands import TRACECORR, cli, environment, eventually, execute, python, record
+from tracecorr.analysis.failures import silences
 from tracecorr.errors import InputError
-from tracecorr.readers.formats.recorded import endings
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors import sinks
 from tracecorr_collectors.recorder import Recorder
@@ -208,8 +208,8 @@ time.sleep(600)
     eventually(lambda: noted("unrecorded"))
     wrapper.terminate()
     wrapper.communicate()
-    monkeypatch.setattr(endings, "LEAST_SILENCE_NS", 0)
-    monkeypatch.setattr(endings, "LEAST_STEPS_OF_SILENCE", 0)
+    monkeypatch.setattr(silences, "LEAST_SILENCE_NS", 0)
+    monkeypatch.setattr(silences, "LEAST_STEPS_OF_SILENCE", 0)
     assert tracecorr.load(tmp_path).status == "failed"
 
 

@@ -101,16 +101,21 @@ def test_torchrun_is_diagnosed_while_stuck_and_then_killed(tmp_path):
 )
 def test_the_culprit_is_told_from_those_who_wait(stuck, fault, cause, state, function):
     assert worst(stuck[fault]) == ("hang", cause, [2])
-    standings = hangs.standings(stuck[fault])
-    assert [each.role for each in standings] == ["waiting", "waiting", "culprit", "waiting"]
-    culprit = standings[2]
-    assert (culprit.state, culprit.step) == (state, 5)
-    assert (culprit.frame and culprit.frame.function) == function
+    ranks = hangs.diagnose(stuck[fault]).ranks
+    assert [each.role for each in ranks] == ["waiting", "waiting", "culprit", "waiting"]
+    culprit = ranks[2]
+    assert (culprit.state, culprit.place.step) == (state, 5)
+    assert (culprit.place.frame and culprit.place.frame.function) == function
 
 
 def test_waits_lead_through_groups_and_stages(stuck):
-    assert [each.waits_for for each in hangs.standings(stuck["grid"])] == [[2], [3], [], [2]]
-    assert [each.waits_for for each in hangs.standings(stuck["pipeline"])] == [[1], [2], [], [2]]
+    assert [each.waits_for for each in hangs.diagnose(stuck["grid"]).ranks] == [[2], [3], [], [2]]
+    assert [each.waits_for for each in hangs.diagnose(stuck["pipeline"]).ranks] == [
+        [1],
+        [2],
+        [],
+        [2],
+    ]
 
 
 def test_the_report_shows_who_is_stuck_where(stuck):
@@ -131,7 +136,7 @@ def test_an_excerpt_gives_the_same_diagnosis_as_the_whole_log(stuck, tmp_path, m
                 (tmp_path / log.path.name).write_bytes(excerpts.Excerpt(file.fileno()).content())
     part = tracecorr.load(tmp_path)
     assert len(part.communications) < len(whole.communications) / 2
-    assert hangs.standings(part) == hangs.standings(whole)
+    assert repr(hangs.diagnose(part)) == repr(hangs.diagnose(whole))
 
 
 @pytest.mark.parametrize(

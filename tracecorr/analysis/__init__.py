@@ -9,20 +9,18 @@ from tracecorr.analysis.detectors.delays import Delay, Delays
 from tracecorr.analysis.detectors.stalls import Stalls
 from tracecorr.analysis.detectors.suspects import Suspect, priced
 from tracecorr.analysis.detectors.symptoms import Symptoms
-from tracecorr.analysis.failures import crashes, hangs
 from tracecorr.analysis.hardware import bandwidth, baselines, gpus, logs_alone
 from tracecorr.arrays import threads
-from tracecorr.model.report import Report
+from tracecorr.model.report import Finding, Report
 from tracecorr.model.run import without_job
 from tracecorr.model.warnings import merge
 
 
-def report(job: Attribution) -> Report:
+def report(job: Attribution, stops: list[Finding]) -> Report:
     """Says who held the job up, why, and what it cost; or that it is healthy, or cannot be told."""
     findings, lost_ns = priced(job, _suspects(job)) if whatif.replayable(job) else ([], None)
     answer = verdict.verdict(job, findings)
     ranks = summary.ranks(job, findings)
-    stops = [*crashes.find(job.run), *hangs.find(job.run)]
     sampled, curves = gpus.sampled(job.run), baselines.curves(job.run)
     tests = [curve.test for curve in curves]
     if without_job(job.run):

@@ -201,3 +201,15 @@ LENGTH_FIT = 0.5
 FIT_TERM_PENALTY = 1.2
 # A step with this many times the median error, three standard deviations, had another cause.
 FIT_OUTLIER = 4.5
+
+# --- Hangs and crashes
+
+# A job that ends before the watchdog speaks was hung if it had been silent for this long, and for
+# this many times its longest step.
+LEAST_SILENCE_NS, LEAST_STEPS_OF_SILENCE = 10 * 10**9, 3
+# An end this soon after the wrapper was told to stop is taken to follow from that.
+INTERRUPT_REACH_NS = 60 * 10**9
+# Deaths closer than this have no order: a launcher or an operator ends ranks one after another.
+DIED_TOGETHER_NS = 10**9
+# More unfinished operations than a GPU's queue holds. Earlier ones only lack a recorded end.
+MOST_PENDING_A_RANK = 1024

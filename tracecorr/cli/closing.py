@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from tracecorr.cli import answer
-from tracecorr.readers.formats.recorded.share import share
+from tracecorr.readers.formats.recorded.wrapped import ended_job
 from tracecorr.readers.source import Source
 from tracecorr.text import wording
 from tracecorr_collectors.recorder import complain
@@ -18,10 +18,10 @@ OTHER_HOSTS_PATIENCE_S = 15
 
 def main(path: str, launch: str) -> int:
     folder = Path(path)
-    seen, deadline = share(folder, launch), time.monotonic() + OTHER_HOSTS_PATIENCE_S
+    seen, deadline = ended_job(folder, launch), time.monotonic() + OTHER_HOSTS_PATIENCE_S
     while seen and seen.sees_all_hosts and not seen.others_finished and time.monotonic() < deadline:
         time.sleep(0.5)
-        seen = share(folder, launch)
+        seen = ended_job(folder, launch)
     if seen is None:
         complain(f"the logs in {folder} cannot be read")
     elif seen.sees_all_hosts:

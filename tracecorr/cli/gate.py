@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 
 def refuse_failures(runs: Sequence[tuple[Path, Run]]) -> None:
-    from tracecorr.analysis.failures.crashes import failure
+    from tracecorr.reports.failures import what_went_wrong
 
     for path, run in runs:
-        if how := failure(run):
+        if how := what_went_wrong(run):
             _trip(f"the job in {path} {how}")
 
 

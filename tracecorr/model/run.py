@@ -16,6 +16,7 @@ from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.errors import InputError
 from tracecorr.model.clock import ClockMap
 from tracecorr.model.coverage import FULL, Coverage
+from tracecorr.model.histories import History, Snapshot
 from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import RunWarning, coverage_left, merge
 
@@ -58,6 +59,9 @@ class Run:
     manifest: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[RunWarning, ...] = ()
     coverage: Coverage = FULL
+    # As read. `status`, `silences`, `exits` and `stacks` are judged from them.
+    histories: Sequence[History] = ()
+    snapshots: Sequence[Snapshot] = ()
     event_files: tuple[EventFile, ...] = ()
     clock_maps: Mapping[int, ClockMap] = field(default_factory=dict)
 

@@ -7,8 +7,10 @@ from collections.abc import Iterable
 
 from dash import html
 
-from tracecorr.analysis.failures.places import Frame, Place, how_it_ended
+from tracecorr.analysis.failures.exits import exits_of
+from tracecorr.model.histories import Frame
 from tracecorr.model.warnings import CATALOGUE
+from tracecorr.reports.failures import phrases
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
@@ -22,7 +24,7 @@ MAX_ROWS, MAX_STACKS, MAX_FRAMES, MAX_DETAILS = 200, 30, 200, 50
 
 def build(scene: Scene, view: View) -> list[Part]:
     stops = [
-        part for part in (_standings(scene), _exits(scene), _stacks(scene)) if part is not None
+        part for part in (_rank_states(scene), _exits(scene), _stacks(scene)) if part is not None
     ]
     if stops:
         return [*stops, _warnings(scene), _clocks(scene)]
@@ -38,27 +40,25 @@ def build(scene: Scene, view: View) -> list[Part]:
 
 def _alike(described: Iterable[tuple[int, tuple[str, ...]]]) -> list[list[str]]:
     """One row for all ranks of which the same is said."""
-    ranks: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for rank, cells in described:
-        ranks[cells].append(rank)
-    return [[wording.numbered("rank", each), *cells] for cells, each in ranks.items()][:MAX_ROWS]
+    alike = phrases.alike(described).items()
+    return [[wording.numbered("rank", ranks), *cells] for cells, ranks in alike][:MAX_ROWS]
 
 
-def _standings(scene: Scene) -> Part:
-    standings = sorted(scene.standings, key=lambda each: each.role != "culprit")
+def _rank_states(scene: Scene) -> Part:
+    states = sorted(scene.rank_states, key=lambda each: each.role != "culprit")
     rows = _alike(
         (
             each.rank,
             (
                 each.role,
                 (each.state or "-").replace("_", " "),
-                f"{each.op} #{each.seq} of group {each.group}" if each.group else each.op or "-",
+                phrases.operation(each.operation) if each.operation else "-",
                 wording.numbered("rank", each.waits_for) if each.waits_for else "-",
-                "-" if each.step is None else str(each.step),
-                str(Place(each.step, each.phase, each.frame)) or "-",
+                "-" if each.place.step is None else str(each.place.step),
+                phrases.place(each.place) or "-",
             ),
         )
-        for each in standings
+        for each in states
     )
     if not rows:
         return None
@@ -68,11 +68,11 @@ def _standings(scene: Scene) -> Part:
 
 
 def _exits(scene: Scene) -> Part:
-    exits = sorted(scene.run.exits.to_pylist(), key=lambda row: row["time_ns"] or scene.end)
+    exits = sorted(exits_of(scene.run).items(), key=lambda each: each[1].time_ns or scene.end)
     if not exits:
         return None
     crash = (each.summary for each in scene.report.findings if each.kind == "crash")
-    rows = _alike((row["rank"], (how_it_ended(row),)) for row in exits)
+    rows = _alike((rank, (phrases.how_it_ended(end),)) for rank, end in exits)
     table = widgets.table(["Ranks", "Each"], rows)
     return widgets.card("How the ranks ended", next(crash, "In order of time."), table)
 
@@ -82,7 +82,7 @@ def _stacks(scene: Scene) -> Part:
     for row in scene.run.stacks.to_pylist():
         if row["depth"] < MAX_FRAMES:
             frame = Frame(row["file"], row["line"], row["function"])
-            threads[row["rank"]][row["thread"]].append(printable(str(frame)))
+            threads[row["rank"]][row["thread"]].append(printable(phrases.frame(frame)))
     if not threads:
         return None
     culprits = {scene.numbers[at] for at in scene.culprits}
@@ -94,7 +94,7 @@ def _stacks(scene: Scene) -> Part:
         for rank, own in sorted(threads.items(), key=lambda each: each[0] not in culprits)
     }
     rows = _alike(
-        (rank, ("the culprit" * (rank in culprits), text)) for rank, text in texts.items()
+        (rank, ("the culprit" if rank in culprits else "", text)) for rank, text in texts.items()
     )
     folds = [
         html.Details(
@@ -113,7 +113,7 @@ def _warnings(scene: Scene) -> Part:
             each.severity,
             each.code,
             CATALOGUE[each.code].text + ".",
-            "; ".join(each.details[:MAX_DETAILS]) + "; ..." * (len(each.details) > MAX_DETAILS),
+            "; ".join(each.details[:MAX_DETAILS]) + ("; ..." if each.details[MAX_DETAILS:] else ""),
             f"{each.count:,}",
         ]
         for each in scene.report.warnings

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracecorr.analysis.failures.places import moments
+from tracecorr.analysis.thresholds import MOST_PENDING_A_RANK
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools
 from tracecorr.arrays.grouping import find, group_ids, group_max, ordinals, pick
 from tracecorr.model.run import Run, directions, group_members
 
-# More than a GPU's queue holds. Earlier ones only lack a recorded end.
-MOST_A_RANK = 1024
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+
+
+class Call(NamedTuple):
+    """What a member entered. Its root or size is given only where members differ in that."""
+
+    op: str
+    root: int | None = None
+    bytes: int | None = None
 
 
 @dataclass(eq=False)
@@ -32,11 +39,7 @@ class Pending:
     # Some member has finished its part.
     left: bool = False
     # If members disagree about the operation: what each of them entered, the commonest first.
-    versions: dict[str, list[int]] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        number = "" if self.seq is None else f" #{self.seq}"
-        return f"{self.op}{number}" + ("" if self.group is None else f" of group {self.group}")
+    versions: dict[Call, list[int]] = field(default_factory=dict)
 
     @property
     def odd(self) -> list[int]:
@@ -79,6 +82,10 @@ def pending(run: Run) -> dict[int, list[Pending]]:
     }
 
 
+def distinct(by_rank: dict[int, list[Pending]]) -> list[Pending]:
+    return list(dict.fromkeys(each for operations in by_rank.values() for each in operations))
+
+
 def _unfinished(run: Run, table: Any) -> Bools:
     """Without those that the rank has left behind, such as a send that it never waited for."""
     ranks = columns.ints(run.ranks, "rank")
@@ -92,7 +99,7 @@ def _unfinished(run: Run, table: Any) -> Bools:
     behind = group_max(stepper[before], step_end[before], len(ranks))
     rows = np.flatnonzero(~finished & (start >= pick(behind, owner)))[::-1]
     unfinished = np.zeros(len(table), bool)
-    unfinished[rows[ordinals(owner[rows]) < MOST_A_RANK]] = True
+    unfinished[rows[ordinals(owner[rows]) < MOST_PENDING_A_RANK]] = True
     return unfinished
 
 
@@ -128,17 +135,17 @@ def _operation(
     )
 
 
-def _versions(rows: list[dict[str, Any]], all_in: bool) -> dict[str, list[int]]:
+def _versions(rows: list[dict[str, Any]], all_in: bool) -> dict[Call, list[int]]:
     rows = [row for row in rows if row["op"] not in ("unknown", "send_recv")]
-    names = [row["op"] for row in rows]
+    calls = [Call(row["op"]) for row in rows]
     # Sparse tensors differ in size by right, so sizes are suspected only when nothing else is.
-    if len(set(names)) == 1 and all_in:
+    if len(set(calls)) == 1 and all_in:
         if all(row["root"] is not None for row in rows) and len({r["root"] for r in rows}) > 1:
-            names = [f"{row['op']} with root {row['root']}" for row in rows]
-        elif names[0] in _SAME_SIZE and all(row["bytes"] is not None for row in rows):
-            names = [f"{row['op']} of {row['bytes']:,} bytes" for row in rows]
-    versions: dict[str, list[int]] = defaultdict(list)
-    for name, row in zip(names, rows, strict=True):
-        versions[name].append(row["rank"])
+            calls = [Call(row["op"], root=row["root"]) for row in rows]
+        elif calls[0].op in _SAME_SIZE and all(row["bytes"] is not None for row in rows):
+            calls = [Call(row["op"], bytes=row["bytes"]) for row in rows]
+    versions: dict[Call, list[int]] = defaultdict(list)
+    for call, row in zip(calls, rows, strict=True):
+        versions[call].append(row["rank"])
     ordered = dict(sorted(versions.items(), key=lambda version: -len(version[1])))
     return ordered if len(ordered) > 1 else {}

@@ -1,11 +1,9 @@
-"""Where each rank was when the job stopped, and how it ended, in rows and in words."""
+"""Where each rank was when the job stopped."""
 
 from __future__ import annotations
 
 import re
-import signal
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +11,13 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import find, group_max, pick
+from tracecorr.model.histories import NEVER, Frame
 from tracecorr.model.run import Run
 
-NEVER = -(NULL + 1)
-_INSTALLED = re.compile(r".*/(site|dist)-packages/")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen|/tracecorr/training/")
 
 
-@dataclass(frozen=True)
-class Frame:
-    file: str
-    line: int | None
-    function: str
-
-    def __str__(self) -> str:
-        file = _INSTALLED.sub("", self.file)
-        return f"{self.function} ({file}{'' if self.line is None else f':{self.line}'})"
-
-
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """`frame` is the innermost one of the user's own code, and `innermost` that of any code."""
 
     step: int | None = None
@@ -41,12 +26,6 @@ class Place:
     innermost: Frame | None = None
     # Whether its steps were recorded up to then.
     counted: bool = True
-
-    def __str__(self) -> str:
-        words = [f"in {self.phase}"] if self.phase else []
-        if self.frame:
-            words.append(f"at {self.frame}")
-        return " ".join(words)
 
 
 def by_rank(table: pa.Table) -> dict[int, dict[str, Any]]:
@@ -97,21 +76,3 @@ def places(run: Run) -> dict[int, Place]:
             rank not in dumped,
         )
     return found
-
-
-def how_it_ended(row: dict[str, Any]) -> str:
-    """A row of `exits`, to follow the rank's name."""
-    status = row["status"]
-    if row["error"]:
-        return f"raised {row['error']}"
-    if status is not None and status < 0 and row["cause"] != "exit":
-        names = {each.value: each.name for each in signal.Signals}
-        return f"was killed by {names.get(-status, f'signal {-status}')}"
-    if row["cause"] == "exit":
-        return f"exited with status {status}" if status and status > 0 else "exited"
-    return {
-        "exception": "raised an exception",
-        "lost_peer": "lost its connection",
-        "timeout": "timed out",
-        "interrupted": "was interrupted",
-    }.get(row["cause"], "vanished without a record")

@@ -3,43 +3,42 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Literal
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.analysis.failures.pending import Pending, pending
+from tracecorr.analysis.failures.exits import ended_before_silence
+from tracecorr.analysis.failures.pending import Pending, distinct, pending
 from tracecorr.analysis.failures.places import by_rank, places
 from tracecorr.arrays import columns
 from tracecorr.model.run import Run, missing_ranks
 
 RENDEZVOUS = "process_group_init"
-# A rank in these phases has left its last collective, whether or not a GPU's end was recorded.
 _FROZEN = ("stopped", "gpu_stalled")
-_ON_HOST = ("data", "checkpoint")
 _WAITING = ("communicating", "awaiting_gpu")
+# A rank in these phases has left its last collective, whether or not a GPU's end was recorded.
+# Each has the cause that it stands for.
+_ON_HOST = {"data": "data_loading", "checkpoint": "checkpoint"}
 
-Kind = Literal["absent", "mismatch", "deadlock", "unseen", "inside", "idle"]
 
-
-@dataclass(frozen=True)
-class Knot:
+class Root(NamedTuple):
     """Where waits end. `involved` are the ranks that it is about, even if none can be blamed."""
 
-    kind: Kind
+    cause: str
     culprits: list[int]
     involved: list[int]
     operation: Pending | None = None
 
 
-class Waits:
+class WaitForGraph:
+    """Ranks wait in operations, and operations for the members that they lack."""
+
     def __init__(self, run: Run) -> None:
-        self.places, self.exits = places(run), by_rank(run.exits)
-        self.silences = by_rank(run.silences)
-        self.states = {rank: row["state"] for rank, row in self.silences.items()}
-        self.ended = {rank for rank in self.exits if self.silences and rank not in self.silences}
+        self.places, self.ended = places(run), ended_before_silence(run)
+        self.states = {rank: row["state"] for rank, row in by_rank(run.silences).items()}
         # They take no part even in what they have entered.
-        self.frozen = self.ended | {r for r, state in self.states.items() if state in _FROZEN}
+        self.frozen = {*self.ended, *(r for r, state in self.states.items() if state in _FROZEN)}
         self.inside = pending(run)
         self._add_rendezvous(run)
         self._leave_out_unreached()
@@ -48,11 +47,17 @@ class Waits:
             for rank, operations in self.inside.items()
             if rank not in self.frozen
         }
-        self._awaited = {
-            operation: self._lacking(operation)
-            for operation in {each for operations in self.blocked.values() for each in operations}
+        self._awaited = {each: self._lacking(each) for each in distinct(self.blocked)}
+        self.roots = self._roots()
+        self._jammed_in = {
+            rank: root.operation
+            for root in reversed(self.roots)
+            if root.cause == "stuck_collective"
+            for rank in root.involved
         }
-        self.knots = self._knots()
+
+    def waiting_in(self, rank: int) -> Pending | None:
+        return next(iter(self.blocked.get(rank, [])), self._jammed_in.get(rank))
 
     def waits_for(self, operation: Pending) -> list[int]:
         return self._awaited.get(operation) or operation.unseen
@@ -90,7 +95,7 @@ class Waits:
         frozen = not self.frozen.isdisjoint(operation.inside)
         return not operation.left and (frozen or bool(operation.unseen))
 
-    def _knots(self) -> list[Knot]:
+    def _roots(self) -> list[Root]:
         """The gravest kind alone, as lesser ones are then likely to follow from it."""
         if mismatches := self._mismatches():
             return mismatches
@@ -100,35 +105,43 @@ class Waits:
             away = [rank for rank in cycle if self._is_away(rank)]
             if away and any(self.states.get(rank) in _WAITING for rank in cycle):
                 self.blocked.update({rank: [] for rank in away})
-        knots = [self._deadlock(cycle) for cycle in (self._cycles() if cycles else ())]
-        awaited = {rank for each in self._holding() for rank in self._awaited[each]}
-        roots = sorted(rank for rank in awaited if not self.blocked.get(rank))
+        roots = [self._deadlock(cycle) for cycle in (self._cycles() if cycles else ())]
+        awaited = {rank for each in distinct(self.blocked) for rank in self._awaited[each]}
         jams = self._jams()
-        jammed = {rank for jam in jams for rank in jam.involved}
-        if roots := self._blamed([rank for rank in roots if rank not in jammed]):
-            knots.insert(0, Knot("absent", roots, roots))
-        if found := knots or self._unseen() or jams:
+        awaited.difference_update(*(jam.involved for jam in jams))
+        if absent := self._blamed(sorted(rank for rank in awaited if not self.blocked.get(rank))):
+            roots.insert(0, self._absence(absent))
+        if found := roots or self._unseen() or jams:
             return found
         # With nothing pending, a few stopped GPUs are stuck. All of them may wait, unrecorded.
         gpus = [rank for rank, state in self.states.items() if state == "awaiting_gpu"]
         few = len(self.places) == 1 or 2 * len(gpus) <= len(self.places)
-        stopped = sorted(self.frozen - self.ended) or self._blamed(sorted(gpus) if few else [])
-        return [Knot("absent", stopped, stopped) if stopped else Knot("idle", [], [])]
+        stopped = sorted(self.frozen - {*self.ended}) or self._blamed(sorted(gpus) if few else [])
+        return [self._absence(stopped) if stopped else Root("unknown", [], [])]
 
-    def _blamed(self, roots: list[int]) -> list[int]:
+    def _absence(self, culprits: list[int]) -> Root:
+        """Its cause and its operation are the first culprit's."""
+        first = culprits[0]
+        if first in self.frozen:
+            cause = "rank_exited" if first in self.ended else self.states[first]
+        else:
+            cause = _ON_HOST.get(self.places[first].phase or "", "never_entered")
+        missed = (each for each in distinct(self.blocked) if first in self.waits_for(each))
+        # The one that holds up the most ranks; of equals, the oldest.
+        largest = max(missed, key=lambda each: len(each.inside), default=None)
+        return Root(cause, culprits, culprits, largest)
+
+    def _blamed(self, ranks: list[int]) -> list[int]:
         """A GPU that finishes nothing, and is in no communication that waits for others, is stuck.
 
         If a host is at fault too, the GPU is likelier to wait for it in a way that is not recorded.
         """
-        gpus = [rank for rank in roots if self.states.get(rank) == "awaiting_gpu"]
-        if len(gpus) < len(roots):
-            return [rank for rank in roots if rank not in gpus]
+        gpus = [rank for rank in ranks if self.states.get(rank) == "awaiting_gpu"]
+        if len(gpus) < len(ranks):
+            return [rank for rank in ranks if rank not in gpus]
         self.states.update(dict.fromkeys(gpus, "gpu_stalled"))
         self.frozen.update(gpus)
         return gpus
-
-    def _holding(self) -> list[Pending]:
-        return list(dict.fromkeys(each for held in self.blocked.values() for each in held))
 
     def _is_away(self, rank: int) -> bool:
         state = self.states.get(rank)
@@ -136,14 +149,14 @@ class Waits:
             return False
         return state in ("elsewhere", "holding_gil") or self.places[rank].phase in _ON_HOST
 
-    def _mismatches(self) -> list[Knot]:
+    def _mismatches(self) -> list[Root]:
         """The first in each group: later ones follow from it."""
         first: dict[str | None, Pending] = {}
-        for operation in sorted(self._holding(), key=lambda each: each.seq or 0):
+        for operation in sorted(distinct(self.blocked), key=lambda each: each.seq or 0):
             if operation.versions:
                 first.setdefault(operation.group, operation)
         return [
-            Knot("mismatch", each.odd, sorted(r for v in each.versions.values() for r in v), each)
+            Root("mismatched_collectives", each.odd, sorted(chain(*each.versions.values())), each)
             for each in first.values()
         ]
 
@@ -153,7 +166,7 @@ class Waits:
 
         # Operations are nodes too, or n ranks that wait for m would make n * m edges.
         size = max(self.places, default=0) + 1
-        node = {operation: size + at for at, operation in enumerate(self._holding())}
+        node = {operation: size + at for at, operation in enumerate(distinct(self.blocked))}
         edges = [(rank, node[each]) for rank, held in self.blocked.items() for each in held]
         edges += [(at, rank) for each, at in node.items() for rank in self._awaited[each]]
         if not edges:
@@ -165,27 +178,27 @@ class Waits:
         closed = np.setdiff1d(part[source], part[source][part[source] != part[target]])
         return [np.flatnonzero(part[:size] == each).tolist() for each in closed]
 
-    def _deadlock(self, cycle: list[int]) -> Knot:
+    def _deadlock(self, cycle: list[int]) -> Root:
         (usual, count), *_ = Counter(self.blocked[rank][0] for rank in cycle).most_common()
         odd = [rank for rank in cycle if self.blocked[rank][0] is not usual]
-        return Knot("deadlock", odd if odd and count > len(odd) else cycle, cycle)
+        return Root("deadlock", odd if odd and count > len(odd) else cycle, cycle)
 
-    def _unseen(self) -> list[Knot]:
+    def _unseen(self) -> list[Root]:
         """Ranks without data may merely wait, so one is blamed only where no other could be."""
-        operations = [each for each in self._holding() if each.unseen]
+        operations = [each for each in distinct(self.blocked) if each.unseen]
         unseen = sorted({rank for each in operations for rank in each.unseen})
         if not unseen:
             return []
         alone = {each.unseen[0] for each in operations if len(each.unseen) == 1}
-        return [Knot("unseen", unseen if alone == set(unseen) else [], unseen, operations[0])]
+        return [Root("missing_rank", unseen if alone == set(unseen) else [], unseen, operations[0])]
 
-    def _jams(self) -> list[Knot]:
+    def _jams(self) -> list[Root]:
         """Operations that all members entered, none finished, and none has gone past."""
-        knots = []
+        jams = []
         for operation in dict.fromkeys(each[0] for each in self.inside.values()):
             ranks = operation.inside
             if operation.left or self._holds_up(operation) or operation.group is None:
                 continue
             if not any(self.blocked.get(rank) or self._is_away(rank) for rank in ranks):
-                knots.append(Knot("inside", [], ranks, operation))
-        return knots
+                jams.append(Root("stuck_collective", [], ranks, operation))
+        return jams

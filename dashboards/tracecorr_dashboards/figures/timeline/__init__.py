@@ -126,7 +126,7 @@ class Timeline(Sheet):
             images.shares(self, rank, top)
         else:
             self._phases(rank, top, pieces)
-        if self.scene.standings:
+        if self.scene.rank_states:
             self._silence(rank, top)
         below = top + PHASES + (0 if self.summed else COMMUNICATION + 2)
         for title, height in self.profile.draw(self.canvas, rank, below + 2):
@@ -159,11 +159,12 @@ class Timeline(Sheet):
         start, end = (
             columns.ints(table, t)[rows] + self.window.shifts[rank] for t in ("start_ns", "end_ns")
         )
-        standing = self.scene.standings[number]
-        said = f"stuck in {wording.operation(standing.op)}" if standing.op else "stuck"
-        if not standing.op and standing.frame:
-            said += f" at {standing.frame.function}"
-        colour = CULPRIT if standing.role == "culprit" else KINDS[WAITING] if standing.op else PEER
+        state = self.scene.rank_states[number]
+        operation, frame = state.operation, state.place.frame
+        said = f"stuck in {wording.operation(operation.op)}" if operation else "stuck"
+        if not operation and frame:
+            said += f" at {frame.function}"
+        colour = CULPRIT if state.role == "culprit" else KINDS[WAITING] if operation else PEER
         self.canvas.draw(colour, top, PHASES, start, end, lambda _: (said, text(said)))
 
     def _steps(self) -> None:

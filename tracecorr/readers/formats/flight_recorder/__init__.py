@@ -1,4 +1,4 @@
-"""Reads PyTorch flight-recorder dumps: where each rank stood when the job hung.
+"""Reads PyTorch flight-recorder dumps: how far each rank's host and GPU had got.
 
 Their times come from a slow poll, so only the unfinished operations are taken, and no timings.
 """
@@ -18,7 +18,7 @@ from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
 from tracecorr.model import schemas
 from tracecorr.model.run import Run, assemble, group_members, groups_table, warned
-from tracecorr.model.warnings import warn, warn_each
+from tracecorr.model.warnings import warn_each
 from tracecorr.readers.formats.flight_recorder import dump
 from tracecorr.readers.formats.flight_recorder.dump import Dump, Work
 from tracecorr.readers.formats.flight_recorder.positions import Positions
@@ -62,44 +62,33 @@ def read(files: Sequence[Path], source: Source) -> Run:
         }
     ]
     latest = max((work.issued_ns for each in dumps.values() for work in each.work), default=0)
-    for rank, each in dumps.items() if positions.hung else ():
-        parts.append(
-            {
-                "communications": _communications(rank, positions.work[rank], labels, latest),
-                **_standstill(rank, each, positions.states[rank]),
-            }
-        )
-    return assemble(
-        parts,
-        world_size=positions.world_size,
-        status="hung" if positions.hung else "unknown",
-        warnings=[*warnings, *positions.warnings, *warn("hang_assumed", count=positions.hung)],
-    )
+    for rank, work in positions.work.items():
+        parts.append({"communications": _communications(rank, work, labels, latest)})
+    warnings += positions.warnings
+    return assemble(parts, warnings, world_size=positions.world_size, snapshots=positions.snapshots)
 
 
 def add(run: Run, files: Sequence[Path], source: Source) -> Run:
-    """Adds the hang to traces of the same ranks. A recorded run knows its own ending."""
-    hang = read(files, source)
-    same = hang.world_size == run.world_size and run.status == "unknown"
+    """Adds the dumps to traces of the same ranks. A recorded run knows its own ending."""
+    dumped = read(files, source)
+    same = dumped.world_size == run.world_size and run.status == "unknown"
     if not same or len(run.clock_samples):
         return warned(run, warn_each("files_left_out", files))
     # The dumps' sequence numbers are not the traces'.
-    groups, group = group_members(run), columns.categorical(hang.communications, "group")
-    apart = {name: name + " (dump)" * (name in groups) for name in group_members(hang)}
-    groups.update({apart[name]: members for name, members in group_members(hang).items()})
+    groups, group = group_members(run), columns.categorical(dumped.communications, "group")
+    apart = {name: f"{name} (dump)" if name in groups else name for name in group_members(dumped)}
+    groups.update({apart[name]: members for name, members in group_members(dumped).items()})
     renamed = group._replace(values=[apart[name] for name in group.values])
-    new = ~np.isin(columns.ints(hang.ranks, "rank"), columns.ints(run.ranks, "rank"))
-    ranks = pa.concat_tables([run.ranks, columns.take(hang.ranks, new)]).sort_by("rank")
-    both = [run.communications, columns.replace(hang.communications, group=renamed)]
+    new = ~np.isin(columns.ints(dumped.ranks, "rank"), columns.ints(run.ranks, "rank"))
+    ranks = pa.concat_tables([run.ranks, columns.take(dumped.ranks, new)]).sort_by("rank")
+    both = [run.communications, columns.replace(dumped.communications, group=renamed)]
     joined = columns.stacked(both).sort_by("rank")
     return replace(
-        warned(run, hang.warnings),
+        warned(run, dumped.warnings),
         ranks=ranks,
         groups=groups_table(groups),
         communications=joined,
-        silences=hang.silences,
-        stacks=hang.stacks,
-        status=hang.status,
+        snapshots=dumped.snapshots,
     )
 
 
@@ -118,20 +107,3 @@ def _communications(rank: int, work: list[Work], labels: dict[str, str], latest:
         end_ns=[latest if each.finished else NULL for each in work],
         end_is_bound=True,
     )
-
-
-def _standstill(rank: int, each: Dump, state: str) -> dict[str, pa.Table]:
-    last = each.work[-1].issued_ns if each.work else NULL
-    return {
-        "silences": columns.table(schemas.SILENCES, 1, rank=rank, start_ns=last, state=[state]),
-        "stacks": columns.table(
-            schemas.STACKS,
-            len(each.frames),
-            rank=rank,
-            thread=0,
-            depth=np.arange(len(each.frames)),
-            file=[frame.filename for frame in each.frames],
-            line=[frame.line for frame in each.frames],
-            function=[frame.name for frame in each.frames],
-        ),
-    }

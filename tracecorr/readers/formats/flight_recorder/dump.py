@@ -13,18 +13,19 @@ from typing import Any, NoReturn
 import msgspec
 
 from tracecorr.errors import InputError
+from tracecorr.model.histories import Frame
 from tracecorr.readers.io import confined
 from tracecorr.readers.io.stream import Stream
 from tracecorr.readers.operations import element_bytes, operation
 from tracecorr.text.wording import MAX_RANK
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 1 << 30
 _PAIRED = re.compile(r"(send|recv) \d+(?:->|<-)(\d+)")
 
 
-class Frame(msgspec.Struct):
+class _Frame(msgspec.Struct):
     filename: str
     line: int
     name: str
@@ -203,10 +204,10 @@ def _bytes(entry: _Entry, op: str) -> int | None:
 
 def _frames(entry: _Entry) -> list[Frame]:
     try:
-        frames = msgspec.convert(entry.frames, list[Frame])
+        frames = msgspec.convert(entry.frames, list[_Frame])
     except msgspec.ValidationError:
         return []
-    return [frame for frame in frames if 0 <= frame.line < 1 << 31]
+    return [Frame(f.filename, f.line, f.name) for f in frames if 0 <= f.line < 1 << 31]
 
 
 def _ranks(config: dict[str, str]) -> list[int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from tracecorr.model.histories import Snapshot
 from tracecorr.model.schemas import ONE_SIDED
 from tracecorr.model.warnings import warn
 from tracecorr.readers.formats.flight_recorder.dump import Dump, Work
@@ -19,7 +20,7 @@ MOST_A_RANK = 64
 
 
 class Positions:
-    """`work` is each rank's part in those operations, with global peers; `states` its silence."""
+    """`work` is each rank's part in those operations, with global peers."""
 
     def __init__(self, dumps: Mapping[int, Dump], where: Path) -> None:
         self._dumps = dumps
@@ -36,17 +37,24 @@ class Positions:
         }
         self._timed = any(dump.timed for dump in dumps.values())
         unfinished = {rank: self._unfinished(rank) for rank in dumps}
-        self.hung = any(unfinished.values())
         # A kernel that has not started holds its peers up as if it had never been issued.
         self.work = {
             rank: self._addressed([w for w in own if w.started or not self._timed])
             for rank, own in unfinished.items()
         }
-        self.states = {
-            rank: "communicating" if self.work[rank] else "gpu_stalled" if own else "not_issuing"
-            for rank, own in unfinished.items()
-        }
-        self._add_those_who_finished()
+        entered = {rank for rank, own in self.work.items() if own}
+        overtaken = self._add_those_who_finished()
+        self.snapshots = [
+            Snapshot(
+                rank=rank,
+                last_issued_ns=dump.work[-1].issued_ns if dump.work else None,
+                queued=bool(unfinished[rank]),
+                entered=rank in entered,
+                overtaken=rank in overtaken and dump.on_gpu,
+                frames=dump.frames,
+            )
+            for rank, dump in dumps.items()
+        ]
         used = {work.group for own in self.work.values() for work in own}
         self.warnings = [
             *warn("groups_inferred", count=len(used & inferred)),
@@ -108,7 +116,9 @@ class Positions:
                 found.append(msgspec.structs.replace(work, peer=peer, seq=counted[channel]))
         return found
 
-    def _add_those_who_finished(self) -> None:
+    def _add_those_who_finished(self) -> set[int]:
+        """Returns the ranks whose oldest collective all others, half or more, have finished."""
+        overtaken: set[int] = set()
         inside: dict[tuple[str, int], dict[int, Work]] = defaultdict(dict)
         for rank, own in self.work.items():
             for work in (work for work in own if work.peer is None):
@@ -126,9 +136,8 @@ class Positions:
             for rank in done:
                 self.work[rank].append(work)
             if few and len(done) + len(ranks) == len(self.members[group]):
-                for rank in ranks:
-                    if oldest[rank] is ranks[rank] and self._dumps[rank].on_gpu and done:
-                        self.states[rank] = "gpu_stalled"
+                overtaken.update(rank for rank in ranks if oldest[rank] is ranks[rank])
+        return overtaken
 
     def _passed(self, rank: int) -> dict[str, int | None]:
         """By group, the last collective that the rank finished; None if the dump cannot say."""

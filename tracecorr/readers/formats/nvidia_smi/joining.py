@@ -83,7 +83,9 @@ def _wall(run: Run, rank: int) -> ClockMap:
 def _span(run: Run, walls: dict[int, ClockMap]) -> tuple[int, int]:
     """Of these ranks, by the wall clock."""
     found: list[Ints] = [np.empty(0, np.int64)]
-    for table in (run.steps, run.phases, run.communications, run.silences):
+    for history in (each for each in run.histories if each.rank in walls):
+        found.append(walls[history.rank].to_shared(np.array([history.last_seen_ns])))
+    for table in (run.steps, run.phases, run.communications):
         rank = columns.ints(table, "rank")
         for time in (columns.ints(table, name) for name in ("start_ns", "end_ns")):
             for own, wall in walls.items():

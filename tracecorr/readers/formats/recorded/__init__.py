@@ -20,7 +20,7 @@ from tracecorr.readers.formats.recorded import (
     attempts,
     communications,
     device,
-    endings,
+    histories,
     launches,
     loop,
     pattern,
@@ -101,20 +101,20 @@ def read(given: Sequence[Path], source: Source) -> Run:
             parts.append(added)
             event_files.append(event_file)
             warnings += window.facts.warnings
-    ended = endings.read(chosen, helpers, status, launched.outcome(chosen, logs))
     if status != "running":
         unclosed = [log for log in chosen if log.exit_flags is None]
         # In a job that succeeded, a rank that had left it was only reaped by its launcher.
-        cut = [log.rank for log in unclosed if not (log.has_left and ended.status == "completed")]
+        cut = [log.rank for log in unclosed if not (log.has_left and status == "completed")]
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
-    parts += ended.parts
     parts += _all(agents.read, agents.tasks(helpers, chosen), source)
+    eventful = status != "completed" or histories.any_trouble([*chosen, *helpers])
     return assemble(
         [*parts, {"groups": groups.table()}],
         world_size=max(max(log.world_size, log.rank + 1) for log in chosen),
-        status=ended.status,
+        status=status,
+        histories=histories.read(chosen, helpers, launched.exits) if eventful else (),
         manifest=launched.manifest(chosen),
-        warnings=warnings + ended.warnings,
+        warnings=warnings,
         event_files=tuple(event_files),
     )
 

@@ -126,18 +126,17 @@ def _typical(lengths: Ints) -> float:
     return max(float(np.median(lengths)), 0) if len(lengths) else 0
 
 
-def stuck_at(recorded: Records, time: int = -(NULL + 1)) -> int | None:
-    """If the GPU had stopped at this time, when the host passed the point that it did not reach."""
-    behind, reached = recorded[records.BEHIND], recorded[records.DEVICE]["a"]
-    behind = behind[behind["time"] <= time]
-    if not len(behind) or ((reached > behind["time"][-1]) & (reached <= time)).any():
+def _stuck_at(recorded: Records) -> int | None:
+    """If the GPU has stopped, when the host passed the point that it did not reach."""
+    behind = recorded[records.BEHIND]
+    if not len(behind) or (recorded[records.DEVICE]["a"] > behind["time"][-1]).any():
         return None
     return int(behind["a"][-1]) or None
 
 
 def _as_far_as_reached(recorded: Records, read: Ints) -> Records:
     """What the host has queued behind a GPU that stopped has not happened."""
-    point = stuck_at(recorded)
+    point = _stuck_at(recorded)
     if point is None:
         return recorded
     queued, result = _queued(recorded), dict(recorded)

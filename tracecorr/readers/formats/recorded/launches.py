@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracecorr.model.run import Status
 from tracecorr.model.warnings import RunWarning, warn
@@ -30,16 +30,11 @@ def is_exit_file(path: Path) -> bool:
     return bool(re.fullmatch(records.EXIT_PREFIX + r"[0-9a-f]{12}\.json", path.name))
 
 
-class Outcome(NamedTuple):
-    """Whether a wrapper ended the job for hanging, and by launch when one was told to stop."""
-
-    killed: bool
-    interrupted_ns: dict[str, int]
-
-
 class Launches:
     def __init__(self, files: Sequence[Path]) -> None:
         self.warnings: list[RunWarning] = []
+        # By launch, the exit files that `status` found to tell of its attempt.
+        self.exits: dict[str, dict[str, Any]] = {}
         self._manifests: dict[str, dict[str, Any]] = {}
         for file in filter(is_manifest, files):
             manifest = self._json(file)
@@ -67,32 +62,22 @@ class Launches:
     def status(
         self, chosen: Sequence[Log], everything: Sequence[Log], agents: Sequence[Log]
     ) -> Status:
-        unclosed = (log for log in chosen if log.exit_flags is None)
-        if liveness.any_alive([log for log in unclosed if not _exit_file(log).exists()], agents):
-            return "running"
-        if any(log.exit_flags for log in chosen):
-            return "failed"
-        launches = {log.process["launch"]: _exit_file(log) for log in chosen}
-        closed = all(log.exit_flags is not None or log.has_left for log in chosen)
-        if _went_on(chosen, everything):
-            return "completed" if closed else "failed"
-        statuses = [
-            self._json(path).get("status") if path.exists() else None for path in launches.values()
-        ]
-        if any(statuses):
-            return "failed"
-        return "completed" if closed or None not in statuses else "unknown"
-
-    def outcome(self, chosen: Sequence[Log], everything: Sequence[Log]) -> Outcome:
+        """As the ranks and their launchers tell it. A hang or a death may yet overrule that."""
+        unclosed = [log for log in chosen if log.exit_flags is None]
+        unended = [log for log in unclosed if not _exit_file(log).exists()]
+        alive = liveness.any_alive(unended, agents)
         files = {log.process["launch"]: _exit_file(log) for log in chosen}
-        ends = {launch: self._json(path) for launch, path in files.items() if path.exists()}
-        if _went_on(chosen, everything):
-            ends = {}
-        times = {launch: end.get("interrupted_ns") for launch, end in ends.items()}
-        return Outcome(
-            any(end.get("killed") is True for end in ends.values()),
-            {launch: time for launch, time in times.items() if isinstance(time, int)},
-        )
+        went_on = _went_on(chosen, everything)
+        if not went_on:
+            self.exits = {name: self._json(path) for name, path in files.items() if path.exists()}
+        statuses = [self.exits.get(name, {}).get("status") for name in files]
+        if alive:
+            return "running"
+        if any(statuses) or any(log.exit_flags for log in chosen):
+            return "failed"
+        if None not in statuses or all(log.has_left for log in unclosed):
+            return "completed"
+        return "failed" if went_on else "unknown"
 
     def why_no_ranks(self, files: Sequence[Path]) -> str:
         statuses = (self._json(file).get("status") for file in filter(is_exit_file, files))
