@@ -1,5 +1,7 @@
 """Telling formats apart, and files of several kinds together. All are synthetic."""
 
+import inspect
+
 import pytest
 
 import tracecorr
@@ -8,7 +10,9 @@ from testkit.simulated.programs import ddp, slow
 from testkit.simulated.simulation import Simulation
 from testkit.writers import horovod, traces
 from tracecorr import InputError
+from tracecorr.readers.formats import FORMATS
 from tracecorr.readers.formats.nvidia_smi import layout
+from tracecorr.readers.protocol import ClaimingReader, JoiningReader, Reader
 from tracecorr.readers.reading import recognise
 
 
@@ -27,6 +31,17 @@ def test_an_unknown_file_gets_the_list_of_formats(tmp_path, content):
         "tracecorr run,profiler,OTF2,Nsight,Horovod,timings,flight-recorder,nvidia-smi,nccl-tests"
     )
     assert all(word in str(refusal.value) for word in words.split(","))
+
+
+@pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.folder)
+def test_every_format_implements_the_protocol(form):
+    def parameters(function):
+        return len(inspect.signature(function).parameters)
+
+    own = vars(form.reader)
+    optional = [JoiningReader.add, ClaimingReader.claim]
+    for method in [Reader.recognise, Reader.read, *(m for m in optional if m.__name__ in own)]:
+        assert parameters(own[method.__name__]) == parameters(method) - 1
 
 
 def test_an_empty_file_is_called_empty(tmp_path):

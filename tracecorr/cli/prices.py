@@ -28,19 +28,19 @@ def read(path: Path | None) -> dict[str, list[str]]:
     """Each key's values, as they would be typed after its flag."""
     if path is None:
         return {}
+    from tracecorr.readers.io import decoding
+    from tracecorr.text import units
+
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: it is too large for a file of prices")
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        given = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig", "replace"))
+        given = tomllib.loads("".join(decoding.as_text([content])))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f'{path}: {error}. Lines look like bandwidth = "10Gbit"') from error
-    from tracecorr.text import units
-
     found = {}
     for key, value in given.items():
         name = key.replace("-", "_").lower()

@@ -2,51 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from tracecorr.errors import InputError
 from tracecorr.model.run import Run, missing_ranks, warned
 from tracecorr.model.warnings import warn, warn_each
+from tracecorr.readers.formats import FORMATS
+from tracecorr.readers.protocol import ClaimingReader, Format, JoiningReader
 from tracecorr.readers.source import Source
 from tracecorr.text import wording
 
 MAX_FILES = 200_000
-
-
-class Format(NamedTuple):
-    """A module with `recognise(path)` and `read(files, source)`.
-
-    One that can join another format's job also has `add(run, files, source)`.
-    """
-
-    module: str
-    name: str
-
-    @property
-    def reader(self) -> Any:
-        # Late, since most inputs need few of the readers' libraries.
-        return importlib.import_module(f"{__package__}.formats.{self.module}")
-
-
-RECORDED = Format("recorded", "a folder from `tracecorr run`")
-KINETO = Format("kineto", "PyTorch profiler traces")
-NVIDIA_SMI = Format("nvidia_smi", "logs of nvidia-smi --query-gpu or dmon")
-# The first one present gives the job, and the others join it if they can.
-FORMATS = (
-    RECORDED,
-    KINETO,
-    Format("otf2", "an OTF2 archive from Score-P or EZTrace"),
-    Format("nsight", "Nsight Systems SQLite exports"),
-    Format("horovod", "a Horovod timeline"),
-    Format("timings", "a timings table with the columns rank, name, start_s and duration_s"),
-    Format("flight_recorder", "PyTorch flight-recorder dumps"),
-    NVIDIA_SMI,
-    Format("nccl_tests", "the output of nccl-tests"),
-)
 
 
 def read(source: Source) -> Run:
@@ -59,19 +27,16 @@ def read(source: Source) -> Run:
         if len(files) == 1 and not files[0].stat().st_size:
             raise InputError(f"{files[0]}: the file is empty")
         raise InputError(f"{where}: {cause if files else 'the folder is empty'}")
-    if len(found) > 1 and not any(map(RECORDED.reader.is_log, found.get(RECORDED, []))):
-        found.pop(RECORDED, None)  # a launch that recorded no rank must not hide the other files
-    if RECORDED in found:  # it may have captured those traces itself
-        found[RECORDED] += found.pop(KINETO, [])
-    if NVIDIA_SMI not in found:
-        for option in ("time_zone", "smi_columns", "gpu_ranks"):
+    found = _claimed(found)
+    for absent in (each for each in FORMATS if each not in found):
+        for option in absent.options:
             if getattr(source, option) is not None:
                 flag = "--" + option.replace("_", "-")
-                raise InputError(f"{flag} is for nvidia-smi logs, and the input holds none")
+                raise InputError(f"{flag} is for {absent.name}, and the input holds none")
     first, *others = found
-    run: Run = first.reader.read(found[first], source)
+    run = first.reader.read(found[first], source)
     for other in others:
-        if hasattr(other.reader, "add"):
+        if isinstance(other.reader, JoiningReader):
             run = other.reader.add(run, found[other], source)
         else:
             run = warned(run, warn_each("files_left_out", found[other]))
@@ -92,6 +57,17 @@ def _by_format(files: Sequence[Path]) -> dict[Format, list[Path]]:
         if known := next((each for each in FORMATS if each.reader.recognise(file)), None):
             found[known].append(file)
     return {each: own for each, own in found.items() if own}
+
+
+def _claimed(found: dict[Format, list[Path]]) -> dict[Format, list[Path]]:
+    """The format that would give the job may take the others' files, or give way to them."""
+    first, *rest = found
+    if not rest or not isinstance(first.reader, ClaimingReader):
+        return found
+    taken = first.reader.claim(found[first], [file for each in rest for file in found[each]])
+    gone = set(taken)
+    left = {each: [file for file in found[each] if file not in gone] for each in rest}
+    return {each: own for each, own in {first: taken, **left}.items() if own}
 
 
 def _files(paths: Sequence[Path]) -> list[Path]:

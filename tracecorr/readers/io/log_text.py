@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from tracecorr.errors import InputError
-from tracecorr.readers.io import stream
+from tracecorr.readers.io import decoding, stream
 
 MAX_BYTES = 1 << 28
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -28,5 +28,5 @@ def whole(path: Path) -> str:
 
 
 def _decoded(data: bytes | bytearray) -> str:
-    text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = "".join(decoding.as_text([data])).replace("\r\n", "\n").replace("\r", "\n")
     return _COLOUR.sub("", text).strip("\0\x1a")

@@ -7,13 +7,13 @@ pipe, so one that dies halfway through a result leaves the parent waiting for th
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
+import os
 import signal
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple, TypeVar
 
 from tracecorr_collectors.launch import tie_to_parent
@@ -26,14 +26,17 @@ class Died(NamedTuple):
 
     status: int
 
+    @property
+    def how(self) -> str | None:
+        return signal.strsignal(-self.status) if self.status < 0 else f"status {self.status}"
+
 
 def each(
     work: Callable[[int], T], numbers: Sequence[int], size: int
 ) -> Generator[tuple[int, T | Died | Exception]]:
     """Each number and what `work` gave or raised. No worker outlives the closing of this."""
-    # Forked: a spawned worker would import everything again, and run an unguarded script again.
-    context, left = multiprocessing.get_context("fork"), iter(numbers)
-    workers: dict[Any, BaseProcess] = {}
+    left = iter(numbers)
+    workers: dict[Any, int] = {}
     busy: dict[Any, int] = {}
 
     def feed(pipe: Connection) -> None:
@@ -44,13 +47,15 @@ def each(
 
     try:
         for _ in range(size):
-            with undisturbed():
-                ours, theirs = context.Pipe()
+            with undisturbed(), warnings.catch_warnings():
+                # The child takes no lock that another thread may hold.
+                warnings.simplefilter("ignore", DeprecationWarning)
+                ours, theirs = Pipe()
                 with theirs:
-                    worker = context.Process(target=_serve, args=(work, theirs, [ours, *workers]))
-                    worker.daemon = True
-                    worker.start()
-                workers[ours] = worker
+                    # A spawned worker would import everything again, and rerun an unguarded script.
+                    if not (pid := os.fork()):
+                        _serve(work, theirs, [ours, *workers])
+                workers[ours] = pid
             feed(ours)
         while busy:
             pipe: Any = wait(list(busy))[0]
@@ -58,17 +63,25 @@ def each(
             try:
                 result = pipe.recv()
             except (EOFError, OSError):
-                workers[pipe].join()
-                result = Died(workers[pipe].exitcode or 0)
+                result = Died(_reap(workers.pop(pipe)))
+                pipe.close()
             feed(pipe)
             yield number, result
     finally:
         with undisturbed():
-            for process in workers.values():
-                process.kill()
-            for pipe, process in workers.items():
-                process.join()
+            for pid in workers.values():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            for pipe, pid in workers.items():
+                _reap(pid)
                 pipe.close()
+
+
+def _reap(pid: int) -> int:
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # the program ignores SIGCHLD
+        return 0
 
 
 @contextlib.contextmanager
@@ -88,12 +101,12 @@ def undisturbed() -> Iterator[None]:
 
 
 def _serve(work: Callable[[int], object], pipe: Connection, parents: list[Connection]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    tie_to_parent()
-    for inherited in parents:
-        inherited.close()
-    with contextlib.suppress(EOFError, OSError):  # the parent has gone
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        tie_to_parent()
+        for inherited in parents:
+            inherited.close()
         while True:
             number = pipe.recv()
             try:
@@ -102,3 +115,5 @@ def _serve(work: Callable[[int], object], pipe: Connection, parents: list[Connec
                 pipe.send(MemoryError())
             except Exception:  # noqa: BLE001 - as text, since not every error can be pickled
                 pipe.send(RuntimeError(f"a worker failed:\n{traceback.format_exc()}"))
+    finally:  # the parent has gone; its stack is not ours to return to
+        os._exit(1)

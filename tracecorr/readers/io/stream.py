@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import lzma
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO
 from isal import igzip_lib
 
 from tracecorr.errors import InputError, memory
-from tracecorr.readers.io import limits
+from tracecorr.readers.io import decoding, limits
 
 # `xz -9` needs 65 MiB, and a header may ask for 4 GiB.
 MAX_XZ_WINDOW = 256 << 20
@@ -38,7 +37,7 @@ class Stream:
         self.damaged = False
 
     def __iter__(self) -> Iterator[bytes]:
-        return _as_utf8(self._blocks())
+        return decoding.as_utf8(self._blocks())
 
     def whole(self) -> bytearray:
         for _ in self._blocks():  # what is refused must not fill the memory first
@@ -101,15 +100,3 @@ def head(path: Path) -> bytes:
         if memory.exhausted(error):
             raise
         return b""
-
-
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(blocks, b"")
-    if not first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from blocks
-        return
-    decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
-    yield decoder.decode(first).encode()
-    for block in blocks:
-        yield decoder.decode(block).encode()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
 import os
 import signal
 import sys
@@ -41,7 +40,7 @@ def each(
     Running out of memory is raised: it says nothing of the file, so no rank is left out for it.
     """
     sizes = [task.size or _size(task.file) for task in tasks]
-    done, total, report = 0, sum(sizes), source.progress or (lambda done, total: None)
+    done, total, report = 0, sum(sizes), source.progress or _report_nothing
     # A running job is followed from this process's memory.
     following = least_bytes and source.tails is not None
     if not tasks or following or (total < least_bytes and source.scheduler is None):
@@ -63,6 +62,10 @@ def results(
     """The same, in the order of the tasks."""
     found = dict(each(function, tasks, source, least_bytes))
     return [found[at] for at in range(len(tasks))]
+
+
+def _report_nothing(done: int, total: int) -> None:
+    pass
 
 
 def _size(file: Path) -> int:
@@ -90,8 +93,7 @@ def _checked(task: Task, result: T | Exception | pool.Died) -> T | InputError:
         # The kernel kills when memory runs out. Under a limit, C code aborts instead.
         if result.status == -signal.SIGKILL or memory.limits():
             raise memory.ReadingError(task.file)
-        how = signal.strsignal(-result.status) if result.status < 0 else f"status {result.status}"
-        raise InputError(f"{task.file}: the process that read it died ({how})")
+        raise InputError(f"{task.file}: the process that read it died ({result.how})")
     if isinstance(result, MemoryError):
         raise memory.ReadingError(task.file)
     if isinstance(result, InputError):  # it names the file as the user did
@@ -119,7 +121,7 @@ def _started(
 
         with cluster.executor(scheduler) as executor:
             yield on(executor)
-    elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
+    elif sys.platform == "linux":
         fitting = psutil.virtual_memory().available // WORKER_BYTES
         size = max(1, min(len(tasks), len(os.sched_getaffinity(0)), fitting, 32))
         with contextlib.closing(pool.each(call, order, size)) as finished:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import math
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 from tracecorr.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.io.decoding import as_text
 from tracecorr.readers.io.stream import Stream
 from tracecorr.readers.operations import operation
 
@@ -120,9 +120,8 @@ def _events(path: Path, warnings: list[RunWarning]) -> Iterator[dict[str, Any]]:
     """One at a time: older releases never close the list, and a killed job stops anywhere."""
     decode = json.JSONDecoder(strict=False).raw_decode
     text, damaged = "", 0
-    decoder = codecs.getincrementaldecoder("utf8")("replace")
-    for block in Stream(path, MAX_BYTES, "record fewer steps"):
-        text, at = text + decoder.decode(block), 0
+    for block in as_text(Stream(path, MAX_BYTES, "record fewer steps")):
+        text, at = text + block, 0
         while (start := text.find("{", at)) >= 0:
             try:
                 event, at = decode(text, start)

@@ -45,6 +45,13 @@ def recognise(path: Path) -> bool:
     return is_log(path) or launches.is_manifest(path) or launches.is_exit_file(path)
 
 
+def claim(own: Sequence[Path], others: Sequence[Path]) -> list[Path]:
+    """A run may have captured traces itself. One that recorded no rank must hide no other file."""
+    from tracecorr.readers.formats import kineto
+
+    return [*own, *filter(kineto.recognise, others)] if any(map(is_log, own)) else []
+
+
 def read(given: Sequence[Path], source: Source) -> Run:
     """Of the profiler traces among the files, only those that the attempt captured are read."""
     files = list(filter(recognise, given))

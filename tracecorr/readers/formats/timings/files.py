@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import csv
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 
 from tracecorr.errors import InputError, memory
 from tracecorr.model.schemas import NAME
-from tracecorr.readers.io import limits, stream
+from tracecorr.readers.io import decoding, limits, stream
 
 TIMES = ("start_s", "duration_s")
 REQUIRED = ("rank", "name", *TIMES)
@@ -44,7 +43,6 @@ class _Header(NamedTuple):
     line: int
     separator: str
     names: list[str]
-    encoding: str
 
 
 def recognise(path: Path) -> bool:
@@ -124,31 +122,36 @@ def _parquet(path: Path) -> Cells:
     return Cells(path, table.rename_columns(list(map(_proper, table.column_names))), 1)
 
 
+def _valid(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Bytes that are no UTF-8 are spelled out, so that two names that differ in one stay two."""
+    return map(str.encode, decoding.as_text(blocks, "backslashreplace"))
+
+
 def _measured(path: Path, header: _Header) -> int:
     """The size of a CSV's text. A pass that keeps nothing finds what is past a limit."""
     blocks = stream.Stream(path, MAX_BYTES, _ADVICE)
     size = rows = line = 0
-    for block in blocks:
+    for block in _valid(blocks):
         end = b"\n" if b"\n" in block else b"\r"
         size, rows = size + len(block), rows + block.count(end)
         _check_rows(path, rows - header.line - 1)
         first = block.find(end)
         if line + (first if first >= 0 else len(block)) > MAX_LINE_BYTES:
             raise InputError(f"{path}: row {rows + 1} is over {MAX_LINE_BYTES >> 20} MiB long")
-        line = len(block) - block.rfind(end) - 1 + line * (first < 0)
+        line = len(block) - block.rfind(end) - 1 if first >= 0 else line + len(block)
     if blocks.damaged:
         raise InputError(f"{path}: its compression is cut off or damaged")
     return size
 
 
-def _text(path: Path) -> pa.NativeFile:
+def _text(path: Path, size: int) -> pa.NativeFile:
     """Arrow's own kind of file: its threads may go on reading while Python exits."""
     file, head = pa.OSFile(os.fsencode(path)), stream.head(path)
-    if file.read(len(head)) == head:
+    if file.size() == size and file.read(len(head)) == head:
         file.seek(0)
         return file
     text = pa.BufferOutputStream()
-    for block in stream.Stream(path, MAX_BYTES, _ADVICE):
+    for block in _valid(stream.Stream(path, MAX_BYTES, _ADVICE)):
         text.write(block)
     return pa.BufferReader(text.getvalue())
 
@@ -172,11 +175,10 @@ def _csv(path: Path) -> Cells:
 
     def read(careful: bool) -> pa.Table:
         return arrow_csv.read_csv(
-            _text(path),
+            _text(path, size),
             arrow_csv.ReadOptions(
                 skip_rows=header.line + 1,
                 column_names=[str(at) for at in range(len(header.names))],
-                encoding=header.encoding,
                 use_threads=not careful,
             ),
             arrow_csv.ParseOptions(
@@ -190,7 +192,7 @@ def _csv(path: Path) -> Cells:
 
     table = None
     # Threads are quicker, but do not know a row's number.
-    if header.encoding == "utf8" and size >= THREADED_BYTES:
+    if size >= THREADED_BYTES:
         with contextlib.suppress(pa.ArrowInvalid):
             table = read(careful=False)
     try:
@@ -207,19 +209,15 @@ def _csv(path: Path) -> Cells:
 
 
 def _header(path: Path) -> _Header | None:
-    head, encoding = stream.head(path)[:HEAD_BYTES], "utf8"
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head)
-    except UnicodeError:
-        encoding, text = "latin-1", head.decode("latin-1")
-    if text.lstrip("\ufeff \r\n").startswith(("{", "[")):
+    text = "".join(decoding.as_text([stream.head(path)[:HEAD_BYTES]]))
+    if text.lstrip().startswith(("{", "[")):
         return None
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text)[:HEAD_LINES]):
         for separator in ",;\t|":
             row = csv.reader([line.lstrip("\ufeff").replace("\0", "")], delimiter=separator)
             names = list(map(_proper, next(row, [])))
             if _resembles(names):
-                return _Header(number, separator, names, encoding)
+                return _Header(number, separator, names)
     return None
 
 
