@@ -38,7 +38,9 @@ class Scene:
         if self.without_job and len(times := columns.ints(run.counters, "time_ns")):
             self.origin, self.end = int(times.min()), int(times.max())
         self._gpu_labels = hardware.labels(self.report) if self.without_job else {}
-        self.numbers: list[int] = self.graph.ranks.tolist()
+        # With no job, the lines of the figures are the logs' GPUs.
+        self._numbers = columns.ints(run.logged_gpus if self.without_job else run.ranks, "rank")
+        self.numbers: list[int] = self._numbers.tolist()
         self.hosts: list[str | None] = run.ranks["host"].to_pylist()
         named = dict.fromkeys(rank for each in self.report.findings for rank in each.ranks)
         self.culprits = self.indices(list(named))
@@ -48,7 +50,7 @@ class Scene:
 
     def indices(self, numbers: list[int]) -> list[int]:
         """Of those that have data."""
-        return [int(at) for at in find(self.graph.ranks, np.array(numbers, np.int64)) if at >= 0]
+        return [int(at) for at in find(self._numbers, np.array(numbers, np.int64)) if at >= 0]
 
     def chosen(self, text: str) -> list[int]:
         """The ranks that an address lists."""

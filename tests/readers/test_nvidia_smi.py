@@ -18,7 +18,9 @@ from testkit.simulated.programs import ddp, slow
 from testkit.simulated.simulation import Simulation
 from testkit.writers import traces
 from tracecorr import InputError
+from tracecorr.analysis.attribution import Attribution
 from tracecorr.readers.reading import recognise
+from tracecorr.reports import exports, perfetto
 from tracecorr.reports.terminal import print_report
 from tracecorr_dashboards import report as html_report
 from tracecorr_dashboards.live import Live
@@ -142,6 +144,8 @@ FORMS = {
     "iso": dates("%Y-%m-%dT%H:%M:%S.%f+05:30"),
     "american": dates("%m/%d/%Y %I:%M:%S %p"),
     "german": dates("%d.%m.%Y %H:%M:%S"),
+    "british": dates("%d/%m/%y %H:%M:%S"),
+    "month's name": dates("%d-%b-%Y %H:%M:%S"),
     "epoch": dates("%s"),
     "time of day": dates("%H:%M:%S"),
     "no index": lambda text: re.sub(r"(?m)^([^,]+), \w+,", r"\1,", text),
@@ -174,6 +178,31 @@ def test_a_log_alone_says_which_gpu_stands_out_and_blames_nobody(tmp_path):
     for text in (shown(report), html_report.page(site)):
         assert "GPU 1 is throttled 100% of the time" in text
         assert "6.00 kJ" in text
+
+
+def test_logs_alone_have_gpus_and_samples_but_no_ranks(tmp_path):
+    files = [saved(tmp_path, query(2), name) for name in ("a.csv", "b.csv")]
+    run = tracecorr.load(*files)
+    report = tracecorr.analyze(run)
+    assert (run.world_size, len(run.ranks), report.ranks) == (0, 0, [])
+    gpus = run.to_pandas("logged_gpus").set_index("rank")
+    assert gpus["index"].tolist() == [gpu.index for gpu in report.gpus] == [0, 1, 0, 1]
+    assert gpus["source"][2] == report.gpus[2].source == str(files[1])
+    heat = run.to_pandas("counters").query("name == 'gpu_temperature_c'").groupby("rank")["value"]
+    assert [heat.max()[gpu.rank] for gpu in report.gpus] == [60, 85, 60, 85]
+    assert report.job.step_energy_j is None
+    assert tracecorr.whatif(run, fix_ranks=[0]).speedup is None
+    assert tracecorr.critical_path(run).empty and tracecorr.summarize(run).empty
+
+
+def test_a_log_alone_is_exported(tmp_path):
+    job = Attribution(tracecorr.load(saved(tmp_path, query(2))))
+    perfetto.write(job, tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    names = {each["pid"]: each["args"]["name"] for each in events if each["name"] == "process_name"}
+    assert {names[each["pid"]] for each in events if each["ph"] == "C"} == {"GPU 0", "GPU 1"}
+    exports.write(job, tmp_path, "csv")
+    assert len((tmp_path / "logged_gpus.csv").read_text().splitlines()) == 3
 
 
 def test_busy_gpus_do_not_stand_out_beside_idle_ones(tmp_path):
@@ -215,6 +244,13 @@ def test_times_that_a_spreadsheet_spoilt_give_no_energy(tmp_path, form):
     assert "times_missing" in codes(report)
     assert (report.gpus[1].sampled_s, "gpu_energy_j" in report.gpus[1].counters) == (None, False)
     assert report.gpus[1].counters["gpu_temperature_c"] == 85
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%Y %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%Y/%m/%d %H:%M:%S"])
+@pytest.mark.parametrize("day", [4, 12])
+def test_a_night_is_not_taken_for_a_month(tmp_path, form, day):
+    report = analyzed(saved(tmp_path, dates(form)(query(start=START.replace(day=day)))))
+    assert (report.gpus[0].sampled_s, codes(report)) == (20, set())
 
 
 def test_a_pause_counts_for_nothing(tmp_path):

@@ -24,7 +24,7 @@ def report(job: Attribution, stops: list[Finding]) -> Report:
     sampled, curves = gpus.sampled(job.run), baselines.curves(job.run)
     tests = [curve.test for curve in curves]
     if without_job(job.run):
-        answer = logs_alone.verdict(job.run, sampled, tests)
+        answer = logs_alone.verdict(sampled, tests)
     return Report(
         verdict=verdict.verdict(job, stops) if stops else answer,
         job=summary.whole(job, ranks, None if answer.kind == "cannot_tell" else lost_ns),

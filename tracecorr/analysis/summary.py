@@ -56,7 +56,7 @@ def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job
 def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
     """Of all the job's GPUs, each counted once however many ranks share it."""
     energies = [rank.step_counters.get("gpu_energy_j") for rank in ranks]
-    if None in energies or len(ranks) < run.world_size:
+    if not energies or None in energies or len(ranks) < run.world_size:
         return None
     gpus = [row["gpu"] or row["rank"] for row in run.ranks.to_pylist()]
     return sum(filter(None, dict(zip(gpus, energies, strict=True)).values()))

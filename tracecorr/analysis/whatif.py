@@ -22,6 +22,8 @@ def predict(job: Attribution, fix_ranks: Collection[int] = (), balance: bool = F
     if fix_ranks and balance:
         raise InputError("balancing evens out every rank already; fix ranks or balance, not both")
     ranks = job.graph.ranks
+    if not len(ranks):
+        return unchanged(job)
     if absent := set(fix_ranks).difference(ranks.tolist()):
         raise InputError(
             f"there is no data for {wording.numbered('rank', absent)}; "

@@ -135,6 +135,7 @@ class Baseline:
 class SampledGpu:
     rank: int
     index: int
+    host: str | None
     source: str | None
     sampled_s: float | None
     counters: dict[str, float]

@@ -54,6 +54,7 @@ class Run:
     exits: pa.Table
     stacks: pa.Table
     baselines: pa.Table
+    logged_gpus: pa.Table
     world_size: int
     status: Status = "unknown"
     manifest: Mapping[str, Any] = field(default_factory=dict)
@@ -126,18 +127,16 @@ def _cached(path: Path) -> Iterator[pa.NativeFile]:
         raise InputError(f"{path}: it left the cache; load the run again") from error
 
 
-def extent(run: Run) -> tuple[int, int]:
-    """The first and last moment of the ranks' steps, phases, communications and silences."""
-    times = np.concatenate(
-        [
-            columns.ints(table, name)
-            for table in (run.steps, run.phases, run.communications, run.silences)
-            for name in ("start_ns", "end_ns")
-        ]
-    )
+def extent(run: Run, rank: int | None = None) -> tuple[int, int]:
+    """The start and end of the steps, phases, communications and silences, on one rank or all."""
+    found = []
+    for table in (run.steps, run.phases, run.communications, run.silences):
+        rows = slice(None) if rank is None else columns.ints(table, "rank") == rank
+        found += [columns.ints(table, name)[rows] for name in ("start_ns", "end_ns")]
+    times = np.concatenate(found)
     times = times[times != NULL]
     if not len(times) and run.event_files:
-        blocks = event_blocks(run, run.event_files[0].rank)
+        blocks = event_blocks(run, run.event_files[0].rank if rank is None else rank)
         times = np.array([(block.start, block.end) for block in blocks])
     return (int(times.min()), int(times.max())) if len(times) else (0, 0)
 
@@ -183,10 +182,8 @@ def missing_ranks(run: Run) -> list[int]:
 
 
 def without_job(run: Run) -> bool:
-    """Whether the input is only counter logs and benchmarks, whose GPUs then stand as ranks."""
-    logged = len(run.baselines) or run.ranks["gpu_index"].null_count < len(run.ranks)
-    job = (run.steps, run.phases, run.communications, run.operators, run.silences, run.manifest)
-    return bool(logged) and not any(map(len, job))
+    """Whether the input is only counter logs and benchmarks, which have no ranks."""
+    return not len(run.ranks)
 
 
 def gpu_names(run: Run) -> list[str | None]:

@@ -166,6 +166,16 @@ BASELINES = pa.schema(
         "busbw_bytes_per_s": pa.float64(),
     }
 )
+# `rank` is that of the GPU's samples in the counters. With no job, it only numbers the GPUs.
+LOGGED_GPUS = pa.schema(
+    {
+        "rank": pa.int32(),
+        "index": pa.int32(),
+        "uuid": pa.string(),
+        "host": pa.string(),
+        "source": pa.string(),
+    }
+)
 # Dense, so it stays on disk and is read a rank at a time.
 EVENTS = pa.schema(
     {
@@ -203,6 +213,7 @@ SCHEMAS = {
     "exits": EXITS,
     "stacks": STACKS,
     "baselines": BASELINES,
+    "logged_gpus": LOGGED_GPUS,
 }
 
 # The columns that hold a reading of the rank's clock.

@@ -26,10 +26,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str], bool]] = {
 
 
 def without_job(report: Report) -> bool:
-    return bool(report.gpus or report.baselines) and not any(
-        rank.phases_s or rank.collectives or rank.top_kernels or rank.top_operators
-        for rank in report.ranks
-    )
+    return not report.ranks
 
 
 def headline(report: Report) -> str:
@@ -43,7 +40,6 @@ def headline(report: Report) -> str:
 
 def labels(report: Report) -> dict[int, str]:
     """By rank. An index says which GPU it is only within one log, so the shortest name is added."""
-    host = {rank.rank: rank.host for rank in report.ranks}
 
     def names(gpu: SampledGpu) -> list[str]:
         rank = f"rank {gpu.rank}"
@@ -52,7 +48,7 @@ def labels(report: Report) -> dict[int, str]:
         path = PurePath(gpu.source)
         return [
             "",
-            wording.shortened(host[gpu.rank] or path.stem, 16),
+            wording.shortened(gpu.host or path.stem, 16),
             path.parent.name[-16:],
             rank,
         ]

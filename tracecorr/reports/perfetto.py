@@ -18,7 +18,7 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import distinct, group_ids, group_max, pick, split_by
 from tracecorr.arrays.intervals import lanes
-from tracecorr.model.run import event_blocks, extent
+from tracecorr.model.run import event_blocks, extent, without_job
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.reports.files import writing
 
@@ -42,10 +42,10 @@ class _Trace:
         # Trace processors drop what lies before time 0.
         starts = [b.start for rank in job.graph.ranks for b in event_blocks(job.run, int(rank))]
         sampled = columns.ints(job.run.counters, "time_ns")
-        self._origin = min(first, *starts, int(sampled.min(initial=first)))
+        self._origin = min([*starts, int(sampled.min(initial=first))])
         self._threads: dict[tuple[int, str], int] = {}
         # Perfetto takes process 0 for the idle task, and a thread of its own number for a process.
-        self._first_thread = int(job.graph.ranks.max()) + 2
+        self._first_thread = int(job.graph.ranks.max(initial=0)) + 2
 
     def write(self) -> None:
         run = self._run
@@ -145,10 +145,11 @@ class _Trace:
         def named(what: str, rank: int, thread: int, **args: object) -> dict[str, object]:
             return {"ph": "M", "name": what, "pid": rank + 1, "tid": thread, "args": args}
 
-        found = []
-        for row in self._run.ranks.to_pylist():
-            rank, where = row["rank"], f" ({row['host']})" * bool(row["host"])
-            found.append(named("process_name", rank, rank + 1, name=f"rank {rank}{where}"))
+        found, alone = [], without_job(self._run)
+        for row in (self._run.logged_gpus if alone else self._run.ranks).to_pylist():
+            rank, where = row["rank"], f" ({row['host']})" if row["host"] else ""
+            name = f"GPU {row['index']}" if alone else f"rank {rank}"
+            found.append(named("process_name", rank, rank + 1, name=name + where))
             found.append(named("process_sort_index", rank, rank + 1, sort_index=rank))
         for (rank, track), thread in self._threads.items():
             found.append(named("thread_name", rank, thread, name=track))

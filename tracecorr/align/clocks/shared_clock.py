@@ -16,7 +16,7 @@ from tracecorr.arrays import columns, threads
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import among, distinct, find, order_by, split_by
 from tracecorr.model.clock import ClockMap
-from tracecorr.model.run import Run, warned, with_shared_times
+from tracecorr.model.run import Run, warned, with_shared_times, without_job
 from tracecorr.model.schemas import SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import warn
 from tracecorr.text import wording
@@ -35,6 +35,9 @@ class Placed(NamedTuple):
 
 
 def onto_shared_clock(run: Run) -> Run:
+    names = [name for name in SCHEMAS if name in TIME_COLUMNS]
+    if without_job(run):  # logs alone are on the wall clock already
+        return replace(run, **{n: with_shared_times(getattr(run, n), n, np.copy) for n in names})
     ranks, operations = columns.ints(run.ranks, "rank"), Operations(run)
     claimed = columns.categorical(run.ranks, "clock")
     apart = -1 - np.arange(len(ranks))
@@ -49,7 +52,6 @@ def onto_shared_clock(run: Run) -> Run:
         placed = min(placed, tree.place(stepped[0]), key=lambda each: sum(p.stepped for p in each))
 
     maps = [placed[at].map for at in clock]
-    names = [name for name in SCHEMAS if name in TIME_COLUMNS]
     moved = threads.mapped(lambda name: _moved(getattr(run, name), name, ranks, maps), names)
     tables = dict(zip(names, moved, strict=True))
     described = columns.replace(

@@ -28,7 +28,7 @@ _WORSE = {
 
 def sampled(run: Run) -> list[SampledGpu]:
     """Only those of counter logs: a recording's counters are given for each step."""
-    rows = [row for row in run.ranks.to_pylist() if row["gpu_index"] is not None]
+    rows = run.logged_gpus.to_pylist()
     if not rows:
         return []
     alone = without_job(run)
@@ -45,7 +45,8 @@ def sampled(run: Run) -> list[SampledGpu]:
         gpus.append(
             SampledGpu(
                 rank=row["rank"],
-                index=row["gpu_index"],
+                index=row["index"],
+                host=row["host"] if alone else None,
                 source=row["source"] if alone else None,
                 sampled_s=max(seen for _, seen in own.values()) / 1e9 if timed else None,
                 counters={name: value for name, (value, _) in own.items() if np.isfinite(value)},
@@ -54,10 +55,9 @@ def sampled(run: Run) -> list[SampledGpu]:
             )
         )
     # Logs alone may be of different jobs.
-    source = {row["rank"]: (row["source"], row["host"]) if alone else None for row in rows}
     together = defaultdict(list)
     for gpu in gpus:
-        together[source[gpu.rank]].append(gpu)
+        together[gpu.source, gpu.host].append(gpu)
     odd = {name: {r for own in together.values() for r in _odd(own, name)} for name in _WORSE}
     return [
         replace(gpu, stands_out=[name for name in odd if gpu.rank in odd[name]]) for gpu in gpus

@@ -10,7 +10,6 @@ import numpy as np
 from tracecorr.analysis.hardware import gpus
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.report import Baseline, SampledGpu, Verdict
-from tracecorr.model.run import Run
 from tracecorr.text import wording
 
 MAX_NAMED = 3
@@ -23,14 +22,13 @@ _SAID = {
 }
 
 
-def verdict(run: Run, sampled: Sequence[SampledGpu], tests: Sequence[Baseline]) -> Verdict:
-    said = _of_gpus(run, sampled) if sampled else _of_tests(tests)
+def verdict(sampled: Sequence[SampledGpu], tests: Sequence[Baseline]) -> Verdict:
+    said = _of_gpus(sampled) if sampled else _of_tests(tests)
     return Verdict("cannot_tell", said)
 
 
-def _of_gpus(run: Run, sampled: Sequence[SampledGpu]) -> str:
-    rows = {row["rank"]: row for row in run.ranks.to_pylist()}
-    log = {rank: (row["source"], row["host"]) for rank, row in rows.items()}
+def _of_gpus(sampled: Sequence[SampledGpu]) -> str:
+    log = {gpu.rank: (gpu.source or "", gpu.host) for gpu in sampled}
     said, odd = [], [gpu for gpu in sampled if gpu.stands_out]
     for gpu in odd[:MAX_NAMED]:
         others = [each for each in sampled if log[each.rank] == log[gpu.rank] and each is not gpu]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
@@ -38,38 +37,21 @@ def recognise(path: Path) -> bool:
 
 
 def read(files: Sequence[Path], source: Source) -> Run:
-    """With no job, the ranks are those of the largest test."""
-    tests, tables, warnings = _baselines(files, "unreadable_file")
-    if not tests:
+    tables, warnings = _baselines(files, "unreadable_file")
+    if not tables:
         raise InputError(next(w for w in warnings if w.code == "unreadable_file").details[0])
-    largest = max(tests, key=lambda test: len(test.devices))
-    hosts: list[str | None] = [largest.devices[rank].host for rank in sorted(largest.devices)] or [
-        None
-    ]
-    size, path = len(hosts), str(largest.path)
-    ranks = columns.table(
-        schemas.RANKS,
-        size,
-        rank=np.arange(size),
-        host=hosts,
-        clock=["none"] * size,
-        source=[path] * size,
-    )
-    parts = [{"ranks": ranks}, *({"baselines": table} for table in tables)]
-    return assemble(parts, world_size=size, warnings=warnings)
+    return assemble(({"baselines": table} for table in tables), warnings, world_size=0)
 
 
 def add(run: Run, files: Sequence[Path], source: Source) -> Run:
-    _, tables, warnings = _baselines(files, "baseline_left_out")
+    tables, warnings = _baselines(files, "baseline_left_out")
     table = columns.stacked([run.baselines, *tables])
     return warned(replace(run, baselines=table), warnings)
 
 
-def _baselines(
-    files: Sequence[Path], unusable: str
-) -> tuple[list[Test], list[pa.Table], list[RunWarning]]:
-    tests: list[Test] = []
-    tables, warnings = [], []
+def _baselines(files: Sequence[Path], unusable: str) -> tuple[list[pa.Table], list[RunWarning]]:
+    tables: list[pa.Table] = []
+    warnings = []
     for path in files:
         try:
             found = [(test, *results_of(test)) for test in tests_in(path)]
@@ -87,9 +69,8 @@ def _baselines(
             if results:
                 op = operation(test, results)
                 warnings += warn("baseline_unnamed", path.name, op == "unknown")
-                tables.append(_table(test, len(tests), op, results))
-                tests.append(test)
-    return tests, tables, warnings
+                tables.append(_table(test, len(tables), op, results))
+    return tables, warnings
 
 
 def _table(test: Test, number: int, op: str, results: Sequence[Result]) -> pa.Table:

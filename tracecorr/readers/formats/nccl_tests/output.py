@@ -121,5 +121,6 @@ def results_of(test: Test) -> tuple[list[Result], int]:
             if 0 < micros < 1e12 and abs(int(size) / micros / 1e3 - algbw) <= 0.006 + 0.05 * algbw:
                 in_place = place > 0 or test.in_place_only
                 result = int(size), in_place, micros / 1e6, algbw * 1e9, busbw * 1e9
-                found += [Result(*result, wrong != "N/A", shape)] * (0 <= busbw <= 2 * algbw + 0.02)
+                if 0 <= busbw <= 2 * algbw + 0.02:
+                    found.append(Result(*result, wrong != "N/A", shape))
     return found, len(times) * len(test.rows) - len(found)

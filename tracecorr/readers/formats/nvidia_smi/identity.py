@@ -10,30 +10,29 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
-from tracecorr.arrays.grouping import ordinals
+from tracecorr.arrays.grouping import group_ids, ordinals
 from tracecorr.errors import InputError
+from tracecorr.model.gpu_log import SECOND
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats.nvidia_smi import fields
-from tracecorr.readers.formats.nvidia_smi.stamps import SECOND, Known
 
 # nvidia-smi stamps the GPUs of one sweep within this long of each other.
 SWEEP_GAP_NS = SECOND // 4
 
 
-def indices(table: pa.Table, found: dict[str, fields.Column]) -> Ints:
-    if fields.INDEX not in found:
-        return np.zeros(len(table), np.int64)
-    cells = columns.categorical(table, str(found[fields.INDEX].place))
-    numbers = (
+def indices(table: pa.Table) -> Ints:
+    """NULL for a cell that is no index. Without the column, 0."""
+    cells = texts(table, fields.INDEX, absent="0")
+    found = (
         re.fullmatch(r"(?i)(?:gpu|cuda)?[ :]?([0-9]{1,6})(?:[.,]0+)?", c) for c in cells.values
     )
-    return np.array([int(each[1]) if each else NULL for each in numbers], np.int64)[cells.codes]
+    return np.array([int(each[1]) if each else NULL for each in found], np.int64)[cells.codes]
 
 
-def texts(table: pa.Table, found: dict[str, fields.Column], name: str) -> columns.Categorical:
-    if name not in found:
-        return columns.Categorical(np.zeros(len(table), np.int64), [""])
-    return columns.categorical(table, str(found[name].place))
+def texts(table: pa.Table, name: str, absent: str = "") -> columns.Categorical:
+    if name not in table.column_names:
+        return columns.Categorical(np.zeros(len(table), np.int64), [absent])
+    return columns.categorical(table, name)
 
 
 def text(cells: columns.Categorical, row: int) -> str | None:
@@ -41,21 +40,25 @@ def text(cells: columns.Categorical, row: int) -> str | None:
     return None if cell in ("", "-", "N/A") or cell.startswith("[") else cell
 
 
-def unnumbered(table: pa.Table, found: dict[str, fields.Column], rows: Ints) -> Ints | None:
-    """nvidia-smi lists GPUs in the order of their index."""
-    for cells in (texts(table, found, name) for name in (fields.UUID, fields.BUS)):
-        if text(cells, rows[0]):
-            number: Ints = np.unique(cells.codes[rows], return_inverse=True)[1]
-            return number
-    return None
+def numbers(
+    path: Path, table: pa.Table, rows: Ints, time: Ints | None, warnings: list[RunWarning]
+) -> Ints:
+    """Of one host's rows. Negative for a row that cannot be told."""
+    if fields.INDEX in table.column_names:
+        return indices(table)[rows]
+    for cells in (texts(table, fields.UUID), texts(table, fields.BUS)):
+        if text(cells, rows[0]):  # nvidia-smi lists GPUs in the order of their index
+            return group_ids(cells.codes[rows])
+    if time is None:
+        warnings += warn("gpus_unnamed", f"{path.name} was taken for one GPU's")
+        return np.zeros(len(rows), np.int64)
+    return _by_sweep(path, time[rows], warnings)
 
 
-def by_sweep(path: Path, time: Ints, known: Known, warnings: list[RunWarning]) -> Ints:
+def _by_sweep(path: Path, time: Ints, warnings: list[RunWarning]) -> Ints:
     """Where nothing names the GPU, rows that come in bursts are one sweep over several."""
     gaps, one = np.abs(np.diff(time)), np.zeros(len(time), np.int64)
-    if not known:
-        warnings += warn("gpus_unnamed", f"{path.name} was taken for one GPU's")
-    if not known or not len(gaps) or np.quantile(gaps, 0.25) > SWEEP_GAP_NS:
+    if not len(gaps) or np.quantile(gaps, 0.25) > SWEEP_GAP_NS:
         return one
     pause = np.quantile(gaps, 0.97, method="higher") / 2
     # A lone sweep has no pause to go by.

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracecorr.arrays import columns
-from tracecorr.arrays.columns import Bools
 from tracecorr.readers.formats.nvidia_smi import fields
 from tracecorr.readers.formats.nvidia_smi.fields import Column
 
-SEPARATORS = ",;\t|"
+_BLANK = ',;\t| "'
 MAX_LINE = 1 << 15
 # Every header has one of these, and few other lines do.
 HINT = "(?i)util|power|pwr|temp|mem|cl(?:oc)?k|xpci|viol|ecc| fb "
@@ -25,6 +23,7 @@ _DMON = {"pwr", "gtemp", "sm", "mclk", "pclk", "fb", "rxpci", "pviol", "sbecc"}
 FIRST_LINES = 50
 _OWN_WORDS = ("utilization.gpu", "memory.used", "power.draw", "temperature.gpu", "# gpu", "#Time")
 _NATIVE = re.compile(r"(utilization|memory|power|temperature|clocks\w*|ecc)\.[a-z]")
+_CLOCK = re.compile(r":\d\d")
 _TELLING_CELL = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|[\d.]+ (%|MiB|W|MHz)")
 
 
@@ -72,7 +71,7 @@ def resembles(text: str) -> bool:
     # Every file is asked, so only one with nvidia-smi's own words is searched to the end.
     lines = text.split("\n", FIRST_LINES)
     lines = text.split("\n") if any(w in lines[-1] for w in _OWN_WORDS) else lines[:FIRST_LINES]
-    lines = [line for line in lines if line.strip(SEPARATORS + ' "')]
+    lines = [line for line in lines if line.strip(_BLANK)]
     for at, line in enumerate(lines):
         if found := header(line):
             below = [each for each in lines[at + 1 : at + 5] if not each.startswith("#")]
@@ -98,67 +97,50 @@ def _separator(lines: Sequence[str]) -> str:
     return present[0] if present else " "
 
 
-def bare_layout(lines: pa.Array) -> Header:
+def bare_layout(lines: list[str]) -> Header:
     """Of lines with no header."""
-    first = lines[:200].to_pylist()
+    first = lines[:200]
     separator = _separator(first).replace(" ", ",")
     widths = Counter(len(cells(line, separator)) for line in first)
     return Header(separator, widths.most_common(1)[0][0], {})
 
 
-def matching(lines: pa.Array, pattern: str) -> Bools:
-    found = pc.match_substring_regex(lines, pattern)
-    return columns.from_arrow(found, pa.int8(), np.int8, 0).astype(bool)
+def sections(text: str) -> list[tuple[Header | None, list[str]]]:
+    """Each distinct header that has lines under it, with all those lines."""
+    parsed, title = lru_cache(header), ""
+    under: dict[str, list[str]] = defaultdict(list)
+    for line in text.split("\n"):
+        start = line.lstrip(_BLANK)[:1]
+        sample = start.isdigit() or _CLOCK.search(line)  # far quicker to see than a header
+        if not sample and (found := parsed(line)):
+            # A longer log's end begins with samples. Only a time or an index tells them from prose.
+            before = under.pop("", [])
+            title = line
+            if before and found.columns.keys() & {fields.TIME, fields.INDEX}:
+                under[title] = before
+        elif start not in ("", "#") and not line.startswith("sep="):
+            under[title].append(line)
+    return [(parsed(title), lines) for title, lines in under.items()]
 
 
-def chosen(lines: pa.Array, rows: Bools) -> pa.Array:
-    return lines.filter(columns.to_arrow(rows, pa.bool_(), len(rows)))
-
-
-def lines_of(text: str) -> pa.Array:
-    lines = pc.split_pattern(columns.strings([text]), "\n").flatten()
-    return chosen(lines, matching(lines, r'[^\s,;|"]') & ~matching(lines, "^sep=.$"))
-
-
-def sections(lines: pa.Array) -> list[tuple[Header | None, pa.Array]]:
-    """Each distinct header, with all the lines that stand under it."""
-    hinted = np.flatnonzero(matching(lines, HINT))
-    titles = lines.take(columns.to_arrow(hinted, pa.int64(), len(hinted))).to_pylist()
-    found = {title: each for title in dict.fromkeys(titles) if (each := header(title))}
-    number = {title: at for at, title in enumerate(found)}
-    starts = np.full(len(lines), -1)
-    starts[hinted] = [number.get(title, -1) for title in titles]
-    body = (starts < 0) & ~matching(lines, r'^[\s"]*#')
-    if not found:
-        return [(None, chosen(lines, body))]
-    headers, places = list(found.values()), np.flatnonzero(starts >= 0)
-    above = np.searchsorted(places, np.arange(len(lines))) - 1
-    # The end of a longer log begins with samples. Only a time or an index tells them from a title.
-    if not {fields.TIME, fields.INDEX} & set(headers[0].columns):
-        body &= above >= 0
-    owner = starts[places[above.clip(0)]]
-    return [(each, chosen(lines, body & (owner == at))) for at, each in enumerate(headers)]
-
-
-def ends_mid_line(lines: pa.Array, layout: Header) -> bool:
+def ends_mid_line(lines: list[str], layout: Header) -> bool:
     """Whether a last line with no newline is less than the others. Editors leave whole ones."""
-    rows = [cells(line, layout.separator) for line in lines[-200:].to_pylist()]
+    rows = [cells(line, layout.separator) for line in lines[-200:]]
     *others, last = (re.sub(r"\d", "0", "".join(row[-1:])) for row in rows)
     shorter = any(each != last and each.startswith(last) for each in others)
     return len(rows[-1]) < layout.width or shorter
 
 
-def split(lines: pa.Array, layout: Header) -> pa.Table:
+def split(lines: list[str], layout: Header) -> pa.Table:
     """Lines with another number of cells are left out."""
     from pyarrow import csv as arrow_csv
 
     separator, names = layout.separator, list(map(str, range(layout.width)))
     if separator == " ":
-        lines = pc.replace_substring_regex(pc.utf8_trim(lines, ' \t"'), r"\s+", " ")
+        lines = [" ".join(line.strip(' \t"').split()) for line in lines]
     # An open quote would swallow the lines after it.
-    lines = chosen(lines, matching(lines, '^[^"]*("[^"]*"[^"]*)*$'))
-    lines = pc.replace_substring(lines, f'{separator} "', f'{separator}"')
-    text = "\n".join(lines.to_pylist()).encode() + b"\n"
+    closed = "\n".join(line for line in lines if line.count('"') % 2 == 0)
+    text = closed.replace(f'{separator} "', f'{separator}"').encode() + b"\n"
     table = arrow_csv.read_csv(
         pa.py_buffer(text),
         arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),

@@ -24,7 +24,7 @@ def counters(table: pa.Table, found: dict[str, Column]) -> tuple[dict[str, Float
     """NaN where a value is missing; and each row's number of damaged cells."""
     values, damaged = {}, np.zeros(len(table))
     for name in (name for name in found if name in fields.MEASURES):
-        cells = columns.categorical(table, str(found[name].place))
+        cells = columns.categorical(table, name)
         if name in fields.QUANTITIES:
             each = _quantities(cells, name, found[name].unit)
         else:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import datetime
 import re
 import zoneinfo
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tracecorr.arrays.columns import Ints
 from tracecorr.errors import InputError
+from tracecorr.model.gpu_log import DAY, HOUR, SECOND, GpuLog, Known, Unplaced
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.nvidia_smi.log import Log
-from tracecorr.readers.formats.nvidia_smi.stamps import DAY, HOUR, SECOND, Known
 
 _QUARTER = HOUR // 4
 # Hours east of UTC at which people live.
@@ -22,11 +22,9 @@ _OFFSETS = (*range(-11, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10
 _CLOSE_NS = 300 * SECOND
 
 
-class Unplaced(Exception):
-    """Why a log cannot be tied to the job, and what would settle it."""
-
-
-def parse(text: str) -> datetime.tzinfo:
+def zone_of(text: str | None) -> datetime.tzinfo | None:
+    if text is None:
+        return None
     given = re.fullmatch(
         r"(?i)(?:UTC|GMT|Z)?(?:([-+])([0-9]{1,2})(?::?([0-5][0-9]))?)?", text.strip()
     )
@@ -41,52 +39,51 @@ def parse(text: str) -> datetime.tzinfo:
         ) from error
 
 
-def moved(log: Log, shift: int, zone: datetime.tzinfo | None = None) -> Log:
-    gpus = [
-        gpu._replace(time=_utc(gpu.time + shift, zone) if zone else gpu.time + shift)
-        for gpu in log.gpus
-    ]
-    return replace(log, gpus=gpus)
+def _moved(log: GpuLog, shift: int, zone: datetime.tzinfo | None = None) -> GpuLog:
+    return replace(log, gpus=[gpu._replace(time=_utc(gpu.time + shift, zone)) for gpu in log.gpus])
 
 
-def _utc(local: Ints, zone: datetime.tzinfo) -> Ints:
+def _utc(local: Ints, zone: datetime.tzinfo | None) -> Ints:
+    if zone is None:
+        return local
     quarters, which = np.unique(local // _QUARTER, return_inverse=True)
     start = datetime.datetime(1970, 1, 1, tzinfo=zone)
     moments = [start + datetime.timedelta(minutes=15 * at) for at in quarters.tolist()]
-    first, second = (
-        np.array([each.replace(fold=fold).utcoffset() for each in moments], "m8[ns]").astype(
-            np.int64
-        )
-        for fold in (0, 1)
-    )
+    offsets = [[each.replace(fold=fold).utcoffset() for each in moments] for fold in (0, 1)]
     # When summer time ends, an hour comes twice.
     again = np.append(False, local[1:] <= np.maximum.accumulate(local)[:-1])
     again &= np.maximum.accumulate(np.diff(local, prepend=local[0]) < -_QUARTER)
-    return local - np.where(again, second[which], first[which])
+    utc: Ints = local - np.array(offsets, "m8[ns]").astype(np.int64)[again.astype(int), which]
+    return utc
 
 
-def placed(
-    log: Log, zone: datetime.tzinfo | None, job: tuple[int, int], warnings: list[RunWarning]
-) -> Log:
+def side_by_side(logs: Sequence[GpuLog], zone: datetime.tzinfo | None) -> list[GpuLog]:
+    """A log with no date goes on the first dated one's day, and one with no times at its start."""
+    found = [_moved(each, 0, zone) if each.known == Known.LOCAL else each for each in logs]
+    start = max(found, key=lambda each: each.known).span[0]
+    for at, each in enumerate(found):
+        if each.known < Known.LOCAL:
+            days = (start // DAY - each.span[0] // DAY) * DAY
+            found[at] = _moved(each, days if each.known else start)
+    return found
+
+
+def beside_job(
+    log: GpuLog, zone: datetime.tzinfo | None, job: tuple[int, int], warnings: list[RunWarning]
+) -> GpuLog:
     """On UTC, in the only way that has it running with the job, whose wall times are given."""
     if log.known < Known.TIME_OF_DAY:
         raise Unplaced("it has no times of day to the second; query timestamp, or give dmon -o DT")
     first, last = log.span
-    days = [0]
-    if log.known == Known.TIME_OF_DAY:
-        days = [DAY * at for at in range((job[0] - last) // DAY - 1, (job[1] - first) // DAY + 2)]
-    ways: dict[int, tuple[int, int]] = {}
-    for day in days:
-        if log.known == Known.UTC or zone:
-            own = None if log.known == Known.UTC else zone
-            ends = np.array([first, last]) + day
-            ways[day] = tuple((_utc(ends, own) if own else ends).tolist())
-        else:
-            shifts = (day - int(hours * HOUR) for hours in _OFFSETS)
-            ways |= {shift: (first + shift, last + shift) for shift in shifts}
-    fits = [way for way, (start, end) in ways.items() if start <= job[1] and end >= job[0]]
-    close = [way for way in fits if np.abs(np.subtract(ways[way], job)).max() < _CLOSE_NS]
-    fits = close or fits
+    days = range((job[0] - last) // DAY - 1, (job[1] - first) // DAY + 2)
+    days = days if log.known == Known.TIME_OF_DAY else range(1)
+    zone = datetime.timezone.utc if log.known == Known.UTC else zone
+    offsets = [0] if zone else _OFFSETS
+    shifts = np.unique([day * DAY - int(hours * HOUR) for day in days for hours in offsets])
+    start, end = _utc(first + shifts, zone), _utc(last + shifts, zone)
+    meets = (start <= job[1]) & (end >= job[0])
+    close = meets & (abs(start - job[0]) < _CLOSE_NS) & (abs(end - job[1]) < _CLOSE_NS)
+    fits = shifts[close if close.any() else meets].tolist()
     if not fits:
         raise Unplaced(_apart(log, zone, job))
     if len(fits) > 1:
@@ -95,16 +92,14 @@ def placed(
         raise Unplaced(
             f"it names no time zone, and {len(fits)} would fit the job; give --time-zone"
         )
-    if log.known == Known.UTC:
-        return log
     if not zone:
         east = -fits[0] if log.known == Known.LOCAL else (11 * HOUR - fits[0]) % DAY - 11 * HOUR
         name = datetime.timezone(datetime.timedelta(seconds=east // SECOND))
         warnings += warn("time_zone_inferred", f"{name} for {log.path.name}")
-    return moved(log, fits[0], zone)
+    return _moved(log, fits[0], zone)
 
 
-def _apart(log: Log, zone: datetime.tzinfo | None, job: tuple[int, int]) -> str:
+def _apart(log: GpuLog, zone: datetime.tzinfo | None, job: tuple[int, int]) -> str:
     def shown(span: tuple[int, int], dated: bool = True) -> str:
         texts = (str(np.datetime64(time // SECOND, "s")).replace("T", " ") for time in span)
         return " to ".join(text if dated else text[11:] for text in texts)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import pyarrow as pa
-
 from tracecorr.arrays import columns
 from tracecorr.errors import InputError
-from tracecorr.model.run import Run, gpu_names
+from tracecorr.model.gpu_log import GpuLog, Unplaced
+from tracecorr.model.run import Run, event_blocks, gpu_names
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.nvidia_smi.log import Log
-from tracecorr.readers.formats.nvidia_smi.zones import Unplaced
 from tracecorr.text import wording
 
 # A rank for each of the log's GPUs, in order; None for one that the job does not use.
@@ -22,9 +20,22 @@ Owners = list[int | None]
 UNUSED = "x"
 
 
-def given(text: str, logs: Sequence[Log], world_size: int | None) -> dict[Log, Owners]:
+def numbered(logs: Sequence[GpuLog], text: str | None) -> list[Owners]:
+    """With no job, GPUs are numbered through all the logs, unless the user numbers them."""
+    if text is None:
+        counter = itertools.count()
+        return [[next(counter) for _ in log.gpus] for log in logs]
+    found = given(text, logs, None)
+    if left := [log for log in logs if log not in found]:
+        raise InputError(f"--gpu-ranks: it gives no ranks for {left[0].path}")
+    if all(rank is None for owners in found.values() for rank in owners):
+        raise InputError(f"--gpu-ranks: {text!r} leaves no GPU")
+    return [found[log] for log in logs]
+
+
+def given(text: str, logs: Sequence[GpuLog], world_size: int | None) -> dict[GpuLog, Owners]:
     """From "4-7", "x,x,0,1" or "node1.csv=0-3;node2.csv=4-7"."""
-    found: dict[Log, Owners] = {}
+    found: dict[GpuLog, Owners] = {}
     for part in text.strip("; ").split(";"):
         name, _, listed = (each.strip() for each in part.rpartition("="))
         own = [log for log in logs if not name or _is_called(log, name)]
@@ -62,18 +73,18 @@ def _listed(text: str) -> Owners:
     return owners
 
 
-def _is_called(log: Log, name: str) -> bool:
+def _is_called(log: GpuLog, name: str) -> bool:
     path = Path(os.path.abspath(log.path))
     ends = f"/{path}".endswith(f"/{name}") or Path(os.path.abspath(name)) == path
     return ends or name in (log.host, path.stem)
 
 
-def _name(log: Log, logs: Sequence[Log]) -> str:
+def _name(log: GpuLog, logs: Sequence[GpuLog]) -> str:
     names = filter(None, (log.host, log.path.name, str(log.path)))
     return next((n for n in names if sum(_is_called(each, n) for each in logs) == 1), str(log.path))
 
 
-def inferred(run: Run, log: Log, logs: Sequence[Log], warnings: list[RunWarning]) -> Owners:
+def inferred(run: Run, log: GpuLog, logs: Sequence[GpuLog], warnings: list[RunWarning]) -> Owners:
     ranks = run.ranks.to_pylist()
     by_uuid = {row["gpu"]: row["rank"] for row in ranks if row["gpu"]}
     if by_uuid and all(gpu.uuid for gpu in log.gpus):
@@ -104,7 +115,7 @@ def inferred(run: Run, log: Log, logs: Sequence[Log], warnings: list[RunWarning]
     return owners
 
 
-def _ranks_beside(run: Run, log: Log) -> list[int]:
+def _ranks_beside(run: Run, log: GpuLog) -> list[int]:
     """Those on the log's host, which a column, the file's name or its folder's may give."""
     hosts: dict[str, list[int]] = {}
     for row in run.ranks.to_pylist():
@@ -127,15 +138,11 @@ def _ranks_beside(run: Run, log: Log) -> list[int]:
 
 def _device(run: Run, rank: int) -> int | None:
     """CUDA's number for the GPU of the rank's first kernels, if there is just one."""
-    import pyarrow.parquet as pq
-
-    for file in (file for file in run.event_files if file.rank == rank):
-        opened = pa.OSFile(os.fsencode(file.path))
-        for batch in pq.ParquetFile(opened).iter_batches(columns=["kind", "track"]):
-            table = pa.Table.from_batches([batch])
-            tracks = columns.categorical(table, "track")
-            codes = tracks.codes[columns.categorical(table, "kind").among("kernel", "comm_kernel")]
-            if devices := {tracks.values[code].split("/")[0] for code in set(codes.tolist())}:
-                only = devices.pop()
-                return int(only) if only.isdecimal() and not devices else None
+    for block in event_blocks(run, rank):
+        table = block.read()
+        tracks = columns.categorical(table, "track")
+        codes = tracks.codes[columns.categorical(table, "kind").among("kernel", "comm_kernel")]
+        if devices := {tracks.values[code].split("/")[0] for code in set(codes.tolist())}:
+            only = devices.pop()
+            return int(only) if only.isdecimal() and not devices else None
     return None
