@@ -1,10 +1,14 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Floats, Ints
+from tracecorr.model.schemas import TIME_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -42,3 +46,14 @@ class ClockMap:
         origin = knots[len(knots) // 2]
         shift: Floats = np.interp(times - origin, knots - origin, self.shifts)
         return np.rint(shift).astype(np.int64)
+
+
+def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:
+    """Moves each time column to the shared clock, and keeps the original as `raw_*`."""
+    times = {column: to_shared(columns.ints(table, column)) for column in TIME_COLUMNS[name]}
+    if "end_ns" in times:  # a span across a step of the clock may come out reversed
+        end = times["end_ns"]
+        times["end_ns"] = np.where(end == NULL, NULL, np.maximum(times["start_ns"], end))
+    for column in times:
+        table = table.append_column(f"raw_{column}", table[column])
+    return columns.replace(table, **times)

@@ -1,38 +1,25 @@
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Ints
-from tracecorr.errors import InputError
-from tracecorr.model.clock import ClockMap
+from tracecorr.model.clock import ClockMap, with_shared_times
 from tracecorr.model.coverage import FULL, Coverage
+from tracecorr.model.events import EventBlock, EventFile, blocks_of
 from tracecorr.model.histories import History, Snapshot
-from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS, TIME_COLUMNS
+from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS
 from tracecorr.model.warnings import RunWarning, coverage_left, merge
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Status = Literal["completed", "running", "failed", "hung", "unknown"]
-
-
-class EventFile(NamedTuple):
-    """A rank's dense events on disk, and what to add to reach the rank's clock and steps."""
-
-    rank: int
-    path: Path
-    time_shift: int
-    step_shift: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,45 +73,9 @@ class Run:
         return f"<Run: {rows}>"
 
 
-class EventBlock(NamedTuple):
-    """Some of a rank's events, not yet read. Times are on the shared clock."""
-
-    rows: int
-    start: int
-    end: int
-    read: Callable[[], pa.Table]
-
-
 def event_blocks(run: Run, rank: int) -> Iterator[EventBlock]:
-    import pyarrow.parquet as pq
-
-    to_shared = run.clock_maps.get(rank, ClockMap.constant(0)).to_shared
-    first, last = (EVENTS.get_field_index(name) for name in ("start_ns", "end_ns"))
-
-    def read(file: EventFile, at: int) -> pa.Table:
-        with _cached(file.path) as opened:
-            part = pq.ParquetFile(opened).read_row_group(at)
-        part = columns.shifted(part, TIME_COLUMNS["events"], file.time_shift)
-        part = columns.shifted(part, ["step"], file.step_shift)
-        return with_shared_times(part, "events", to_shared)
-
-    for file in (file for file in run.event_files if file.rank == rank):
-        with _cached(file.path) as opened:
-            metadata = pq.read_metadata(opened)
-        for at, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
-            if group.num_rows:
-                bounds = group.column(first).statistics.min, group.column(last).statistics.max
-                start, end = to_shared(np.array(bounds) + file.time_shift).tolist()
-                yield EventBlock(group.num_rows, start, end, functools.partial(read, file, at))
-
-
-@contextlib.contextmanager
-def _cached(path: Path) -> Iterator[pa.NativeFile]:
-    try:
-        with pa.OSFile(os.fsencode(path)) as file:  # the name need not be UTF-8
-            yield file
-    except OSError as error:
-        raise InputError(f"{path}: it left the cache; load the run again") from error
+    files = (file for file in run.event_files if file.rank == rank)
+    return blocks_of(files, run.clock_maps.get(rank, ClockMap.constant(0)))
 
 
 def extent(run: Run, rank: int | None = None) -> tuple[int, int]:
@@ -159,17 +110,6 @@ def joined(parts: Iterable[Mapping[str, pa.Table]]) -> dict[str, pa.Table]:
         for name, table in part.items():
             pieces.setdefault(name, []).append(table)
     return {name: columns.stacked(own) for name, own in pieces.items()}
-
-
-def with_shared_times(table: pa.Table, name: str, to_shared: Callable[[Ints], Ints]) -> pa.Table:
-    """Moves each time column to the shared clock, and keeps the original as `raw_*`."""
-    times = {column: to_shared(columns.ints(table, column)) for column in TIME_COLUMNS[name]}
-    if "end_ns" in times:  # a span across a step of the clock may come out reversed
-        end = times["end_ns"]
-        times["end_ns"] = np.where(end == NULL, NULL, np.maximum(times["start_ns"], end))
-    for column in times:
-        table = table.append_column(f"raw_{column}", table[column])
-    return columns.replace(table, **times)
 
 
 def warned(run: Run, warnings: Iterable[RunWarning]) -> Run:

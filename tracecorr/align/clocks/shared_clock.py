@@ -15,8 +15,8 @@ from tracecorr.align.clocks.evidence import SLACK_NS, Link, Operations, Order, p
 from tracecorr.arrays import columns, threads
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import among, distinct, find, order_by, split_by
-from tracecorr.model.clock import ClockMap
-from tracecorr.model.run import Run, warned, with_shared_times, without_job
+from tracecorr.model.clock import ClockMap, with_shared_times
+from tracecorr.model.run import Run, warned, without_job
 from tracecorr.model.schemas import SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import warn
 from tracecorr.text import wording

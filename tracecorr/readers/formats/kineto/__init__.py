@@ -13,7 +13,8 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
 from tracecorr.model import schemas
-from tracecorr.model.run import EventFile, Run, assemble
+from tracecorr.model.events import EventFile
+from tracecorr.model.run import Run, assemble
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.model.warnings import RunWarning, warn_each
 from tracecorr.readers import choice

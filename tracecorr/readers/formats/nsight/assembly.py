@@ -11,7 +11,8 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.errors import InputError
 from tracecorr.model import schemas
-from tracecorr.model.run import EventFile, Run, assemble
+from tracecorr.model.events import EventFile
+from tracecorr.model.run import Run, assemble
 from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import choice
 from tracecorr.readers.formats.nsight import files, jobs, joining, loop, reduce

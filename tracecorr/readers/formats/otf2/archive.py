@@ -15,7 +15,8 @@ from tracecorr.arrays.columns import NULL
 from tracecorr.arrays.grouping import group_ids, group_max, group_min
 from tracecorr.errors import InputError
 from tracecorr.model import schemas
-from tracecorr.model.run import EventFile, Run, assemble, directions, groups_table
+from tracecorr.model.events import EventFile
+from tracecorr.model.run import Run, assemble, directions, groups_table
 from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers import choice
 from tracecorr.readers.formats.otf2 import definitions, files, library, phases, reduce, steps

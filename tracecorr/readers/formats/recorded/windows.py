@@ -13,7 +13,7 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import find, pick
-from tracecorr.model.run import EventFile
+from tracecorr.model.events import EventFile
 from tracecorr.model.schemas import TIME_COLUMNS
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats import kineto

@@ -1,0 +1,67 @@
+"""The one table that is too large to hold: it stays on disk, and is read a block at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tracecorr.arrays import columns
+from tracecorr.errors import InputError
+from tracecorr.model.clock import ClockMap, with_shared_times
+from tracecorr.model.schemas import EVENTS, TIME_COLUMNS
+
+
+class EventFile(NamedTuple):
+    """A rank's dense events on disk, and what to add to reach the rank's clock and steps."""
+
+    rank: int
+    path: Path
+    time_shift: int
+    step_shift: int
+
+
+class EventBlock(NamedTuple):
+    """Some of a rank's events, not yet read. Times are on the shared clock."""
+
+    rows: int
+    start: int
+    end: int
+    read: Callable[[], pa.Table]
+
+
+def blocks_of(files: Iterable[EventFile], clock: ClockMap) -> Iterator[EventBlock]:
+    import pyarrow.parquet as pq
+
+    first, last = (EVENTS.get_field_index(name) for name in ("start_ns", "end_ns"))
+
+    def read(file: EventFile, at: int) -> pa.Table:
+        with _cached(file.path) as opened:
+            part = pq.ParquetFile(opened).read_row_group(at)
+        part = columns.shifted(part, TIME_COLUMNS["events"], file.time_shift)
+        part = columns.shifted(part, ["step"], file.step_shift)
+        return with_shared_times(part, "events", clock.to_shared)
+
+    for file in files:
+        with _cached(file.path) as opened:
+            metadata = pq.read_metadata(opened)
+        for at, group in enumerate(map(metadata.row_group, range(metadata.num_row_groups))):
+            if group.num_rows:
+                bounds = group.column(first).statistics.min, group.column(last).statistics.max
+                start, end = clock.to_shared(np.array(bounds) + file.time_shift).tolist()
+                yield EventBlock(group.num_rows, start, end, functools.partial(read, file, at))
+
+
+@contextlib.contextmanager
+def _cached(path: Path) -> Iterator[pa.NativeFile]:
+    try:
+        with pa.OSFile(os.fsencode(path)) as file:  # the name need not be UTF-8
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: it left the cache; load the run again") from error
