@@ -1,10 +1,13 @@
 """What is judged of ranks' histories, which is all that a source that watches them has to state."""
 
 import signal
+import time
 
 import numpy as np
 import pytest
 
+import tracecorr
+from testkit.paths import ROOT
 from tracecorr.analysis.failures.status import judge
 from tracecorr.model.histories import NEVER, Frame, History, ProcessEnd, Raised, StackDump
 from tracecorr.model.run import assemble
@@ -106,3 +109,14 @@ def raised(error):
 )
 def test_the_cause_of_an_exit(end, cause):
     assert judged("failed", rank(end=end)).exits["cause"].to_pylist() == [cause]
+
+
+def test_a_counter_log_is_kept_through_a_silence_that_is_judged_after_it_is_read(tmp_path):
+    folder = ROOT / "tests" / "runs" / "format-1"
+    start = tracecorr.load(folder, attempt=1).manifest["started_wall_ns"] // SECOND
+    stamps = (time.strftime("%Y/%m/%d %H:%M:%S.000", time.gmtime(start + at)) for at in range(90))
+    header = "timestamp, index, utilization.gpu [%]\n"
+    (log := tmp_path / "gpu.csv").write_text(header + "".join(f"{t}, 0, 99 %\n" for t in stamps))
+    run = tracecorr.load(folder, log, attempt=1, time_zone="UTC", gpu_ranks="gpu.csv=0")
+    busy = [row["time_ns"] for row in run.counters.to_pylist() if row["name"].startswith("gpu")]
+    assert max(busy) >= run.silences["end_ns"][0].as_py()
