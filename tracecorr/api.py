@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tracecorr import analysis
 from tracecorr.align import align
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.critical_path import paths
 from tracecorr.analysis.failures.status import judge
-from tracecorr.analysis.tidy import summarize
-from tracecorr.analysis.whatif import predict
+from tracecorr.analysis.measures.critical_path import paths
+from tracecorr.analysis.measures.tidy import summarize
 from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction, Report
 from tracecorr.model.run import Run
 from tracecorr.model.studies import Comparison
 from tracecorr.readers import reading
 from tracecorr.readers.source import Source
-from tracecorr.reports import failures
+from tracecorr.reports import comparisons, predictions
+from tracecorr.reports.diagnosis import report
 from tracecorr.studies import bucketing, placement
 from tracecorr.studies.compare import compare as compared
+from tracecorr.studies.measured import Measured
+from tracecorr.studies.whatif import predict
 from tracecorr.text import units
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def load_source(source: Source) -> Run:
 
 def analyze(run: Run) -> Report:
     """Says who held the job up, why, and what it cost; or that it is healthy, or cannot be told."""
-    return analysis.report(Attribution(run), failures.findings(run))
+    return report(Attribution(run))
 
 
 def whatif(
@@ -99,8 +100,10 @@ def whatif(
         raise InputError("change one thing at a time: the ranks' work, the links, or the buckets")
     job = Attribution(run)
     if buckets is not None:
-        return bucketing.predict(job, buckets)
-    return placement.predict(job, plan) if linked else predict(job, fix_ranks, balance)
+        outcome = bucketing.predict(job, buckets)
+    else:
+        outcome = placement.predict(job, plan) if linked else predict(job, fix_ranks, balance)
+    return predictions.worded(job, outcome)
 
 
 def _typed(value: str | float, unit: str) -> str:
@@ -115,7 +118,17 @@ def compare(
     """Each path is one job. Scaling is against the smallest, and changes are against the first."""
     prices = [gpu_price] if isinstance(gpu_price, int | float) else gpu_price
     names = [os.fspath(path) for path in paths]
-    return compared(list(map(load, paths)), names, list(map(units.price, prices)), target)[0]
+    return compare_runs(list(map(load, paths)), names, list(map(units.price, prices)), target)[0]
+
+
+def compare_runs(
+    runs: Sequence[Run],
+    names: Sequence[str],
+    prices: Sequence[float] = (),
+    target: str | None = None,
+) -> tuple[Comparison, list[Measured]]:
+    rows, goal, jobs = compared(runs, names, prices, target)
+    return Comparison(rows, goal, comparisons.notes(jobs)), jobs
 
 
 def critical_path(run: Run) -> pd.DataFrame:

@@ -77,7 +77,7 @@ class Comparing(Site):
         curves = {}
         for name, job in zip(self._names, self._jobs, strict=True):
             time, value = targets.curve(job, target.metric)
-            curves[name] = (time - extent(job.job.run)[0]) / 1e9, value
+            curves[name] = (time - extent(job.run)[0]) / 1e9, value
         figure = widgets.graph("progress", figures.progress(self._comparison, curves))
         return widgets.card(
             "Progress", "A faster step that learns less is no gain. The line is the target.", figure
@@ -98,7 +98,7 @@ class Comparing(Site):
             if listed
         ]
         note = "Whiskers are 95% intervals, and colour marks what grew beyond noise."
-        if not all(job.job.run.event_files for job in (self._jobs[0], self._jobs[at])):
+        if not all(job.run.event_files for job in (self._jobs[0], self._jobs[at])):
             note += " For operators, record both runs with --profile-steps."
         settings = said.settings(run)
         mood = " findings" if changes.regression else ""

@@ -5,7 +5,7 @@ They work on both themes, except INK, which the style sheet swaps.
 
 from __future__ import annotations
 
-from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.work import GAPS, OTHER
 
 CULPRIT, INK, PEER = "#D55E00", "rgb(36, 41, 51)", "#98A2B0"

@@ -10,18 +10,18 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tracecorr import analysis
-from tracecorr.analysis import critical_path, verdict
+from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.failures import hangs
 from tracecorr.analysis.hardware import counters
+from tracecorr.analysis.measures import critical_path
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import find, group_max, group_min, group_sum
 from tracecorr.errors import InputError
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, extent, without_job
-from tracecorr.reports import failures, hardware
+from tracecorr.reports import diagnosis, hardware, verdicts
 from tracecorr.text import wording
 from tracecorr_dashboards.activity import Activity
 
@@ -32,7 +32,7 @@ class Scene:
     def __init__(self, run: Run) -> None:
         self.run, self.job = run, Attribution(run)
         self.graph, self.steps = self.job.graph, self.job.graph.steps
-        self.report = analysis.report(self.job, failures.findings(run))
+        self.report = diagnosis.report(self.job)
         self.origin, self.end = extent(run)
         self.without_job = without_job(run)
         if self.without_job and len(times := columns.ints(run.counters, "time_ns")):
@@ -74,9 +74,8 @@ class Scene:
     @cached_property
     def blind_spot(self) -> str | None:
         """Why it is not known who waited for whom, if it is not."""
-        if verdict.comparable(self.run, self.graph):
-            return None
-        return verdict.blind_spot(self.run, self.graph)
+        doubt = None if verdict.comparable(self.job) else verdict.blind_spot(self.job)
+        return verdicts.doubtful(self.job, doubt) if doubt else None
 
     @cached_property
     def suspects(self) -> list[int]:

@@ -13,7 +13,7 @@ from testkit.paths import SAMPLES
 from testkit.simulated.programs import AwaitAll, Collective, Work, ddp, slow
 from testkit.simulated.simulation import Simulation
 from testkit.writers import traces
-from tracecorr.studies.compare import compare
+from tracecorr.api import compare_runs
 
 HEALTHY, SLOW = SAMPLES / "ddp-healthy", SAMPLES / "ddp-slow-backward"
 
@@ -38,7 +38,7 @@ def training(ranks, batch, sharded=True, learning=1.0, layout=None):
 
 
 def compared(*runs, **options):
-    return compare(runs, [f"run {at}" for at in range(len(runs))], **options)[0]
+    return compare_runs(runs, [f"run {at}" for at in range(len(runs))], **options)[0]
 
 
 def stays(run):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.blame import blame
 from tracecorr.analysis.graph.replicas import Replicas
 from tracecorr.analysis.graph.transfers import Transfers
@@ -14,6 +14,7 @@ from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import Work
 from tracecorr.analysis.replay.balance import balanced
 from tracecorr.analysis.replay.simulator import Change, Replay
+from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Floats
 from tracecorr.arrays.grouping import group_ids
 from tracecorr.model.run import Run
@@ -24,9 +25,8 @@ class Attribution:
         self.run = run
         self.graph = Graph(run)
         self.work = Work(run, self.graph)
-        self.replicas = Replicas(
-            self.graph, any(causes.meaning(label) == "backward" for label in self.work.label.values)
-        )
+        trains = bool(causes.with_meaning(self.work.label.values, "backward"))
+        self.replicas = Replicas(self.graph, trains)
 
     @cached_property
     def transfers(self) -> Transfers:
@@ -61,6 +61,10 @@ class Attribution:
     def blame(self) -> Floats:
         """For each row of the graph, the waiting of others that its rank's own lateness caused."""
         return blame(self.run, self.graph, self.avoidable)
+
+    def step_column(self, name: str) -> Floats:
+        """A column of the steps table, by rank and step."""
+        return self.graph.steps.grid(columns.floats(self.run.steps, name))
 
     def pieces(self, *names: str) -> Bools:
         """The work whose phase points to one of these causes."""

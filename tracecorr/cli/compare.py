@@ -48,12 +48,12 @@ def compare(
     runs = [answer.load(Source([path])) for path in paths]
     from rich.console import Console
 
+    from tracecorr.api import compare_runs
     from tracecorr.reports.terminal_studies import print_comparison
-    from tracecorr.studies.compare import compare as compared
 
     gated = [] if fail_above is None else list(zip(paths, runs, strict=True))
     try:
-        comparison, jobs = compared(runs, list(map(str, paths)), hourly, target)
+        comparison, jobs = compare_runs(runs, list(map(str, paths)), hourly, target)
     except InputError:
         gate.refuse_failures(gated)  # a job that fails early leaves no steps to compare
         raise

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from tracecorr.model.run import Status
-from tracecorr.model.studies import SCHEMA, Buckets, Links
+from tracecorr.model.studies import SCHEMA, Buckets, Placements
 from tracecorr.model.warnings import RunWarning
 
 
@@ -150,7 +150,7 @@ class Prediction:
     speedup: float | None
     replay_error: float | None
     reason: str | None
-    links: Links | None = None
+    links: Placements | None = None
     buckets: Buckets | None = None
 
     def to_dict(self) -> dict[str, Any]:

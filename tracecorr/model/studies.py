@@ -107,7 +107,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Links:
+class Placements:
     latency_s: float | None
     measured_step_cost: float | None
     placement: Placement

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from tracecorr.analysis import thresholds
 from tracecorr.model.studies import Compared, Comparison, Part, Shift
 from tracecorr.reports.rows import Rows, known, money, timed
+from tracecorr.studies.measured import Measured
 from tracecorr.text import wording
 
 _STAYS = {
@@ -16,6 +20,20 @@ _STAYS = {
     "waiting": "Waiting for other ranks does not shrink. `tracecorr analyze` says for which",
     "other": "Time outside any phase does not shrink. Name it with tracecorr.phase",
 }
+
+
+def notes(jobs: Sequence[Measured]) -> list[str]:
+    said = []
+    if unknown := [job.name for job in jobs if job.batch is None]:
+        said.append(
+            f"The global batch of {', '.join(unknown)} is not known, so neither is throughput or "
+            "scaling. Record all ranks with `tracecorr run`, or log samples=N."
+        )
+    return said + [
+        f"{job.name} is not complete ({job.run.status}), so it may lack late phases."
+        for job in jobs
+        if job.run.status in ("failed", "hung", "running")
+    ]
 
 
 def short_names(comparison: Comparison) -> list[str]:
@@ -35,7 +53,7 @@ def is_scaling(comparison: Comparison) -> bool:
 
 
 def _signed(seconds: float) -> str:
-    return "+" * (seconds > 0) + wording.duration(seconds)
+    return ("+" if seconds > 0 else "") + wording.duration(seconds)
 
 
 def overall(comparison: Comparison) -> Rows:
@@ -78,13 +96,9 @@ def goals(comparison: Comparison) -> Rows:
 
 def parts(comparison: Comparison) -> Rows:
     def cell(run: Compared, part: Part) -> str:
-        lost = (
-            None
-            if part.ideal_epoch_s is None or not run.scaling
-            else part.epoch_s - part.ideal_epoch_s
-        )
-        notable = lost is not None and abs(lost) >= 0.005 * run.epoch_s
-        return wording.duration(part.epoch_s) + (f" ({_signed(lost or 0)})" if notable else "")
+        lost = 0 if part.ideal_epoch_s is None else part.epoch_s - part.ideal_epoch_s
+        notable = run.scaling and abs(lost) >= thresholds.SHIFT_SHARE * run.epoch_s
+        return wording.duration(part.epoch_s) + (f" ({_signed(lost)})" if notable else "")
 
     rows = [
         [same[0].name, *map(cell, comparison.runs, same)]
@@ -121,11 +135,10 @@ def verdict(comparison: Comparison, at: int) -> str:
     said = f"{'Regression: a' if changes.regression else 'A'} step of {names[at]} is {than}."
     if changes.regression is None:
         return f"{said} Their ranks or batches differ."
-    for shifts in (changes.operators, changes.phases):
-        alike = [each for each in shifts if each.is_clear and each.change_s / step.change_s > 0.25]
-        if alike:
-            name = wording.shortened(alike[0].name, 60)
-            return f"{said} The largest part is {name}, {_signed(alike[0].change_s)}."
+    for part in (*changes.operators, *changes.phases):
+        if part.is_clear and part.change_s / step.change_s > thresholds.LARGEST_PART_SHARE:
+            name = wording.shortened(part.name, 60)
+            return f"{said} The largest part is {name}, {_signed(part.change_s)}."
     return said
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.critical_path import paths
+from tracecorr.analysis.measures.critical_path import paths
 from tracecorr.arrays import columns
 from tracecorr.model.run import Run, event_blocks
 from tracecorr.model.schemas import SCHEMAS

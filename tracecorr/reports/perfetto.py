@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.critical_path import paths
+from tracecorr.analysis.measures.critical_path import paths
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import distinct, group_ids, group_max, pick, split_by
@@ -133,7 +133,7 @@ class _Trace:
         which = group_ids(rank, lane)
         one = group_max(which, np.arange(len(which)), int(which.max(initial=-1)) + 1)
         numbers = [
-            self._number(own, track + f" {at + 1}" * (at > 0))
+            self._number(own, f"{track} {at + 1}" if at else track)
             for own, at in zip(rank[one].tolist(), lane[one].tolist(), strict=True)
         ]
         return pick(np.array(numbers, np.int64), which)

@@ -1,15 +1,53 @@
-"""Other links and buckets in words and as rows, for the terminal and the dashboard alike."""
+"""Predictions in words and as rows, for the terminal and the dashboard alike."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracecorr.model.studies import Buckets, Links, Placement
+from tracecorr.analysis import verdict
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.measures.samples import Batches
+from tracecorr.model.report import Prediction
+from tracecorr.model.studies import Buckets, Placement, Placements
 from tracecorr.reports.rows import Rows, known, money, sized
+from tracecorr.reports.verdicts import doubtful
+from tracecorr.studies.whatif import Obstacle, Outcome
 from tracecorr.text import wording
 
+_OBSTACLES = {
+    Obstacle.UNKNOWN_SIZES: (
+        "The sizes of the transfers are not known, so neither is their time on other links."
+    ),
+    Obstacle.NO_LENGTHS: (
+        "No sequence lengths were recorded. They come from attention masks, pad_sequence, packed "
+        "sequences, or tracecorr.log(lengths=...)."
+    ),
+    Obstacle.SHARED_DATA: (
+        "Bucketing is predicted only where each rank has its own data, and its lengths."
+    ),
+    Obstacle.FEW_BATCHES: "There are too few batches to fit their cost to their length.",
+    Obstacle.POOR_FIT: "Compute time does not follow the lengths closely enough.",
+}
 
-def link(links: Links) -> str:
+
+def worded(job: Attribution, outcome: Outcome) -> Prediction:
+    """A study's prediction, or an empty one that says why there is none."""
+    if isinstance(outcome, Prediction):
+        return outcome
+    if isinstance(outcome, verdict.Doubt):
+        reason = doubtful(job, outcome)
+    elif outcome is Obstacle.ONE_LENGTH:
+        reason = (
+            f"All batches are padded to {Batches(job).padded[0]:,}, so the cost of a shorter one "
+            "is not known. Pad each to its own longest sequence, and record again."
+        )
+    else:
+        reason = _OBSTACLES[outcome]
+    step_s = job.graph.steps.mean_s if job.graph.steps.steady.any() else None
+    return Prediction(step_s, None, None, verdict.replay_error(job), reason)
+
+
+def link(links: Placements) -> str:
     given = links.placement
     words = [wording.bit_rate(given.bandwidth_bytes_per_s)] if given.bandwidth_bytes_per_s else []
     words += [] if links.latency_s is None else [f"{wording.duration(links.latency_s)} of latency"]
@@ -17,7 +55,7 @@ def link(links: Links) -> str:
     return f"{' and '.join(words)} between {len(given.regions):,} {between}"
 
 
-def traffic(links: Links) -> str:
+def traffic(links: Placements) -> str:
     given = links.placement
     said = "It is not known how many bytes cross between them."
     if given.crossing_bytes is not None:
@@ -45,12 +83,12 @@ def _placements(
     return known([title, "step", "speed", "crossing", "1,000 steps cost"], rows)
 
 
-def sweep(links: Links, step_s: float) -> Rows:
+def sweep(links: Placements, step_s: float) -> Rows:
     names = [wording.bit_rate(each.bandwidth_bytes_per_s or 0) for each in links.sweep]
     return _placements("bandwidth", names, links.sweep, step_s)
 
 
-def cuts(links: Links, step_s: float) -> Rows:
+def cuts(links: Placements, step_s: float) -> Rows:
     names = [f"{each.name}: {wording.shortened('/'.join(each.regions), 30)}" for each in links.cuts]
     return _placements("cut across", names, links.cuts, step_s)
 

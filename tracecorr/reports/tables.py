@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.table import Table
 
-from tracecorr.analysis.detectors import causes
 from tracecorr.model.report import Rank, Report
-from tracecorr.reports import hardware
+from tracecorr.reports import causes, hardware
 from tracecorr.reports.rows import Rows, sized
 from tracecorr.reports.text import plain
 from tracecorr.text import wording
@@ -165,13 +164,13 @@ def _bandwidth(report: Report) -> Table:
             wording.duration(each.median_transfer_s),
             sized(each.bytes),
             wording.rate(each.busbw_bytes_per_s) if each.busbw_bytes_per_s else "-",
-            *[hardware.against_baseline(each)] * bool(report.baselines),
+            *([hardware.against_baseline(each)] if report.baselines else []),
             f"{wording.operation(each.op)} in group {each.group}",
         )
         for each in report.communication[:MAX_OPERATORS]
     ]
-    headings = ["each", "size", "bus bandwidth", *["against nccl-tests"] * bool(report.baselines)]
-    return _named("most transfer time", headings, rows)
+    against = ["against nccl-tests"] if report.baselines else []
+    return _named("most transfer time", ["each", "size", "bus bandwidth", *against], rows)
 
 
 def _differences(rank: Rank) -> Table:
@@ -188,7 +187,7 @@ def _top(rank: Rank, both: bool) -> Table:
     ]
     rows = [
         (place, wording.duration(each.self_s), f"{each.count:,}", each.name)
-        for place, top in places[: 1 + both]
+        for place, top in (places if both else places[:1])
         for each in top[:MAX_OPERATORS]
     ]
     return _named(f"most time on rank {rank.rank}", ["", "time", "calls"], rows)

@@ -35,8 +35,9 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             )
             _table(console, comparisons.shifts(run, MAX_SHIFTS))
             headings, rows, words = comparisons.settings(run)
-            more = [[f"and {len(rows) - MAX_SETTINGS} more", "", ""]] * (len(rows) > MAX_SETTINGS)
-            _table(console, Rows(headings, rows[:MAX_SETTINGS] + more, words))
+            if (more := len(rows) - MAX_SETTINGS) > 0:
+                rows[MAX_SETTINGS:] = [[f"and {more} more", "", ""]]
+            _table(console, Rows(headings, rows, words))
     grave = (
         f"{run.path}: {w.message}"
         for run in comparison.runs
@@ -86,7 +87,7 @@ def print_prediction(console: Console, prediction: Prediction, change: str) -> N
 
 
 def _say(console: Console, text: str, style: str = "", gap: bool = True) -> None:
-    console.print("\n" * gap, plain(text, style), sep="", width=min(console.width, WIDTH))
+    console.print("\n" if gap else "", plain(text, style), sep="", width=min(console.width, WIDTH))
 
 
 def _table(console: Console, listed: Rows, gap: bool = True) -> None:

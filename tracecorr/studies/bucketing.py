@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from tracecorr.analysis import samples, whatif
+from tracecorr.analysis import thresholds, verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph import causes
+from tracecorr.analysis.measures import samples
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import ordinals
 from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Bucketing, Buckets
+from tracecorr.studies.whatif import Obstacle, Outcome
 from tracecorr.training import buckets
 
 MAX_BUCKETS, EACH_COUNT_TO, CANDIDATES = 64, 8, 256
-LEAST_BATCHES, MAX_SAMPLES = 20, 200_000
-# Length must explain this much of the variance of compute time.
-LEAST_FIT = 0.5
-# A further term must cut the error by this factor, as it may bend the curve where no batch lies.
-TERM_PENALTY = 1.2
-NO_LENGTHS = (
-    "No sequence lengths were recorded. They come from attention masks, pad_sequence, packed "
-    "sequences, or tracecorr.log(lengths=...)."
-)
+MAX_SAMPLES = 200_000
 
 
 class StepCost:
@@ -48,8 +40,8 @@ class StepCost:
                 weights = nnls((x / fitted[:, None])[kept], (time / fitted)[kept])[0]
                 fitted = (x @ weights).clip(1)
                 error = np.abs(time / fitted - 1)
-                kept = error <= 4.5 * np.median(error) + 1e-6
-            score = error.mean() * TERM_PENALTY ** len(form) + 1e-6 * len(form)
+                kept = error <= thresholds.FIT_OUTLIER * np.median(error) + 1e-6
+            score = error.mean() * thresholds.FIT_TERM_PENALTY ** len(form) + 1e-6 * len(form)
             fit = 1 - ((time - fitted)[kept] ** 2).mean() / max(time[kept].var(), 1)
             tried.append((score, form, weights, fit))
         _, form, weights, fit = min(tried, key=lambda each: each[0])
@@ -79,7 +71,7 @@ class _Fitted:
         self.size = int(np.median(batches.count))
         self.pool = np.random.default_rng(0).permutation(batches.lengths)[:MAX_SAMPLES]
 
-    def bucketed(self, number: int, bounds: list[int], step_s: float) -> Bucketing:
+    def bucketed(self, number: int, bounds: list[int]) -> Bucketing:
         """A rank's k-th batch becomes its share of the sampler's k-th step."""
         job, batches, work = self._job, self.batches, self._job.work
         turn = ordinals(batches.rank)
@@ -89,48 +81,42 @@ class _Fitted:
         new = batches.grid(self.cost(StepCost.terms(batches.count, padded, tokens)))
         ratio = np.where(self._cells, new / self.cost(self._terms).clip(1), 1)
         added = work.duration * (ratio[work.rank, work.step] - 1) * self._passes * (work.step >= 0)
-        speedup = job.replay.speedup(job.replay.saving_ns(Change(added)))
+        speedup = job.replay.speedup_with(Change(added))
         waste = 1 - float(tokens.sum() / (padded @ batches.count))
-        return Bucketing(number, bounds, waste, step_s / speedup, speedup)
+        return Bucketing(number, bounds, waste, job.graph.steps.mean_s / speedup, speedup)
 
 
-def predict(job: Attribution, count: int) -> Prediction:
+def predict(job: Attribution, count: int) -> Outcome:
     if not 1 <= count <= MAX_BUCKETS:
         raise InputError(f"the number of buckets must be from 1 to {MAX_BUCKETS}, not {count}")
-    base, batches = whatif.unchanged(job), samples.Batches(job)
-    reason = NO_LENGTHS if batches.waste is None else base.reason or _doubt(job, batches)
-    if reason or base.step_time_s is None or batches.waste is None:
-        return replace(base, reason=reason)
+    batches = samples.Batches(job)
+    if batches.waste is None:
+        return Obstacle.NO_LENGTHS
+    if reason := verdict.replay_doubt(job) or _obstacle(job, batches):
+        return reason
     # Some frameworks fetch a batch one turn before they train on it.
     either = batches, samples.Batches(job, prefetched=True)
     fitted = max((_Fitted(job, each) for each in either), key=lambda each: each.cost.fit)
-    if fitted.cost.fit < LEAST_FIT:
-        return replace(base, reason="Compute time does not follow the lengths closely enough.")
+    if fitted.cost.fit < thresholds.LENGTH_FIT:
+        return Obstacle.POOR_FIT
     bounds = best_bounds(np.sort(fitted.pool), fitted.size, count, fitted.cost)
     found = [
-        fitted.bucketed(number, bounds[number - 1], base.step_time_s)
+        fitted.bucketed(number, bounds[number - 1])
         for number in range(1, count + 1)
         if number <= EACH_COUNT_TO or number % EACH_COUNT_TO == 0 or number == count
     ]
-    return replace(
-        base,
-        predicted_step_time_s=found[-1].step_time_s,
-        speedup=found[-1].speedup,
-        buckets=Buckets(batches.waste, batches.imbalance, fitted.cost.fit, found),
-    )
+    last, figures = found[-1], Buckets(batches.waste, batches.imbalance, fitted.cost.fit, found)
+    times = job.graph.steps.mean_s, last.step_time_s
+    return Prediction(*times, last.speedup, job.replay.error, reason=None, buckets=figures)
 
 
-def _doubt(job: Attribution, batches: samples.Batches) -> str | None:
-    if not samples.feeders(job).all() or len(np.unique(batches.rank)) < len(job.graph.ranks):
-        return "Bucketing is predicted only where each rank has its own data, and its lengths."
-    if len(batches.rank) < max(LEAST_BATCHES, 3 * len(job.graph.ranks)):
-        return "There are too few batches to fit their cost to their length."
-    if not np.ptp(batches.padded):
-        return (
-            f"All batches are padded to {batches.padded[0]:,}, so the cost of a shorter one is not "
-            "known. Pad each to its own longest sequence, and record again."
-        )
-    return None
+def _obstacle(job: Attribution, batches: samples.Batches) -> Obstacle | None:
+    ranks = len(job.graph.ranks)
+    if not samples.feeders(job).all() or len(np.unique(batches.rank)) < ranks:
+        return Obstacle.SHARED_DATA
+    if len(batches.rank) < max(thresholds.FIT_BATCHES, thresholds.FIT_BATCHES_A_RANK * ranks):
+        return Obstacle.FEW_BATCHES
+    return None if np.ptp(batches.padded) else Obstacle.ONE_LENGTH
 
 
 def best_bounds(ordered: Ints, batch_size: int, most: int, cost: StepCost) -> list[list[int]]:

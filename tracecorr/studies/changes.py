@@ -10,21 +10,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware.operators import waiting
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Categorical, Floats, Ints
-from tracecorr.arrays.grouping import distinct, find, group_ids, group_max, group_sum, pick
+from tracecorr.arrays.grouping import distinct, find, group_ids, group_max, group_sum
 from tracecorr.model.studies import Changes, Setting, Shift
 from tracecorr.studies import scaling
 from tracecorr.studies.measured import Measured
 
-# Steps of one run share its luck, so their spread understates how far two runs differ.
-RUN_TO_RUN = 0.03
-# Neighbouring steps are alike too, so the interval comes from the means of this many stretches.
-STRETCHES = 10
-# One or two steps have no spread to speak of, and are taken to be this uncertain.
-FEW_STEPS = 0.25
-LEAST_SHARE, MAX_LISTED = 0.005, 10
+MAX_LISTED = 10
 # These differ between any two launches.
 _OF_LAUNCH = re.compile(
     r"^(MASTER_|TORCHELASTIC_|SLURM_|OMPI_COMM|PMIX?_|GROUP_|ROLE_|CUDA_VISIBLE_DEVICES)"
@@ -38,7 +33,7 @@ def between(before: Measured, after: Measured) -> Changes:
     step = _shift("step", first, second, kinds)
     batches = before.batch, after.batch
     alike = before.ranks == after.ranks and (None in batches or scaling.same(*batches))
-    least = LEAST_SHARE * min(before.step_s, after.step_s)
+    least = thresholds.SHIFT_SHARE * min(before.step_s, after.step_s)
     operators = _operators(before), _operators(after)
     return Changes(
         step=step,
@@ -78,7 +73,7 @@ def _shift(
         return Shift(name, first, second, None, None)
     marks = kinds or (np.zeros(len(before), np.int64), np.zeros(len(after), np.int64))
     errors = map(_error, (before, after), marks)
-    half = math.hypot(*errors, RUN_TO_RUN * max(first, second))
+    half = math.hypot(*errors, thresholds.RUN_TO_RUN * max(first, second))
     return Shift(name, first, second, second - first - half, second - first + half)
 
 
@@ -88,12 +83,12 @@ def _error(seconds: Floats, kind: Ints) -> float:
 
     errors = []
     for own in (seconds[kind == each] for each in np.unique(kind)):
-        count = min(len(own), STRETCHES)
+        count = min(len(own), thresholds.INTERVAL_STRETCHES)
         if count > 2:
             means = [part.mean() for part in np.array_split(own, count)]
             error = stdtrit(count - 1, 0.975) * np.std(means, ddof=1) / math.sqrt(count)
         else:
-            error = max(np.ptp(own), FEW_STEPS * own.mean())
+            error = max(np.ptp(own), thresholds.FEW_STEPS_ERROR * own.mean())
         errors.append(error * len(own) / len(seconds))
     return math.hypot(*errors)
 
@@ -106,7 +101,7 @@ def _by_name(name: Categorical, step: Ints, seconds: Floats, steps: int) -> dict
 
 def _operators(job: Measured) -> dict[str, Floats]:
     """Own time in each profiled step, as the mean over the ranks that profiled it."""
-    table = job.job.run.operators
+    table = job.run.operators
     name, kind = columns.categorical(table, "name"), columns.categorical(table, "kind")
     step = find(job.steps.numbers, columns.ints(table, "step"))
     rows = (step >= job.steps.warmup) & ~kind.among("comm_kernel", "runtime") & ~waiting(name)
@@ -122,7 +117,7 @@ def _operators(job: Measured) -> dict[str, Floats]:
 def _collectives(job: Measured) -> dict[str, Floats]:
     """A rank's transfer time in each step, hidden or not."""
     transfers, steady = job.job.transfers, job.steps.steady
-    rows = transfers.timed & pick(steady, transfers.step, False)
+    rows = transfers.timed & transfers.in_steps
     seconds = (transfers.shared * transfers.members)[rows] / len(job.job.graph.ranks) / 1e9
     step = (np.cumsum(steady) - 1)[transfers.step[rows]]
     return _by_name(transfers.op.take(rows), step, seconds, int(steady.sum()))
@@ -147,7 +142,7 @@ def _described(job: Measured) -> dict[str, dict[str, str]]:
             return ", ".join(f"{count} x {each}" for each, count in counts) or "none"
         return str(value)
 
-    manifest, found = job.job.run.manifest, {"job": {"ranks": str(job.ranks)}}
+    manifest, found = job.run.manifest, {"job": {"ranks": str(job.ranks)}}
     if job.batch:
         found["job"]["global batch"] = f"{job.batch:g}"
     if isinstance(command := manifest.get("command"), list):

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 
 from tracecorr.errors import InputError
 from tracecorr.model.run import Run
-from tracecorr.model.studies import Compared, Comparison
+from tracecorr.model.studies import Compared, Target
 from tracecorr.studies import changes, scaling, targets
 from tracecorr.studies.measured import Measured
 
 
 def compare(
-    runs: Sequence[Run],
-    names: Sequence[str],
-    prices: Sequence[float] = (),
-    target: str | None = None,
-) -> tuple[Comparison, list[Measured]]:
+    runs: Sequence[Run], names: Sequence[str], prices: Sequence[float], target: str | None
+) -> tuple[list[Compared], Target | None, list[Measured]]:
     """Scaling is against the smallest run, and changes are against the first."""
     if len(runs) < 2:
         raise InputError("a comparison needs two runs or more")
@@ -54,22 +51,7 @@ def compare(
                 else None,
                 cost_per_epoch=None if hourly is None else hourly * job.wall_s / job.epochs,
                 changes=changes.between(jobs[0], job) if at else None,
-                warnings=list(job.job.run.warnings),
+                warnings=list(job.run.warnings),
             )
         )
-    return Comparison(rows, goal, _notes(jobs)), jobs
-
-
-def _notes(jobs: Sequence[Measured]) -> list[str]:
-    notes = []
-    if unknown := [job.name for job in jobs if job.batch is None]:
-        notes.append(
-            f"The global batch of {', '.join(unknown)} is not known, so neither is throughput or "
-            "scaling. Record all ranks with `tracecorr run`, or log samples=N."
-        )
-    for job in jobs:
-        if job.job.run.status in ("failed", "hung", "running"):
-            notes.append(
-                f"{job.name} is not complete ({job.job.run.status}), so it may lack late phases."
-            )
-    return notes
+    return rows, goal, jobs

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecorr.analysis import samples
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.detectors import causes
+from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.work import BLOCKED, OTHER, phase_of
+from tracecorr.analysis.measures import samples
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.errors import InputError
@@ -28,12 +28,12 @@ def gpus(run: Run) -> int:
 
 class Measured:
     def __init__(self, run: Run, name: str) -> None:
-        self.name, self.job = name, Attribution(run)
+        self.name, self.run, self.job = name, run, Attribution(run)
         self.ranks, self.gpus = run.world_size, gpus(run)
         self.steps = steps = self.job.graph.steps
         if not steps.steady.any():
             raise InputError(f"{name}: it has no steps after its warm-up, so it cannot be compared")
-        self.step_s = steps.training_ns / int(steps.steady.sum()) / 1e9
+        self.step_s = steps.mean_s
         batch = samples.by_step(self.job)[steps.steady]
         known = batch[np.isfinite(batch)]
         self.batch = (
@@ -46,7 +46,7 @@ class Measured:
     @cached_property
     def epochs(self) -> float:
         """The last one may be a fraction. A run that marks none is one."""
-        epoch = columns.ints(self.job.run.steps, "epoch")[self.steps.rank == self.steps.rank[0]]
+        epoch = columns.ints(self.run.steps, "epoch")[self.steps.rank == self.steps.rank[0]]
         counts = np.unique(epoch, return_counts=True)[1]
         if len(counts) == 1:
             return 1.0
@@ -71,8 +71,7 @@ class Measured:
         graph, work = self.job.graph, self.job.work
         found: dict[str, Floats] = {}
         for code in np.flatnonzero(work.steady_by_label.any(axis=0)).tolist():
-            label = work.label.values[code]
-            name = phase_of(label)
+            name = phase_of(work.label.values[code])
             found[name] = found.get(name, 0) + self.mean(work.grid(work.label.codes == code))
         if BLOCKED in found:
             waits = self.mean(graph.by_step(graph.exposed))
@@ -95,7 +94,7 @@ class Measured:
         time = dict.fromkeys(PARTS, 0.0)
         for name, seconds in self.phases.items():
             time[_part(name)] += float(seconds.mean())
-        gpu = self.job.run.gpu
+        gpu = self.run.gpu
         if total := columns.ints(gpu, "total_ns").sum():
             idle = float(columns.ints(gpu, "idle_host_ns").sum() / total) * self.step_s
             time["kernel_launch"] = min(max(idle - time["data"], 0), time["compute"])

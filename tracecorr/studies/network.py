@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.detectors.links import Links
 from tracecorr.analysis.hardware.bandwidth import bus_factor
 from tracecorr.analysis.replay.simulator import Change
+from tracecorr.analysis.search.hosts import Hosts
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import (
     group_ids,
@@ -57,7 +58,7 @@ class Network:
         self._on_ring: Floats = transfers.bytes.clip(0) * factor
         self._turns = (members - 1) * (1 + twice)
         self._fixed = self._fitted_latency()
-        self._between_hosts = Links(job).crosses_hosts[transfers.channel]
+        self._between_hosts = Hosts(job).crosses[transfers.channel]
 
     def traffic(self, region: Ints) -> Traffic:
         """`region` has a number for each rank."""
@@ -153,7 +154,7 @@ class Network:
         for rows in split_by(np.flatnonzero(transfers.timed & transfers.counted), family):
             like = group_ids(np.frexp(size[rows])[1])
             x, y = (group_lower_median(like, each[rows]) for each in (size, transfers.length))
-            if x.max() >= 4 * max(x.min(), 1):
+            if x.max() >= thresholds.LATENCY_SIZE_RANGE * max(x.min(), 1):
                 # Weighted so that the small ones, which show the latency, count as much.
                 fixed[family == family[rows[0]]] = np.clip(
                     np.polyfit(x, y, 1, w=1 / y)[1], 0, y.min()

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from tracecorr.analysis import samples, whatif
+from tracecorr.analysis import thresholds, verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph.untraced import UNTRACED
+from tracecorr.analysis.measures import samples
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
-from tracecorr.arrays.grouping import distinct, find, group_ids, pick, split_by
+from tracecorr.arrays.grouping import distinct, find, group_ids, split_by
 from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
-from tracecorr.model.studies import Links, Placement
+from tracecorr.model.studies import Placement, Placements
 from tracecorr.studies.measured import gpus
 from tracecorr.studies.network import Network
+from tracecorr.studies.whatif import Obstacle, Outcome
 from tracecorr.text import wording
 
 SWEEP = (0.1, 0.25, 0.5, 1, 2, 4, 10)
-# Nothing is predicted when more of the transfer time than this is of unknown size.
-MAX_UNSIZED = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,15 @@ class Plan:
     egress_price: float | None = None
 
 
-def predict(job: Attribution, plan: Plan) -> Prediction:
+def predict(job: Attribution, plan: Plan) -> Outcome:
     if plan.bandwidth is None and plan.latency is None:
         raise InputError("say what joins the regions: a bandwidth, a latency or both")
-    base = whatif.unchanged(job)
-    if base.reason or base.step_time_s is None:
-        return base
-    region = _regions(job, plan.regions)
-    if plan.bandwidth is not None and _unsized(job) > MAX_UNSIZED:
-        reason = (
-            "The sizes of the transfers are not known, so neither is their time on other links."
-        )
-        return replace(base, reason=reason)
-    study = _Study(job, plan, base.step_time_s)
+    if doubt := verdict.replay_doubt(job):
+        return doubt
+    region, step_s = _regions(job, plan.regions), job.graph.steps.mean_s
+    if plan.bandwidth is not None and _unsized(job) > thresholds.MAX_UNSIZED_SHARE:
+        return Obstacle.UNKNOWN_SIZES
+    study = _Study(job, plan)
     given = study.placed("as given" if plan.regions else "by host", region, plan.bandwidth)
     sweep = [
         given if factor == 1 else study.placed(given.name, region, plan.bandwidth * factor)
@@ -59,34 +55,24 @@ def predict(job: Attribution, plan: Plan) -> Prediction:
         study.placed(name, each, plan.bandwidth)
         for name, each in _cuts(job, len(plan.regions) if plan.regions else 2).items()
     ]
-    return replace(
-        base,
-        predicted_step_time_s=given.step_time_s,
-        speedup=base.step_time_s / given.step_time_s,
-        links=Links(
-            latency_s=plan.latency,
-            measured_step_cost=None if plan.gpu_price is None else study.cost(base.step_time_s, 0),
-            placement=given,
-            sweep=sweep,
-            cuts=sorted(cuts, key=lambda each: each.step_time_s),
-        ),
-    )
+    cost = None if plan.gpu_price is None else study.cost(step_s, 0)
+    cuts.sort(key=lambda each: each.step_time_s)
+    links, then = Placements(plan.latency, cost, given, sweep, cuts), given.step_time_s
+    return Prediction(step_s, then, step_s / then, job.replay.error, reason=None, links=links)
 
 
 class _Study:
-    def __init__(self, job: Attribution, plan: Plan, step_s: float) -> None:
-        self._job, self._plan, self._step_s, self._network = job, plan, step_s, Network(job)
-        self._sized = _unsized(job) <= MAX_UNSIZED
+    def __init__(self, job: Attribution, plan: Plan) -> None:
+        self._job, self._plan, self._network = job, plan, Network(job)
+        self._sized = _unsized(job) <= thresholds.MAX_UNSIZED_SHARE
 
     def placed(self, name: str, region: Ints, bandwidth: float | None) -> Placement:
         job, plan, steady = self._job, self._plan, self._job.graph.steps.steady
         traffic = self._network.traffic(region)
         change = self._network.change(traffic, bandwidth, plan.latency or 0, name == "by host")
-        step_s = self._step_s / job.replay.speedup(job.replay.saving_ns(change))
-        crossing = float(
-            traffic.crossing[pick(steady, job.transfers.step, False)].sum() / steady.sum()
-        )
-        known = crossing if self._sized else None
+        step_s = job.graph.steps.mean_s / job.replay.speedup_with(change)
+        crossing = traffic.crossing[job.transfers.in_steps].sum()
+        known = float(crossing / steady.sum()) if self._sized else None
         members = split_by(np.arange(len(region)), region)
         listed = [",".join(wording.ranges(job.graph.ranks[each].tolist())) for each in members]
         return Placement(name, listed, bandwidth, step_s, known, self.cost(step_s, known))
@@ -129,7 +115,7 @@ def _unsized(job: Attribution) -> float:
     transfers = job.transfers
     unknown = (transfers.bytes == NULL) & ~transfers.op.among("barrier", UNTRACED)
     # A trace lacks the sizes of what was launched before its first step.
-    time = transfers.length * pick(job.graph.steps.steady, transfers.step, False)
+    time = transfers.length * transfers.in_steps
     return float(time[unknown].sum() / max(time.sum(), 1))
 
 
@@ -149,10 +135,8 @@ def _cuts(job: Attribution, regions: int) -> dict[str, Ints]:
     places = {"pipeline": job.replicas.role} if job.replicas.pipeline else {}
     for (name, count, _), place in families.items():
         if place.min() >= 0 and not any(np.array_equal(place, other) for other in places.values()):
-            places[
-                f"{name} parallel"
-                + f" ({count} ranks, {len(places)})" * (f"{name} parallel" in places)
-            ] = place
+            title = f"{name} parallel"
+            places[f"{title} ({count} ranks, {len(places)})" if title in places else title] = place
     if len(places) < 2:
         return {}
     return {

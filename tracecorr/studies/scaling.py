@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from tracecorr.analysis import thresholds
 from tracecorr.model.studies import Part
 from tracecorr.studies.measured import PARTS, Measured
 
-# A part is worth a flag from this share of the run.
-LEAST_SHARE = 0.05
-SAME_BATCH = 0.03
-
 
 def same(one: float | None, other: float | None) -> bool:
-    return bool(one and other and math.isclose(one, other, rel_tol=SAME_BATCH))
+    return bool(one and other and math.isclose(one, other, rel_tol=thresholds.SAME_BATCH))
 
 
 def kind(job: Measured, smallest: Measured) -> Literal["strong", "weak", "mixed"] | None:
@@ -53,7 +50,7 @@ def parts(job: Measured, smallest: Measured) -> list[Part]:
                 name,
                 float(own.mean()) / job.epochs,
                 scale and float(before.mean()) * scale / job.epochs,
-                does_not_shrink=bool(stays and now >= LEAST_SHARE * job.wall_s),
+                does_not_shrink=bool(stays and now >= thresholds.UNSHRUNK_SHARE * job.wall_s),
             )
         )
     return found

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware import counters
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
@@ -16,15 +17,13 @@ from tracecorr.model.run import extent
 from tracecorr.model.studies import Target
 from tracecorr.studies.measured import Measured
 
-# One lucky batch is no target reached, so a metric of every step is a trailing mean.
-SMOOTHING = 10
 _TARGET = re.compile(r"\s*(.+?)\s*(<=|>=|<|>|=)\s*(-?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)\s*")
 _FALLS, _RISES = "loss|err|perplex|ppl|wer", r"acc|f1|auc|bleu|score|reward|top_?\d"
 
 
 def curve(job: Measured, metric: str) -> tuple[Ints, Floats]:
     """When the metric was known, on the job's clock, and its mean over the ranks."""
-    run, steps = job.job.run, job.steps
+    run, steps = job.run, job.steps
     if metric == "loss":
         step, value = steps.step, columns.floats(run.steps, "loss")
         time = steps.end
@@ -37,7 +36,7 @@ def curve(job: Measured, metric: str) -> tuple[Ints, Floats]:
     count = np.bincount(step[known], minlength=size)
     mean = group_sum(step[known], value[known], size)[count > 0] / count[count > 0]
     time = group_max(step[known], time[known], size)[count > 0]
-    width = min(SMOOTHING, len(mean) // 4) if len(mean) > size / 2 else 1
+    width = min(thresholds.SMOOTHING_STEPS, len(mean) // 4) if len(mean) > size / 2 else 1
     if width > 1:
         return time[width - 1 :], np.convolve(mean, np.ones(width) / width, "valid")
     return time, mean
@@ -72,7 +71,6 @@ def reached(job: Measured, target: Target) -> tuple[float | None, float | None]:
     there = time[value >= target.value if target.rising else value <= target.value][:1]
     if not len(there):
         return None, None
-    energy = counters.energy(job.job.run, int(job.steps.start.min()), there)
-    return int(there[0] - extent(job.job.run)[0]) / 1e9, None if energy is None else float(
-        energy[0]
-    )
+    energy = counters.energy(job.run, int(job.steps.start.min()), there)
+    seconds = int(there[0] - extent(job.job.run)[0]) / 1e9
+    return seconds, None if energy is None else float(energy[0])

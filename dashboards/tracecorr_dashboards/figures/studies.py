@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracecorr.arrays.columns import Floats, Ints
-from tracecorr.model.studies import Buckets, Comparison, Links, Shift
+from tracecorr.model.studies import Buckets, Comparison, Placements, Shift
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import TIME, Figure, axis, figure, line, peaks, text, values
 from tracecorr_dashboards.palette import CULPRIT, INK, PARTS, PEER
@@ -141,7 +141,7 @@ def _against_measured(
     return figure([measured | {"mode": "lines"}, predicted], HEIGHT, across, y)
 
 
-def sweep(links: Links, step_s: float) -> Figure:
+def sweep(links: Placements, step_s: float) -> Figure:
     rates = [each.bandwidth_bytes_per_s or 0 for each in links.sweep]
     x = axis(
         "bandwidth",

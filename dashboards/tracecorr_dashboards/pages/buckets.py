@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dash import html
 
-from tracecorr.analysis.samples import Batches
+from tracecorr.analysis.measures.samples import Batches
 from tracecorr.reports import predictions as said
 from tracecorr.studies import bucketing
 from tracecorr.text import wording
@@ -17,7 +17,8 @@ COUNTS, DEFAULT = (2, 4, 8, 16, 32), 8
 
 def build(scene: Scene, view: View) -> list[Part]:
     count = int(view.number("buckets") or DEFAULT)
-    prediction, batches = bucketing.predict(scene.job, count), Batches(scene.job)
+    prediction = said.worded(scene.job, bucketing.predict(scene.job, count))
+    batches = Batches(scene.job)
     found, step_s = prediction.buckets, prediction.step_time_s
     lengths = None
     if batches.waste is not None:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.analysis.samples import by_step
+from tracecorr.analysis.measures.samples import by_step
 from tracecorr.model.counters import THROTTLED
 from tracecorr.reports import hardware as summaries
 from tracecorr.text import wording

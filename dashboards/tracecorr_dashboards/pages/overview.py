@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from dash import dcc, html
 
-from tracecorr.analysis.detectors import causes
 from tracecorr.model.report import Finding
+from tracecorr.reports import causes
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets

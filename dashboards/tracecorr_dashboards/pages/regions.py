@@ -33,7 +33,7 @@ def build(scene: Scene, view: View) -> list[Part]:
             units.regions(regions),
             *(units.price(text) if text else None for text in (view.gpu_price, view.egress_price)),
         )
-        prediction = placement.predict(scene.job, plan)
+        prediction = said.worded(scene.job, placement.predict(scene.job, plan))
     except InputError as error:
         return [widgets.card("Other links", f"{error}.", controls)]
     links, step_s = prediction.links, prediction.step_time_s

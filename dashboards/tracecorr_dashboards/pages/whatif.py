@@ -1,7 +1,8 @@
 from __future__ import annotations
 
-from tracecorr.analysis.whatif import predict
 from tracecorr.errors import InputError
+from tracecorr.reports.predictions import worded
+from tracecorr.studies.whatif import predict
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates
@@ -19,7 +20,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     if scene.blind_spot:
         return [gaps.no_waits(scene)]
     if job.step_time_s is None or job.balanced_speedup is None:
-        reason = predict(scene.job, balance=True).reason or ""
+        reason = worded(scene.job, predict(scene.job, balance=True)).reason or ""
         return [
             widgets.empty(
                 "Nothing can be predicted",
@@ -41,7 +42,8 @@ def build(scene: Scene, view: View) -> list[Part]:
     )
     if fixed:
         try:
-            predicted = predict(scene.job, fixed).predicted_step_time_s or job.step_time_s
+            prediction = worded(scene.job, predict(scene.job, fixed))
+            predicted = prediction.predicted_step_time_s or job.step_time_s
             cases[chosen] = predicted
             title = (
                 f"With {chosen}, a step takes {wording.duration(predicted)} instead of "

@@ -1,1 +1,42 @@
-"""Each looks for one kind of loss."""
+"""A detector is a function from the search to suspects, each with typed evidence and its fix.
+
+To add one, write its file, list it here, and word its evidence in `reports/findings.py`.
+"""
+
+from __future__ import annotations
+
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.detectors import (
+    input_bound,
+    poor_overlap,
+    rotating_stragglers,
+    slow_groups,
+    slow_network,
+    small_collectives,
+    stalls,
+    stragglers,
+)
+from tracecorr.analysis.search import Search
+from tracecorr.analysis.search.pricing import Suspect
+from tracecorr.arrays import threads
+
+# They run in this order, and each sees what those before it found. The second set needs several
+# ranks, and runs while blame is worked out, so only the third may use blame or replay.
+OF_ANY_JOB = (input_bound.detect,)
+BESIDE_BLAME = (rotating_stragglers.detect, slow_groups.detect, stalls.detect)
+AFTER_BLAME = (
+    stragglers.detect,
+    small_collectives.detect,
+    slow_network.detect,
+    poor_overlap.detect,
+)
+
+
+def run(job: Attribution) -> list[Suspect]:
+    search = Search(job)
+    search.run(OF_ANY_JOB)
+    if len(job.graph.ranks) > 1:
+        _ = job.transfers  # both threads need them
+        threads.beside(lambda: job.blame, lambda: search.run(BESIDE_BLAME))
+        search.run(AFTER_BLAME)
+    return search.suspects

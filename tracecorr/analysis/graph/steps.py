@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
 from tracecorr.arrays.grouping import find, pick
 from tracecorr.model.run import Run
-
-# A leading step is warm-up if it takes this much longer than the steps just after it. Judging by
-# those, not by the whole run, keeps a fault that is there from the start out of the warm-up.
-WARMUP_FACTOR = 1.3
-WARMUP_LOOKAHEAD = 10
 
 
 class Steps:
@@ -25,6 +21,8 @@ class Steps:
         self.start, self.end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
         self.present = np.zeros((len(ranks), len(self.numbers)), bool)
         self.present[self.rank, self.step] = True
+        # The steps that every rank has.
+        self.shared: Bools = np.logical_and.reduce(self.present)
         self.duration: Floats = np.bincount(self.step, self.end - self.start) / np.bincount(
             self.step
         )
@@ -45,13 +43,24 @@ class Steps:
         return float(self.duration[self.steady].sum())
 
     @property
-    def mean_s(self) -> float | None:
-        count = int(self.steady.sum())
-        return self.training_ns / count / 1e9 if count else None
+    def mean_s(self) -> float:
+        """0 if no step counts."""
+        return self.training_ns / max(int(self.steady.sum()), 1) / 1e9
+
+    @property
+    def steady_by_rank(self) -> Ints:
+        counts: Ints = self.present[:, self.steady].sum(axis=1)
+        return counts
 
     @property
     def typical_ns(self) -> float:
         return float(np.median(self.duration[self.steady]))
+
+    def grid(self, values: Floats) -> Floats:
+        """From a value for each row of the steps table; NaN where a rank lacks the step."""
+        grid = np.full(self.present.shape, np.nan)
+        grid[self.rank, self.step] = values
+        return grid
 
     def counts(self, numbers: Ints) -> Bools:
         """Whether what happened in these steps counts. Start-up, warm-up and shutdown do not,
@@ -65,8 +74,8 @@ class Steps:
 def _warmup(duration: Floats, least: int) -> int:
     steps = min(least, len(duration))
     while steps < len(duration) // 2:
-        following = np.median(duration[steps + 1 : steps + 1 + WARMUP_LOOKAHEAD])
-        if duration[steps] <= WARMUP_FACTOR * following:
+        following = np.median(duration[steps + 1 : steps + 1 + thresholds.WARMUP_LOOKAHEAD])
+        if duration[steps] <= thresholds.WARMUP_FACTOR * following:
             break
         steps += 1
     return steps

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph.untraced import UNTRACED
-from tracecorr.analysis.graph.waits import PROMPT_NS, Graph
+from tracecorr.analysis.graph.waits import Graph
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
 from tracecorr.arrays.grouping import (
@@ -22,9 +23,6 @@ from tracecorr.arrays.grouping import (
     run_starts,
 )
 from tracecorr.model.run import Run, group_members
-
-# Sizes within a quarter of a doubling count as one.
-SIZES_PER_DOUBLING = 4
 
 
 class Transfers:
@@ -41,6 +39,7 @@ class Transfers:
         self.op, self.channel = graph.op.take(self.row), graph.channel[self.row]
         self.group = columns.categorical(graph.table, "group").take(graph.rows[self.row])
         self.step, self.counted = graph.step[self.row], graph.counted[self.row]
+        self.in_steps = self.counted & (self.step >= 0)
         self.members = np.bincount(graph.match, minlength=size)
         self.bytes = group_max(graph.match, columns.ints(graph.table, "bytes")[graph.rows], size)
         self.begin, self.queued = self._queue()
@@ -48,7 +47,8 @@ class Transfers:
         since = graph.end - self.begin[graph.match]
         # A wait that returned at once says only that the operation had ended by then.
         loose = columns.bools(graph.table, "end_is_bound")[graph.rows]
-        seen = graph.needs_all & ~(loose & (graph.resume - graph.await_start < PROMPT_NS))
+        prompt = graph.resume - graph.await_start < thresholds.PROMPT_NS
+        seen = graph.needs_all & ~(loose & prompt)
         measured = group_sum(graph.match, seen, size) > 0
         rows = np.flatnonzero(seen | ~measured[graph.match])
         self.length: Floats = group_lower_median(graph.match[rows], since[rows]).clip(1) * 1.0
@@ -67,7 +67,7 @@ class Transfers:
         """Alike in operation, members and size; without a size, in name or place in a step."""
         graph, unsized = self._graph, self.bytes == NULL
         name = columns.categorical(graph.table, "name").codes[graph.rows[self.row]]
-        size = np.rint(np.log2(self.bytes.clip(1)) * SIZES_PER_DOUBLING).astype(np.int64)
+        size = np.rint(np.log2(self.bytes.clip(1)) * thresholds.SIZES_PER_DOUBLING).astype(int)
         place = (-1 - name) * unsized
         rows = np.flatnonzero(unsized & (name < 0))
         rows = rows[np.argsort(graph.last_arrival[rows], kind="stable")]

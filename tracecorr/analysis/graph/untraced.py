@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph.steps import Steps
 from tracecorr.arrays import columns, threads
 from tracecorr.arrays.columns import Bools, Categorical, Ints
@@ -29,12 +30,6 @@ from tracecorr.arrays.intervals import Axis
 from tracecorr.model.run import Run
 
 UNTRACED = "untraced"
-# A gap is worth a look from this length, and this share of a step.
-LEAST_NS, LEAST_SHARE = 1_000_000, 0.01
-# One instant is this long, plus this share of the longest gap.
-INSTANT_NS, INSTANT_SHARE = 200_000, 0.02
-# Chance aligns a few gaps. A synchronisation aligns most of the time in them, step after step.
-LEAST_ALIGNED, LEAST_STEPS = 0.7, 3
 
 
 def synchronisations(run: Run, ranks: Ints, steps: Steps, axis: Axis) -> pa.Table:
@@ -42,23 +37,24 @@ def synchronisations(run: Run, ranks: Ints, steps: Steps, axis: Axis) -> pa.Tabl
     schema = run.communications.schema
     if len(ranks) < 2 or not steps.steady.any() or run.ranks["clock_uncertainty_ns"].null_count:
         return columns.table(schema, 0)
-    least = max(LEAST_NS, LEAST_SHARE * float(np.median(steps.duration)))
+    least = max(thresholds.GAP_NS, thresholds.GAP_SHARE * float(np.median(steps.duration)))
     rank, step, slot, start, end = _gaps(run, ranks, steps, axis, least)
     place = group_ids(step, slot)
     longest = group_max(place, end - start, len(place))[place]
     rows = np.flatnonzero(longest >= least)
     rows = rows[order_by(place[rows], end[rows])]
     rank, step, slot, start, end, place = (v[rows] for v in (rank, step, slot, start, end, place))
-    instant = INSTANT_NS + INSTANT_SHARE * longest[rows]
+    instant = thresholds.INSTANT_NS + thresholds.INSTANT_SHARE * longest[rows]
     sync = np.cumsum(run_starts(place) | (np.diff(end, prepend=end[:1]) > instant)) - 1
 
     def spread(time: Ints) -> Ints:
         return pick(group_max(sync, time, len(sync)) - group_min(sync, time, len(sync)), sync)
 
-    aligned = (spread(end) <= instant) & (spread(start) >= np.maximum(least, 5 * spread(end)))
+    apart = np.maximum(least, thresholds.ARRIVAL_SPREAD * spread(end))
+    aligned = (spread(end) <= instant) & (spread(start) >= apart)
     share = np.bincount(slot, (end - start) * aligned) / np.bincount(slot, end - start).clip(1)
-    recurs = np.bincount(slot, aligned & run_starts(sync)) >= LEAST_STEPS
-    kept = aligned & ((share >= LEAST_ALIGNED) & recurs)[slot]
+    recurs = np.bincount(slot, aligned & run_starts(sync)) >= thresholds.ALIGNED_STEPS
+    kept = aligned & ((share >= thresholds.ALIGNED_SHARE) & recurs)[slot]
     name = Categorical(np.zeros(kept.sum(), np.int64), [UNTRACED])
     return columns.table(
         schema,
@@ -92,11 +88,11 @@ def _gaps(run: Run, ranks: Ints, steps: Steps, axis: Axis, least: float) -> tupl
 
     long = np.flatnonzero((gap >= least) & (what >= 0))
     _, length, inside = within_steps(long)
-    often = np.bincount(what[long[inside & (length >= least)]]) >= LEAST_STEPS
+    often = np.bincount(what[long[inside & (length >= least)]]) >= thresholds.ALIGNED_STEPS
     rows = np.flatnonzero(pick(often, what, False))
     row, length, inside = within_steps(rows)
     slot = group_ids(what[rows], ordinals(group_ids(row, what[rows])))
-    kept = inside & (length >= -INSTANT_NS)
+    kept = inside & (length >= -thresholds.INSTANT_NS)
     row, end = row[kept], axis.time(placed[rows[kept]])
     return steps.rank[row], steps.step[row], slot[kept], end - length[kept].clip(0), end
 

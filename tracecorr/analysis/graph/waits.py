@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph.steps import Steps
 from tracecorr.analysis.graph.untraced import synchronisations
 from tracecorr.arrays import columns, threads
@@ -22,9 +23,6 @@ from tracecorr.arrays.grouping import (
 )
 from tracecorr.arrays.intervals import MAX_LENGTH_NS, Axis, Intervals, unshared
 from tracecorr.model.run import Run, one_sided
-
-# A wait that returns within this found its operation already complete.
-PROMPT_NS = 100_000
 
 
 class Graph:
@@ -70,7 +68,7 @@ class Graph:
         bounded = np.flatnonzero(columns.bools(table, "end_is_bound")[rows] & self.awaited)
         self._tighten_ends(bounded)
         step = columns.ints(table, "step")
-        shared = among(step, self.steps.numbers[self.steps.present.all(axis=0)])
+        shared = among(step, self.steps.numbers[self.steps.shared])
         left_out = awaited & shared
         left_out[rows] = False
         self._left_out = rank[left_out], await_start[left_out], resume[left_out]
@@ -136,7 +134,7 @@ class Graph:
             np.minimum(self.last_arrival[self.match[rows]], self.end[rows]),
         )
         last = group_max(wait, joined, len(rows))[wait]
-        idle = end - self.await_start[rows] < PROMPT_NS
+        idle = end - self.await_start[rows] < thresholds.PROMPT_NS
         tail = end - np.maximum(last, self.await_start[rows])
         self.end[rows] = np.where((joined < last) | idle, np.minimum(end, joined + tail), end)
         self.resume[rows] = np.clip(self.end[rows], self.await_start[rows], self.resume[rows])

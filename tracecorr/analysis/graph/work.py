@@ -55,7 +55,8 @@ class Work:
             rows = slice(size, size + len(block["start"]))
             for name, values in block.items():
                 found[name][rows] = values + size if name in ("span", "part") else values
-            self._blocks += [rows] * (rows.stop > size)
+            if rows.stop > size:
+                self._blocks.append(rows)
             size = rows.stop
         for column in found.values():
             column.resize(size, refcheck=False)

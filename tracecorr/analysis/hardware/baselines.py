@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware.bandwidth import bandwidths
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import split_by
 from tracecorr.model.report import Baseline, Communication
 from tracecorr.model.run import Run, gpu_names, group_members
-from tracecorr.text import wording
-
-# Between tested sizes that are further apart than this factor, bandwidth is anyone's guess.
-MAX_SIZE_STEP = 8
-# A size this close to a tested one counts as it.
-SAME_SIZE = 1.1
 
 
 class Curve(NamedTuple):
@@ -36,10 +30,18 @@ class Curve(NamedTuple):
             return None
         above = min(int(np.searchsorted(self.bytes, size)), len(self.bytes) - 1)
         near = self.bytes[[max(above - 1, 0), above]]
-        between = near[0] <= size <= near[1] <= MAX_SIZE_STEP * near[0]
-        if not between and np.abs(np.log(near / size)).min() > np.log(SAME_SIZE):
+        between = near[0] <= size <= near[1] <= thresholds.MAX_TESTED_SIZE_STEP * near[0]
+        if not between and np.abs(np.log(near / size)).min() > np.log(thresholds.SAME_TESTED_SIZE):
             return None
         return float(np.exp(np.interp(np.log(size), np.log(self.bytes), np.log(self.busbw))))
+
+
+class Mismatch(NamedTuple):
+    """In what no test is like a collective, with the nearest test's value and its own."""
+
+    what: Literal["backend", "unknown", "op", "members", "hosts", "gpu", "size"]
+    tested: int | str | None = None
+    wanted: int | None = None
 
 
 def curves(run: Run) -> list[Curve]:
@@ -64,39 +66,34 @@ def curves(run: Run) -> list[Curve]:
     return found
 
 
-def compared(run: Run, tests: Sequence[Curve], rows: list[Communication]) -> list[Communication]:
-    if not tests:
-        return rows
+def reached(
+    run: Run, tests: Sequence[Curve], rows: Sequence[Communication]
+) -> Iterator[float | Mismatch]:
     host = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["host"].to_pylist(), strict=True))
     hosts = {group: {host.get(rank) for rank in own} for group, own in group_members(run).items()}
-    found = []
     for row in rows:
         own = hosts.get(row.group, set()) if row.op not in ("send", "send_recv") else set()
-        reached, reason = _reached(run, tests, row, 0 if None in own else len(own))
-        found.append(replace(row, baseline_busbw_bytes_per_s=reached, baseline_mismatch=reason))
-    return found
+        yield _best(run, tests, row, 0 if None in own else len(own))
 
 
-def _reached(
-    run: Run, tests: Sequence[Curve], row: Communication, hosts: int
-) -> tuple[float | None, str | None]:
+def _best(run: Run, tests: Sequence[Curve], row: Communication, hosts: int) -> float | Mismatch:
     """The best of the tests that are fair to it, or why none is. `hosts` is 0 if not known."""
     if (run.manifest.get("software") or {}).get("backend") == "gloo":
-        return None, "the job uses gloo, not NCCL"
+        return Mismatch("backend")
     if not row.bytes or row.op == "unknown":
-        return None, "its size or operation is not known"
+        return Mismatch("unknown")
     alike = [each for each in tests if each.test.op == row.op]
     if not alike:
-        return None, f"no test of {wording.operation(row.op)}"
+        return Mismatch("op")
     if not (fair := [each for each in alike if each.test.members == row.members]):
-        return None, f"tested on {alike[0].test.members or 'unlisted'} ranks, not {row.members}"
+        return Mismatch("members", alike[0].test.members, row.members)
     if not (alike := [each for each in fair if hosts in (0, each.test.hosts)]):
-        return None, f"tested on {wording.count(fair[0].test.hosts or 0, 'host')}, not {hosts}"
+        return Mismatch("hosts", fair[0].test.hosts, hosts)
     models = set(map(_model, gpu_names(run))) - {None}
     if not (fair := [e for e in alike if not models or _model(e.gpu_name) in (None, *models)]):
-        return None, f"tested on another GPU, {alike[0].gpu_name}"
-    reached = [rate for each in fair if (rate := each.at(row.bytes))]
-    return (max(reached), None) if reached else (None, "not tested near this size")
+        return Mismatch("gpu", alike[0].gpu_name)
+    rates = [rate for each in fair if (rate := each.at(row.bytes))]
+    return max(rates) if rates else Mismatch("size")
 
 
 def _model(name: str | None) -> str | None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import group_sum, split_by
 from tracecorr.model.counters import CLOCK_EVENTS, COUNTERS, LEVEL, THROTTLE_BITS, THROTTLED
 from tracecorr.model.run import Run
@@ -104,9 +105,9 @@ def over(
     found: dict[str, Summary] = {}
     if not len(run.counters):
         return found
-    by_rank = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
+    rows_of = {int(rank[rows[0]]): rows for rows in split_by(np.arange(len(rank)), rank)}
     for own, sampled in itertools.groupby(series(run, names=names), lambda each: each.rank):
-        if (rows := by_rank.get(own)) is None:
+        if (rows := rows_of.get(own)) is None:
             continue
         keys, which = np.unique(key[rows], return_inverse=True)
         first, last = start[rows], end[rows]
@@ -119,6 +120,30 @@ def over(
             values[keys[known]] = (amount * (length if each.total else 1))[known] / seen[known]
             found[each.name] = Summary(values, max(resolution, each.resolution / 1e9))
     return found
+
+
+def over_steps(job: Attribution, steps: Bools, names: Collection[str] = ()) -> dict[str, Floats]:
+    """For each rank, each level's mean and each total's increase over these steps."""
+    grid, size = job.graph.steps, len(job.graph.ranks)
+    rows = np.flatnonzero(steps[grid.step])
+    rank = grid.rank[rows]
+    spans = job.graph.ranks[rank], grid.start[rows], grid.end[rows]
+    found = over(job.run, *spans, rank, names=names)
+    return {
+        name: np.pad(each.values, (0, size - len(each.values)), constant_values=np.nan)
+        for name, each in found.items()
+    }
+
+
+def by_rank(job: Attribution, steps: Bools, *names: str) -> list[Floats]:
+    """The same for these counters, in turn; NaN where one was not sampled."""
+    found = over_steps(job, steps, names)
+    return [found.get(name, np.full(len(job.graph.ranks), np.nan)) for name in names]
+
+
+def queued_ns(job: Attribution, steps: Bools) -> Floats:
+    """For each rank, the time spent ready to run but without a core; 0 where it is not known."""
+    return np.nan_to_num(by_rank(job, steps, "run_queue_s")[0]) * 1e9
 
 
 def energy(run: Run, start: int, time: Ints) -> Floats | None:

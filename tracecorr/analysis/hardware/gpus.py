@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware import counters
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.coverage import Coverage
@@ -15,14 +16,12 @@ from tracecorr.model.report import SampledGpu
 from tracecorr.model.run import Run, extent, without_job
 
 UTILIZATION, TEMPERATURE, CLOCK = "gpu_utilization", "gpu_temperature_c", "gpu_sm_clock_mhz"
-# Below this utilisation a GPU is not in use, and no measure for the others.
-IDLE = 0.05
 # By how much a GPU must be worse than the others' median: a difference, or a share of it.
 _WORSE = {
-    THROTTLED: (0.2, 0.0),
-    CLOCK: (0.0, -0.05),
-    TEMPERATURE: (10.0, 0.0),
-    UTILIZATION: (-0.2, 0.0),
+    THROTTLED: (thresholds.ODD_THROTTLED, 0.0),
+    CLOCK: (0.0, -thresholds.ODD_CLOCK),
+    TEMPERATURE: (thresholds.ODD_TEMPERATURE_C, 0.0),
+    UTILIZATION: (-thresholds.ODD_UTILIZATION, 0.0),
 }
 
 
@@ -75,12 +74,11 @@ def _overall(series: counters.Series, span: tuple[int, int] | None) -> tuple[flo
 
 def in_use(gpus: Sequence[SampledGpu], name: str) -> dict[int, float]:
     """A counter by rank."""
-    busy = [gpu for gpu in gpus if gpu.counters.get(UTILIZATION, 1) >= IDLE]
+    busy = [gpu for gpu in gpus if gpu.counters.get(UTILIZATION, 1) >= thresholds.IDLE_UTILIZATION]
     return {gpu.rank: gpu.counters[name] for gpu in busy if name in gpu.counters}
 
 
 def _odd(gpus: Sequence[SampledGpu], name: str) -> list[int]:
-    """None if many are: a chassis has a warm row and a cool one."""
     values, (difference, share) = in_use(gpus, name), _WORSE[name]
     if len(values) < 2:
         return []
@@ -90,4 +88,4 @@ def _odd(gpus: Sequence[SampledGpu], name: str) -> list[int]:
     odd: list[int] = ranks[
         (margin != 0) & ((own - usual) * np.sign(margin) >= abs(margin))
     ].tolist()
-    return odd if len(odd) <= max(1, len(own) / 3) else []
+    return odd if len(odd) <= max(1, thresholds.MAX_ODD_SHARE * len(own)) else []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph.replicas import Replicas
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.arrays import columns
@@ -16,9 +17,6 @@ from tracecorr.model.run import Run
 
 TOP = 5
 GPU_KINDS = ("kernel", "memcpy", "memset")
-# A difference is worth naming from this share of a step, and this ratio to the peers.
-LEAST_DIFFERENCE = 0.002
-LEAST_RATIO = 1.1
 # Time in these is waiting, which says nothing about the rank's own work.
 _WAITING = ("Synchronize", "c10d", "record_param_comms", "EventQuery")
 
@@ -48,13 +46,9 @@ class Operators:
     def __init__(self, run: Run, graph: Graph, replicas: Replicas) -> None:
         table, self._graph, self._replicas = run.operators, graph, replicas
         self._rank = find(graph.ranks, columns.ints(table, "rank"))
-        self._kind, self._name = (
-            columns.categorical(table, "kind"),
-            columns.categorical(table, "name"),
-        )
-        self._step, self._count, self._time = (
-            columns.ints(table, n) for n in ("step", "count", "self_ns")
-        )
+        self._kind, self._name = (columns.categorical(table, each) for each in ("kind", "name"))
+        self._step, self._count = (columns.ints(table, each) for each in ("step", "count"))
+        self._time = columns.ints(table, "self_ns")
 
     def top(self, *kinds: str) -> list[list[Operator]]:
         """For each rank."""
@@ -92,7 +86,7 @@ class Operators:
         time = group_sum(peer[rows] * len(keys) + key, self._time[rows], len(peers) * len(keys))
         time = time.reshape(len(peers), len(keys)) / shared.sum()
         own, usual = time[peers == rank][0], np.median(time[peers != rank], axis=0)
-        floor = LEAST_DIFFERENCE * graph.steps.duration[shared].mean()
+        floor = thresholds.OPERATOR_SHARE * graph.steps.duration[shared].mean()
         return [
             Difference(
                 name=self._name.values[keys[at] // kinds],
@@ -101,5 +95,5 @@ class Operators:
                 peers_step_s=float(usual[at]) / 1e9,
             )
             for at in np.argsort(usual - own, kind="stable")[:TOP].tolist()
-            if own[at] - usual[at] > floor and own[at] > LEAST_RATIO * usual[at]
+            if own[at] - usual[at] > floor and own[at] > thresholds.OPERATOR_RATIO * usual[at]
         ]

@@ -12,16 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph.transfers import Transfers
-from tracecorr.analysis.graph.waits import PROMPT_NS, Graph
+from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import Work
 from tracecorr.analysis.replay.longest_path import Indices, LongestPaths
 from tracecorr.arrays import threads
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import order_by, search
-
-# A replay that misses the measured time by more than this predicts nothing.
-MAX_ERROR = 0.1
 
 # Single precision will do for a change, and there is one for each of millions of pieces.
 Amounts = npt.NDArray[np.floating[Any]]
@@ -57,7 +55,7 @@ class Moments(NamedTuple):
     pieces: Ints
 
 
-class Waits(NamedTuple):
+class Stops(NamedTuple):
     """A stop for each row of the graph that its rank waited for.
 
     It is left no sooner than `moving` after its transfer begins, or where `sender` is not -1, after
@@ -113,7 +111,7 @@ class Replay:
         self.issues.own[rows[instant]] = between[stop[instant] - 1]
         follows = (sender < 0) & (graph.await_start[rows] == graph.start[rows])
         follows &= self.issues.stop[rows] == stop - 1
-        self.waits_for = Waits(
+        self.waits_for = Stops(
             _narrow(rows), _narrow(graph.match[rows]), _narrow(sender), stop, moving, follows
         )
         joined, match, sender = (each[~follows] for each in (stop, self.waits_for.match, sender))
@@ -140,7 +138,7 @@ class Replay:
 
     @property
     def trusted(self) -> bool:
-        return self.error <= MAX_ERROR
+        return self.error <= thresholds.MAX_REPLAY_ERROR
 
     def saving_ns(self, change: Change, affected: Bools | None = None) -> float:
         """Of the measured training time.
@@ -151,14 +149,16 @@ class Replay:
         steps = self._graph.steps
         saved = self._unchanged - self._durations(self.schedule(change))
         affected = steps.steady if affected is None else steps.steady & affected
-        whole = steps.present.all(axis=0)
-        if (affected & whole).any():
-            saved[affected & ~whole] = saved[affected & whole].mean()
+        if (affected & steps.shared).any():
+            saved[affected & ~steps.shared] = saved[affected & steps.shared].mean()
         return steps.training_ns * float(saved[steps.steady].sum()) / max(self.training_ns, 1)
 
     def speedup(self, saving_ns: float) -> float:
         measured = self._graph.steps.training_ns
         return measured / max(measured - saving_ns, 1)
+
+    def speedup_with(self, change: Change) -> float:
+        return self.speedup(self.saving_ns(change))
 
     def waits(self, change: Change) -> Floats:
         """For each row of the graph, how long its rank would be blocked waiting for others."""
@@ -232,7 +232,7 @@ class Replay:
         return pieces, np.diff(active).astype(float), found
 
     def _waits(self) -> tuple[Ints, Ints, Floats]:
-        """The row, sender and moving of `Waits`."""
+        """The row, sender and moving of `Stops`."""
         graph, rows = self._graph, np.flatnonzero(self._graph.awaited)
         needs, end = graph.needs[rows], graph.end[rows]
         sender = np.where(graph.start[needs] > graph.start[rows], needs, rows)
@@ -241,7 +241,7 @@ class Replay:
         # Within the clocks' error, an operation may seem to end before it began.
         moving = np.maximum(end, origin) - (end - graph.resume[rows]).clip(0) - origin
         # A wait that returned before its operation began was not for that operation.
-        kept = (moving > -PROMPT_NS) & (graph.resume[rows] >= graph.start[rows])
+        kept = (moving > -thresholds.PROMPT_NS) & (graph.resume[rows] >= graph.start[rows])
         return rows[kept], np.where(whole, -1, sender)[kept], moving[kept].clip(0).astype(float)
 
     def _durations(self, schedule: Schedule) -> Floats:

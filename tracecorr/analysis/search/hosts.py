@@ -1,8 +1,8 @@
-"""Which host, link or rank some slow channels have in common."""
+"""Which channels cross hosts, and which host, link or rank some slow ones have in common."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,18 @@ from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Ints
 from tracecorr.arrays.grouping import distinct, group_max, group_min
-from tracecorr.text import wording
 
 
-class Place(NamedTuple):
-    where: str
-    ranks: Ints
-    evidence: list[str]
+class Location(NamedTuple):
+    """`rank_numbers` are those that it singles out; `members`, those of the slow channels."""
+
+    kind: Literal["common_host", "common_ranks", "between_hosts", "within_host", "anywhere"]
+    hosts: list[str]
+    rank_numbers: list[int]
+    members: list[int]
 
 
-class Links:
+class Hosts:
     def __init__(self, job: Attribution) -> None:
         graph = job.graph
         self._numbers, self._host = graph.ranks, columns.categorical(job.run.ranks, "host")
@@ -28,38 +30,33 @@ class Links:
         )
         host, size = self._host.codes[self._rank], int(graph.channel.max(initial=-1)) + 1
         lowest = group_min(self._channel, host, size)
-        self.crosses_hosts: Bools = (lowest >= 0) & (lowest < group_max(self._channel, host, size))
-        self.within_host: Bools = (lowest >= 0) & ~self.crosses_hosts
+        # For each channel. Where a host is not known, it is neither.
+        self.crosses: Bools = (lowest >= 0) & (lowest < group_max(self._channel, host, size))
+        self.within: Bools = (lowest >= 0) & ~self.crosses
 
     def members(self, channels: Ints) -> Ints:
         return np.unique(self._rank[np.isin(self._channel, channels)])
 
-    def shared_by(self, slow: Ints, timed: Ints) -> Place:
+    def locate(self, slow: Ints, timed: Ints) -> Location:
         """`timed` holds every channel that could have been seen to be slow."""
         ranks, host, names = self.members(slow), self._host.codes, self._host.values
-        hosts = np.unique(host[ranks])
+        hosts, members = np.unique(host[ranks]), self._numbers[ranks].tolist()
         sound = np.setdiff1d(timed, slow)
-        if self.crosses_hosts[slow].all():
-            cleared = host[self.members(sound[self.crosses_hosts[sound]])]
+        if self.crosses[slow].all():
+            cleared = host[self.members(sound[self.crosses[sound]])]
             common = np.setdiff1d(self._in_all(slow, host), cleared)
             if len(common) == 1:
-                name = names[common[0]]
-                said = f"All slow groups include {name}, and no sound group between hosts does."
-                return Place(f"to and from host {name}", ranks[host[ranks] == common[0]], [said])
+                there = self._numbers[ranks[host[ranks] == common[0]]].tolist()
+                return Location("common_host", [names[common[0]]], there, members)
         common = self._in_all(slow, np.arange(len(host)))
         if len(slow) > 1 and 0 < len(common) <= len(ranks) / 2:
-            who = wording.numbered("rank", self._numbers[common])
-            return Place(f"to and from {who}", common, [f"All slow groups include {who}."])
-        culprits = ranks if len(ranks) < len(host) else ranks[:0]
-        who = wording.numbered("rank", self._numbers[ranks])
-        if len(hosts) == 2 and hosts[0] >= 0 and self.crosses_hosts[slow].all():
-            where = f"between hosts {names[hosts[0]]} and {names[hosts[1]]}"
-            return Place(where, culprits, [f"They are among {who}."])
+            return Location("common_ranks", [], self._numbers[common].tolist(), members)
+        culprits = members if len(ranks) < len(host) else []
+        if len(hosts) == 2 and hosts[0] >= 0 and self.crosses[slow].all():
+            return Location("between_hosts", [names[each] for each in hosts], culprits, members)
         if len(hosts) == 1 and len(names) > 1 and hosts[0] >= 0:
-            return Place(f"within host {names[hosts[0]]}", culprits, [f"They are among {who}."])
-        if len(culprits):
-            return Place(f"among {who}", culprits, [])
-        return Place("among all ranks", culprits, ["No one host or link can be singled out."])
+            return Location("within_host", [names[hosts[0]]], culprits, members)
+        return Location("anywhere", [], culprits, members)
 
     def _in_all(self, channels: Ints, of_rank: Ints) -> Ints:
         """The hosts or ranks that every one of these channels touches."""

@@ -7,25 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.arrays.columns import Bools, Floats
-
-# A step is slow when the excess passes one of these shares of a step. Each is tried.
-LEVELS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
-# How often steps are slow while a fault lasts: nearly always, or now and then.
-FAULT_RATES = (0.9, 0.3)
-# Even a quiet rank is taken to be slow this often, since slow steps come in runs.
-LEAST_CHANCE_RATE = 0.02
-# Log-likelihood ratio needed, beyond what the size of the search explains.
-EVIDENCE = 9.0
-PEER_MARGIN = 2.5
-# A spike passes this share of a step, and this many times the worst that a typical peer shows.
-SPIKE_SHARE = 0.1
-SPIKE_MARGIN = 3.0
-# One spike alone is a fault only when it lasts this long, and this many steps.
-STALL_NS = 1e9
-STALL_STEPS = 5
-# A busy host keeps a thread off its core for this long often, and freezes for this long at times.
-TIME_SLICES_NS, FREEZE_NS = 6e6, 150e6
 
 
 def slow_steps(excess: Floats, step_ns: float, least_spikes: int) -> dict[int, Bools]:
@@ -37,20 +20,20 @@ def slow_steps(excess: Floats, step_ns: float, least_spikes: int) -> dict[int, B
 
 
 def _sustained(excess: Floats, step_ns: float) -> dict[int, Bools]:
-    needed = EVIDENCE + np.log(excess.size)
+    needed = thresholds.LOG_LIKELIHOOD + np.log(excess.size)
     best: dict[int, tuple[float, Bools]] = {}
-    for level in LEVELS:
+    for level in thresholds.SLOW_LEVELS:
         slow = excess > level * step_ns
-        chance = np.maximum(_among_others(slow.mean(axis=1)), LEAST_CHANCE_RATE)
-        if slow.sum(axis=1).max() * -np.log(LEAST_CHANCE_RATE) < needed:
+        chance = np.maximum(_among_others(slow.mean(axis=1)), thresholds.CHANCE_RATE)
+        if slow.sum(axis=1).max() * -np.log(thresholds.CHANCE_RATE) < needed:
             break
-        for rate in FAULT_RATES:
+        for rate in thresholds.FAULT_RATES:
             usual = np.minimum(chance, rate)[:, None]
             score = np.where(slow, np.log(rate / usual), np.log((1 - rate) / (1 - usual)))
             total = np.cumsum(np.pad(score, ((0, 0), (1, 0))), axis=1)
             gain = total - np.minimum.accumulate(total, axis=1)
             peak = gain.max(axis=1)
-            bar = np.maximum(needed, PEER_MARGIN * _among_others(peak))
+            bar = np.maximum(needed, thresholds.PEER_MARGIN * _among_others(peak))
             for rank in np.flatnonzero(peak > bar).tolist():
                 if peak[rank] > best.get(rank, (0.0,))[0]:
                     stretches = _stretches(gain[rank], bar[rank])
@@ -70,17 +53,19 @@ def _stretches(gain: Floats, bar: float) -> Bools:
 
 def _affected(excess: Floats, slow: Bools, stretches: Bools) -> Bools:
     """Drops steps that are slow only by noise, then fills the holes of a nearly solid stretch."""
-    clear: Bools = stretches & (excess > np.median(excess[slow & stretches]) / 3)
+    typical = np.median(excess[slow & stretches])
+    clear: Bools = stretches & (excess > typical / thresholds.NOISE_FACTOR)
     first, last = np.flatnonzero(clear)[[0, -1]]
     solid = stretches.copy()
     solid[:first] = solid[last + 1 :] = False
-    return np.where(clear.sum() > 0.7 * solid.sum(), solid, clear)
+    return np.where(clear.sum() > thresholds.SOLID_SHARE * solid.sum(), solid, clear)
 
 
 def _spikes(excess: Floats, step_ns: float, least: int) -> dict[int, Bools]:
-    bar = np.maximum(SPIKE_SHARE * step_ns, SPIKE_MARGIN * _among_others(excess.max(axis=1)))
+    usual = _among_others(excess.max(axis=1))
+    bar = np.maximum(thresholds.SPIKE_SHARE * step_ns, thresholds.SPIKE_MARGIN * usual)
     spikes = excess > bar[:, None]
-    stalls = spikes & (excess > max(STALL_NS, STALL_STEPS * step_ns))
+    stalls = spikes & (excess > max(thresholds.STALL_NS, thresholds.STALL_STEPS * step_ns))
     spikes = np.where((spikes.sum(axis=1) >= least)[:, None], spikes, stalls)
     return {rank: spikes[rank] for rank in np.flatnonzero(spikes.any(axis=1)).tolist()}
 

@@ -1,9 +1,4 @@
-"""What time in each phase points to, and what to try about each cause."""
-
-from __future__ import annotations
-
-from tracecorr.analysis.graph.work import GAPS
-from tracecorr.infer import names
+"""What to say of each cause and each phase, and what to try."""
 
 ADVICE = {
     "compute": (
@@ -50,8 +45,13 @@ ADVICE = {
     ),
 }
 OF_TRANSFERS = ("network", "small_collectives", "poor_overlap")
-# How many isolated slow steps make a finding. Fewer will do where chance cannot be the cause.
-LEAST_SPIKES = {"gc": 2, "checkpoint": 1, "evaluation": 1}
+BECAUSE = {
+    "kernel_launch": " The host launches kernels late.",
+    "gpu_throttling": " The GPU is throttled.",
+    "cpu_contention": " Something else has the CPU.",
+    "sequence_length": " The sequences are longer there.",
+    "stage_imbalance": " The pipeline's stages are uneven.",
+}
 
 _ACTIVITIES = {
     "data": "waiting for data",
@@ -69,20 +69,6 @@ _ACTIVITIES = {
     "before optimizer": "between backward and the optimizer",
     "other": "outside any known phase",
 }
-
-
-def meaning(label: str) -> str:
-    if label in GAPS:
-        return "compute" if label == "before backward" else "unknown"
-    if label == "cuda_graph":
-        return "unnamed compute"
-    return names.meaning(label)
-
-
-def of(label: str) -> str:
-    """The cause that extra time under this label points to."""
-    found = meaning(label)
-    return "compute" if found in ("forward", "backward", "unnamed compute") else found
 
 
 def activity(label: str) -> str:

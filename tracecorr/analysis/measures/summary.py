@@ -6,29 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracecorr.analysis import samples, verdict, whatif
+from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.untraced import UNTRACED
-from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import Work, phase_of
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.hardware.operators import GPU_KINDS, Operators, gpu_times
+from tracecorr.analysis.measures import samples
+from tracecorr.analysis.search.pricing import Loss
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats
 from tracecorr.arrays.grouping import find, group_sum
 from tracecorr.model.counters import COUNTERS, LEVEL
 from tracecorr.model.coverage import Coverage
-from tracecorr.model.report import Clock, Finding, Job, Rank
+from tracecorr.model.report import Clock, Job, Rank
 from tracecorr.model.run import Run, missing_ranks
-from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.text import wording
-
-OVERHEAD_BUDGET = 0.01
 
 
 def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job:
-    run, graph, steps = job.run, job.graph, job.graph.steps
-    balanced = whatif.predict(job, balance=True)
+    run, steps = job.run, job.graph.steps
+    balanced = None if verdict.replay_doubt(job) else job.replay.speedup_with(job.balance)
     steady = int(steps.steady.sum())
     energy = _step_energy(run, ranks)
     batch = samples.by_step(job)[steps.steady].sum() / max(steady, 1)
@@ -40,12 +36,12 @@ def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job
         steps=len(steps.numbers),
         warmup_steps=steps.warmup,
         warmup_s=float(steps.duration[: steps.warmup].sum()) / 1e9 if len(steps.numbers) else None,
-        step_time_s=steps.mean_s,
+        step_time_s=steps.mean_s if steady else None,
         training_s=steps.training_ns / 1e9 if steady else None,
         lost_s=_seconds(lost_ns),
-        balanced_speedup=balanced.speedup,
-        replay_error=balanced.replay_error,
-        collector_overhead=_overhead(run, graph, "collector_ns"),
+        balanced_speedup=balanced,
+        replay_error=verdict.replay_error(job),
+        collector_overhead=overhead(job, "collector_ns"),
         step_energy_j=energy,
         sample_energy_j=float(energy / batch) if energy is not None and batch > 0 else None,
         padding_waste=batches.waste,
@@ -62,54 +58,25 @@ def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
     return sum(filter(None, dict(zip(gpus, energies, strict=True)).values()))
 
 
-def _step_counters(run: Run, graph: Graph) -> list[dict[str, float]]:
-    steps = graph.steps
-    rows = steps.steady[steps.step]
-    rank, count = steps.rank[rows], steps.present[:, steps.steady].sum(axis=1)
-    found: list[dict[str, float]] = [{} for _ in graph.ranks]
-    over = counters.over(run, graph.ranks[rank], steps.start[rows], steps.end[rows], rank)
-    for name, summary in over.items():
-        for at in np.flatnonzero(np.isfinite(summary.values)).tolist():
+def _step_counters(job: Attribution) -> list[dict[str, float]]:
+    count = job.graph.steps.steady_by_rank
+    found: list[dict[str, float]] = [{} for _ in count]
+    for name, values in counters.over_steps(job, job.graph.steps.steady).items():
+        for at in np.flatnonzero(np.isfinite(values)).tolist():
             divisor = count[at] if COUNTERS.get(name, LEVEL).total else 1
-            found[at][name] = float(summary.values[at] / divisor)
+            found[at][name] = float(values[at] / divisor)
     return found
 
 
-def warnings(job: Attribution) -> list[RunWarning]:
-    graph = job.graph
-    unseen = max(int((graph.counted & ~graph.awaited).sum()), verdict.unawaited(graph))
-    untraced = int(job.transfers.op.among(UNTRACED).sum())
-    found = [
-        *_overhead_warnings(job.run, graph),
-        *warn("await_unseen", f"{unseen:,}", unseen),
-        *warn("untraced_syncs", f"{untraced:,}", untraced),
-    ]
-    if whatif.replayable(job) and not job.replay.trusted:
-        found += warn("replay_inexact", f"by {wording.percent(job.replay.error)}")
-    return found
-
-
-def _overhead_warnings(run: Run, graph: Graph) -> list[RunWarning]:
-    share = _overhead(run, graph, "collector_ns")
-    if share is None or round(share, 3) <= OVERHEAD_BUDGET:
-        return []
-    detail = wording.percent(share)
-    if collectives := _overhead(run, graph, "collector_collectives_ns"):
-        detail += (
-            f", of which collectives took {wording.percent(collectives)}; "
-            "`tracecorr run --no-collectives` leaves them out"
-        )
-    return warn("collector_overhead", detail)
-
-
-def _overhead(run: Run, graph: Graph, column: str) -> float | None:
-    steps, cost = graph.steps, columns.floats(run.steps, column)
+def overhead(job: Attribution, column: str) -> float | None:
+    """The share of the training steps that this cost of recording takes."""
+    steps, cost = job.graph.steps, columns.floats(job.run.steps, column)
     rows = steps.steady[steps.step] & ~np.isnan(cost)
     taken = (steps.end - steps.start)[rows].sum()
     return float(cost[rows].sum() / taken) if taken else None
 
 
-def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
+def ranks(job: Attribution, losses: Sequence[Loss]) -> list[Rank]:
     run, graph, work = job.run, job.graph, job.work
     size, steps = len(graph.ranks), graph.steps
     rank = find(graph.ranks, columns.ints(run.communications, "rank"))
@@ -119,14 +86,14 @@ def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
     timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)
     waits = [graph.by_rank(values) for values in (graph.wait, graph.exposed, job.blame)]
     total = work.by_label()
-    steady = (
-        work.steady_by_label / np.maximum(steps.present[:, steps.steady].sum(axis=1), 1)[:, None]
-    )
-    sampled = _step_counters(run, graph)
+    steady = work.steady_by_label / steps.steady_by_rank.clip(1)[:, None]
+    sampled = _step_counters(job)
     gpu, operators = gpu_times(run, graph.ranks), Operators(run, graph, job.replicas)
     top_kernels, top_operators = operators.top(*GPU_KINDS, "comm_kernel"), operators.top("operator")
-    suspects = {finding.ranks[0]: finding.steps for finding in findings[::-1] if finding.ranks}
-    if not findings and waits[2].any():
+    suspects: dict[int, list[int] | None] = {
+        loss.rank_numbers[0]: loss.spells.span for loss in losses[::-1] if loss.rank_numbers
+    }
+    if not losses and waits[2].any():
         suspects = {int(graph.ranks[waits[2].argmax()]): None}
     return [
         Rank(
@@ -160,8 +127,7 @@ def ranks(job: Attribution, findings: Sequence[Finding]) -> list[Rank]:
 def _phases(work: Work, time: Floats) -> dict[str, float]:
     phases: dict[str, float] = {}
     for code in np.flatnonzero(time).tolist():
-        label = work.label.values[code]
-        name = phase_of(label)
+        name = phase_of(work.label.values[code])
         phases[name] = phases.get(name, 0.0) + float(time[code]) / 1e9
     return phases
 

@@ -8,18 +8,17 @@ from functools import lru_cache
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.detectors import causes, outliers
+from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.replicas import lower_median
 from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER
 from tracecorr.analysis.replay.simulator import Amounts
+from tracecorr.analysis.search import outliers
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import group_ids, group_lower_median, group_sum
 
 MAX_UNEXPLAINED_LABELS = 12
-# Time that a rank wins back elsewhere in the step has only moved. This much must be left over.
-LEAST_NET_SHARE = 0.25
-LEAST_ALIKE = 0.7
 GRIDS_KEPT = 8
 # Only the largest few are reported, and each set is a pass over all the ranks.
 MAX_ALIKE = 64
@@ -49,6 +48,10 @@ class Delay:
     def size_ns(self) -> float:
         return float(self.excess.max(axis=0).sum())
 
+    @property
+    def mean_ns(self) -> float:
+        return float(self.excess.sum() / self.affected.sum())
+
     def mean(self, grid: Floats) -> float:
         """Of a grid of all ranks by steps, over the cells affected."""
         return float(np.nansum(grid[self.ranks] * self.affected) / self.affected.sum())
@@ -77,6 +80,11 @@ class Delays:
             beyond = grid - self._replicas.usual(grid)
         return np.where(self._steps.steady, np.nan_to_num(beyond), 0)
 
+    def peers(self, delay: Delay) -> Ints:
+        """The slow ranks' replicas; or all other ranks, if none is left."""
+        alike = np.setdiff1d(self._replicas.peers(int(delay.ranks[0])), delay.ranks)
+        return alike if len(alike) else np.delete(np.arange(len(self._replicas.role)), delay.ranks)
+
     def by_cause(self) -> Iterator[tuple[str, Labels]]:
         """The labels that are searched together. Those of no known cause go one by one."""
         time = self._work.steady_by_label.sum(axis=0)
@@ -102,13 +110,13 @@ class Delays:
         excess = self.excess(labels)
         if cause == "data_loading":
             excess = self._among_loaders(labels, excess)
-        affected = self._slow(excess, causes.LEAST_SPIKES.get(cause, 3))
+        affected = self._slow(excess, thresholds.SPIKES_BY_CAUSE.get(cause, thresholds.SPIKES))
         own, left = (excess * affected).sum(axis=1), (net * affected).sum(axis=1)
         if self._replicas.pipeline and self._replicas.alone.any():
             staged = (self._beyond_other_stages(labels) * affected).sum(axis=1)
             left = np.where(self._replicas.alone, staged, left)
         found = []
-        slower = np.flatnonzero((own > 0) & (left > LEAST_NET_SHARE * own))
+        slower = np.flatnonzero((own > 0) & (left > thresholds.NET_SHARE * own))
         for ranks in _alike(slower, affected, excess):
             share = np.minimum(left[ranks] / own[ranks], 1)[:, None]
             cut = excess[ranks] * affected[ranks] * share
@@ -122,13 +130,14 @@ class Delays:
             return excess
         grid[np.nansum(grid, axis=1) == 0] = np.nan
         if np.isfinite(grid).any(axis=1).sum() == 1:  # then its own quick steps are the measure
-            return np.nan_to_num(grid - np.nanquantile(grid, 0.1)) * self._steps.steady
+            quick = np.nanquantile(grid, thresholds.QUICK_LOAD_QUANTILE)
+            return np.nan_to_num(grid - quick) * self._steps.steady
         return np.nan_to_num(grid - lower_median(grid)) * self._steps.steady
 
     def _heavy_stages(self, labels: Labels) -> Iterator[Delay]:
         role, excess = self._replicas.role, self.excess(labels, across_stages=True)
         by_stage = excess[np.unique(role, return_index=True)[1]]
-        slow = self._slow(by_stage, 3)
+        slow = self._slow(by_stage, thresholds.SPIKES)
         for stages in _alike(np.flatnonzero(slow.any(axis=1)), slow, by_stage):
             ranks = np.flatnonzero(np.isin(role, stages))
             affected = slow[role[ranks]]
@@ -197,6 +206,6 @@ def _alike(ranks: Ints, affected: Bools, excess: Floats) -> Iterator[Ints]:
             break
         first, rest = affected[ranks[0]], affected[ranks]
         same = (rest & first).sum(axis=1) * 2 > (rest | first).sum(axis=1)
-        same &= size[ranks] >= min(size[ranks[0]], LEAST_ALIKE * size[ranks[0]])
+        same &= size[ranks] >= min(size[ranks[0]], thresholds.ALIKE_SHARE * size[ranks[0]])
         yield np.sort(ranks[same])
         ranks = ranks[~same]

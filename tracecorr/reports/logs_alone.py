@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware import gpus
 from tracecorr.model.counters import THROTTLED
 from tracecorr.model.report import Baseline, SampledGpu, Verdict
 from tracecorr.text import wording
 
 MAX_NAMED = 3
-NOTABLY_THROTTLED = 0.2
 _SAID = {
     THROTTLED: "is throttled {:.0%} of the time, against {:.0%}",
     gpus.CLOCK: "has a lower SM clock: {:.0f} MHz against {:.0f} MHz",
@@ -35,14 +35,14 @@ def _of_gpus(sampled: Sequence[SampledGpu]) -> str:
         usual = {name: np.median([*gpus.in_use(others, name).values()]) for name in gpu.stands_out}
         ways = [_SAID[name].format(gpu.counters[name], usual[name]) for name in usual]
         source, host = log[gpu.rank]
-        where = f" of {host or os.path.basename(source)}" * (len(set(log.values())) > 1)
+        where = f" of {host or os.path.basename(source)}" if len(set(log.values())) > 1 else ""
         said.append(f"GPU {gpu.index}{where} {', and '.join(ways)} on the others.")
     if len(odd) > MAX_NAMED:
         said.append(f"{len(odd)} GPUs stand out in all.")
     if not odd and len(sampled) > 1:
         said.append("No GPU in use stands out.")
     shares = gpus.in_use(sampled, THROTTLED).values()
-    if shares and min(shares) >= NOTABLY_THROTTLED:
+    if shares and min(shares) >= thresholds.THROTTLED_SHARE:
         said.append(
             f"Each GPU in use is throttled {wording.percent(min(shares))} of the time or more."
         )

@@ -55,11 +55,8 @@ def _steps(run: Run) -> pd.DataFrame:
     kept = ["rank", "step", "epoch", "start_ns", "end_ns", "loss", "lr", "samples"]
     added: dict[str, Any] = {"training": steps.steady[steps.step]}
     for code in np.unique(work.label.codes[work.step >= 0]).tolist():
-        label = work.label.values[code]
-        name = f"{phase_of(label)}_s"
-        added[name] = (
-            added.get(name, 0) + work.grid(work.label.codes == code)[steps.rank, steps.step] / 1e9
-        )
+        name, grid = f"{phase_of(work.label.values[code])}_s", work.grid(work.label.codes == code)
+        added[name] = added.get(name, 0) + grid[steps.rank, steps.step] / 1e9
     waits: dict[str, Any] = {
         "wait_s": graph.wait,
         "exposed_wait_s": graph.exposed,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Floats
@@ -29,25 +30,22 @@ def feeders(job: Attribution) -> Bools:
     Those are a pipeline's stages, and tensor-parallel ranks: they all-reduce in the forward pass,
     and arrive at the very same loss.
     """
-    graph, steps = job.graph, job.graph.steps
+    graph = job.graph
     feeds: Bools = job.replicas.role * job.replicas.pipeline == 0
-    loss = np.full(steps.present.shape, np.nan)
-    loss[steps.rank, steps.step] = columns.floats(job.run.steps, "loss")
-    loss = loss[:, steps.present.all(axis=0)]
+    loss = job.step_column("loss")[:, graph.steps.shared]
     rows = np.flatnonzero(in_forward(job) & graph.op.among("all_reduce") & graph.counted)
     for own in split_by(rows, graph.channel):
         first, *others = np.unique(graph.rank[own])
-        if np.allclose(loss[others], loss[first], rtol=1e-6, atol=0, equal_nan=True):
+        if np.allclose(
+            loss[others], loss[first], rtol=thresholds.SAME_LOSS, atol=0, equal_nan=True
+        ):
             feeds[others] = False
     return feeds
 
 
 def by_step(job: Attribution) -> Floats:
     """The global batch of each step; NaN where it is not known."""
-    steps, feeds = job.graph.steps, feeders(job)
-    grid = np.full(steps.present.shape, np.nan)
-    grid[steps.rank, steps.step] = columns.floats(job.run.steps, "samples")
-    total: Floats = grid[feeds].sum(axis=0)
+    total: Floats = job.step_column("samples")[feeders(job)].sum(axis=0)
     return np.full(len(total), np.nan) if missing_ranks(job.run) else total
 
 

@@ -1,0 +1,143 @@
+"""Stragglers that are a different rank from step to step.
+
+Noise is that too, so there must be more to it: time that follows the batch's size, a delay that
+stands clear of the jitter, or a phase that jitter cannot put a rank in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracecorr.analysis import thresholds
+from tracecorr.analysis.detectors.signs import batch_elements
+from tracecorr.analysis.detectors.stragglers import delays_of_ranks
+from tracecorr.analysis.graph import causes
+from tracecorr.analysis.hardware import counters
+from tracecorr.analysis.replay.balance import evened
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.analysis.search import Search
+from tracecorr.analysis.search.delays import Delay, Labels
+from tracecorr.analysis.search.pricing import Suspect
+from tracecorr.arrays.columns import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Turns:
+    """`turns` has, for each rank that was ever the slowest, in how many steps it was."""
+
+    cause: str
+    label: str
+    extra_s: float
+    turns: list[int]
+
+
+@dataclass(frozen=True)
+class UnevenLengths(Turns):
+    """Compute time follows the batches' `elements`, low to high; or backward follows forward."""
+
+    correlation: float
+    elements: list[float] | None
+
+
+def detect(search: Search) -> Iterator[Suspect]:
+    steps, named = search.job.graph.steps, search.once(delays_of_ranks)
+    judged = steps.present & steps.steady & ~search.job.replicas.alone[:, None]
+    for cause, labels in search.delays.by_cause():
+        cells = judged.copy()
+        for delay in named:
+            if set(labels) <= set(delay.labels) and not delay.across_stages:
+                cells[delay.ranks] &= ~delay.affected
+        uneven = _Unevenness(search, labels, cells)
+        if uneven.excess.max(axis=0).sum() < thresholds.LOSS_SHARE_OF_RUN * steps.training_ns:
+            continue
+        found = uneven.by_shape() if cause == "compute" else None
+        if found is None and (cause in thresholds.SPIKES_BY_CAUSE or not uneven.short_of_cpu()):
+            found = uneven.by_delay(cause)
+            found = found or (uneven.by_both_passes() if cause == "compute" else None)
+        if found:
+            yield found
+
+
+class _Unevenness:
+    """The excess under some labels, in the `cells` of ranks by steps that no straggler explains."""
+
+    def __init__(self, search: Search, labels: Labels, cells: Bools) -> None:
+        self._search, self._delays, self._steps = search, search.delays, search.job.graph.steps
+        self._labels, self._cells = labels, cells
+        self.excess = search.delays.excess(labels).clip(0) * cells
+
+    def short_of_cpu(self) -> bool:
+        queued = counters.queued_ns(self._search.job, self._steps.steady)[self._cells.any(axis=1)]
+        return bool(queued.sum() > thresholds.MAX_QUEUED_OF_TURNS * self.excess.sum())
+
+    def by_shape(self) -> Suspect | None:
+        elements = self._search.once(batch_elements)
+        fit = self._correlation(elements, self._delays.time(self._labels))
+        if not fit >= thresholds.SHAPE_CORRELATION:
+            return None
+        return self._lengths(fit, np.nanquantile(elements[self._cells], [0.05, 0.95]).tolist())
+
+    def by_both_passes(self) -> Suspect | None:
+        """Where no shapes are known. Noise hits one pass or the other; a long sequence, both."""
+        elements = self._search.once(batch_elements)[self._cells]
+        if np.isfinite(elements).all() and not np.ptp(elements):
+            return None
+        passes = (causes.with_meaning(self._labels, name) for name in ("forward", "backward"))
+        fit = self._correlation(*map(self._delays.time, passes))
+        return self._lengths(fit, None) if fit >= thresholds.PASS_CORRELATION else None
+
+    def by_delay(self, cause: str) -> Suspect | None:
+        excess, own_phase = self.excess, cause in thresholds.SPIKES_BY_CAUSE
+        worst, least_ns = excess.max(axis=0), thresholds.LOSS_SHARE * self._steps.typical_ns
+        notable = np.sort(worst[worst > least_ns])
+        if not len(notable):
+            return None
+        # The size of delay in which most of the time is lost.
+        size = notable[np.searchsorted(np.cumsum(notable), notable.sum() / 2)]
+        if size < thresholds.TIME_SLICES_NS and not own_phase:
+            return None
+        slow = excess > thresholds.TURN_SIZE * size
+        near = (excess > thresholds.NEAR_MISS_SIZE * size) & ~slow
+        clear = own_phase or near.sum() <= thresholds.MAX_NEAR_MISSES * slow.sum()
+        if not clear:
+            if cause != "data_loading":
+                return None
+            slow = excess > least_ns
+        ranks, steps = np.flatnonzero(slow.any(axis=1)), slow.any(axis=0)
+        few = steps.sum() < (thresholds.TURNS_IN_OWN_PHASE if own_phase else thresholds.TURNS)
+        if few or slow.sum(axis=1).max() > thresholds.MAX_TURNS_OF_ONE_RANK * slow.sum():
+            return None
+        delay = Delay(cause, self._labels, ranks, slow[ranks], (excess * slow)[ranks])
+        label = max(self._labels, key=lambda each: delay.mean(self._delays.excess((each,))))
+        evidence = Turns(cause, label, delay.mean_ns / 1e9, self._turns(steps))
+        share = thresholds.LOSS_SHARE if clear else thresholds.ERRATIC_SHARE
+        return Suspect(evidence, Change(-self._delays.cuts(delay)), steps, share)
+
+    def _lengths(self, fit: float, elements: list[float] | None) -> Suspect:
+        job, steps = self._search.job, self._cells.sum(axis=0) > 0
+        pieces = job.work.label.among(*self._labels) & self._cells[job.work.rank, job.work.step]
+        extra_s = self.excess.max(axis=0)[steps].mean() / 1e9
+        label = max(self._labels, key=lambda each: np.nansum(self._delays.time((each,))))
+        found = UnevenLengths("sequence_length", label, extra_s, self._turns(steps), fit, elements)
+        return Suspect(found, Change(evened(job.graph, job.work, pieces, job.replicas.role)), steps)
+
+    def _turns(self, steps: Bools) -> list[int]:
+        return list(filter(None, np.bincount(self.excess[:, steps].argmax(axis=0)).tolist()))
+
+    def _correlation(self, one: Floats, other: Floats) -> float:
+        """Of what is left when each rank's own level, and each step's, is taken away."""
+        cells = self._cells & np.isfinite(one) & np.isfinite(other)
+        if cells.any(axis=0).sum() < thresholds.TURNS:
+            return np.nan
+        left = []
+        for grid in (one, other):
+            grid = np.where(cells, grid, 0)
+            for axis in (1, 0):
+                mean = grid.sum(axis, keepdims=True) / cells.sum(axis, keepdims=True).clip(1)
+                grid = (grid - mean) * cells
+            # By order, so that one freak step cannot make a correlation.
+            left.append(np.unique(grid[cells].round(3), return_inverse=True)[1].astype(float))
+        return float(np.corrcoef(left)[0, 1]) if all(map(np.ptp, left)) else np.nan

@@ -1,0 +1,1 @@
+"""Figures and tables that describe a job, and judge nothing."""

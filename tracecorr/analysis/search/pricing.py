@@ -1,0 +1,107 @@
+"""A suspect becomes a loss when replay shows that removing it gives time back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tracecorr.analysis import thresholds
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.graph.steps import Steps
+from tracecorr.analysis.replay.simulator import Change
+from tracecorr.arrays.columns import Bools
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """`fix` removes the cause, and must save `least_share` of the time in the `affected` steps."""
+
+    evidence: object
+    fix: Change
+    affected: Bools
+    least_share: float = thresholds.LOSS_SHARE
+    rank_numbers: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Spells:
+    """The steps affected: how many, each spell's first and last number, and their rhythm."""
+
+    steps: int
+    ends: list[tuple[int, int]]
+    period: int | None
+
+    @property
+    def span(self) -> list[int]:
+        return [self.ends[0][0], self.ends[-1][1]]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """It has no price where replay is not trusted."""
+
+    evidence: object
+    rank_numbers: list[int]
+    spells: Spells
+    lost_s: float | None = None
+    speedup: float | None = None
+    # What a fix saves once the other losses are gone, if they hide part of this one.
+    unhidden_s: float | None = None
+
+
+def matters(
+    steps: Steps, affected: Bools, lost_ns: float, share: float = thresholds.LOSS_SHARE
+) -> bool:
+    floor = min(
+        thresholds.LOSS_SHARE_OF_RUN * steps.training_ns, thresholds.LOSS_STEPS * steps.typical_ns
+    )
+    return bool(lost_ns >= max(floor, share * steps.duration[affected].sum()))
+
+
+def priced(job: Attribution, suspects: Sequence[Suspect]) -> tuple[list[Loss], float | None]:
+    """The losses, worst first, and the nanoseconds that fixing them all would save."""
+    if not suspects:
+        return [], 0.0
+    replay = job.replay
+
+    def saving(fixed: Sequence[Suspect]) -> float:
+        steps = np.any([each.affected for each in fixed], axis=0)
+        return max(replay.saving_ns(sum((each.fix for each in fixed), Change()), steps), 0.0)
+
+    together = saving(suspects)
+    kept: list[tuple[Suspect, float, float]] = []
+    for suspect in suspects:
+        alone = last = together if len(suspects) == 1 else saving([suspect])
+        maybe_jitter = suspect.least_share > thresholds.LOSS_SHARE
+        if len(suspects) > 1 and suspect.rank_numbers and not maybe_jitter:
+            # Two stragglers hide each other: either one's cost shows only once the other is gone.
+            last = together - saving([each for each in suspects if each is not suspect])
+        if matters(job.graph.steps, suspect.affected, max(alone, last), suspect.least_share):
+            kept.append((suspect, alone, last))
+    if not kept:
+        return [], 0.0
+    if len(kept) < len(suspects):
+        together = saving([suspect for suspect, *_ in kept])
+    kept.sort(key=lambda each: (-each[1], -each[2]))
+    return [_loss(job, *each) for each in kept], together if replay.trusted else None
+
+
+def _loss(job: Attribution, suspect: Suspect, alone_ns: float, last_ns: float) -> Loss:
+    what = suspect.evidence, suspect.rank_numbers, spells(job.graph.steps, suspect.affected)
+    if not job.replay.trusted:
+        return Loss(*what)
+    unhidden_s = last_ns / 1e9 if last_ns > thresholds.HIDDEN_LOSS_FACTOR * alone_ns else None
+    return Loss(*what, alone_ns / 1e9, job.replay.speedup(alone_ns), unhidden_s)
+
+
+def spells(steps: Steps, affected: Bools) -> Spells:
+    numbers = steps.numbers[affected]
+    # Steps that were profiled or not recorded are no break in a fault.
+    opens = np.append(True, np.diff(np.cumsum(steps.steady)[affected]) > 1)
+    ends = zip(numbers[opens].tolist(), numbers[np.roll(opens, -1)].tolist(), strict=True)
+    gaps, counts = np.unique(np.diff(numbers), return_counts=True)
+    regular = len(counts) and counts.max() >= thresholds.PERIODIC_SHARE * counts.sum()
+    period = int(gaps[counts.argmax()]) if regular else 1
+    return Spells(len(numbers), list(ends), period if period > 1 else None)

@@ -1,0 +1,60 @@
+"""A job's diagnosis in words: the Report that the terminal, the JSON and the dashboard show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tracecorr.analysis import thresholds, verdict
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.diagnosis import diagnose
+from tracecorr.analysis.graph.untraced import UNTRACED
+from tracecorr.analysis.hardware import bandwidth, baselines, gpus
+from tracecorr.analysis.measures.summary import overhead
+from tracecorr.model.report import Report, Verdict
+from tracecorr.model.warnings import RunWarning, merge, warn
+from tracecorr.reports import failures, findings, logs_alone, verdicts
+from tracecorr.reports.baselines import with_baselines
+from tracecorr.text.wording import percent
+
+
+def report(job: Attribution) -> Report:
+    run, diagnosis = job.run, diagnose(job)
+    found = [*failures.findings(run), *map(findings.finding, diagnosis.losses)]
+    sampled, curves = gpus.sampled(run), baselines.curves(run)
+    tests = [curve.test for curve in curves]
+    if found:
+        answer = Verdict("findings", found[0].summary)
+    elif diagnosis.doubt is verdict.Doubt.NO_JOB:
+        answer = logs_alone.verdict(sampled, tests)
+    elif diagnosis.doubt:
+        answer = Verdict("cannot_tell", verdicts.doubtful(job, diagnosis.doubt))
+    else:
+        answer = Verdict("healthy", verdicts.healthy(job))
+    return Report(
+        verdict=answer,
+        job=diagnosis.job,
+        ranks=diagnosis.ranks,
+        findings=found,
+        communication=with_baselines(run, curves, bandwidth.by_size(job.transfers)),
+        baselines=tests,
+        gpus=sampled,
+        warnings=list(merge([*run.warnings, *_warnings(job)])),
+    )
+
+
+def _warnings(job: Attribution) -> Iterator[RunWarning]:
+    graph, share = job.graph, overhead(job, "collector_ns") or 0
+    if round(share, 3) > thresholds.OVERHEAD_BUDGET:
+        detail = percent(share)
+        if collectives := overhead(job, "collector_collectives_ns"):
+            detail += (
+                f", of which collectives took {percent(collectives)}; "
+                "`tracecorr run --no-collectives` leaves them out"
+            )
+        yield from warn("collector_overhead", detail)
+    unseen = max(int((graph.counted & ~graph.awaited).sum()), verdict.unawaited(graph))
+    yield from warn("await_unseen", f"{unseen:,}", unseen)
+    untraced = int(job.transfers.op.among(UNTRACED).sum())
+    yield from warn("untraced_syncs", f"{untraced:,}", untraced)
+    if verdict.replayable(job) and not job.replay.trusted:
+        yield from warn("replay_inexact", f"by {percent(job.replay.error)}")

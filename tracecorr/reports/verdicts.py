@@ -1,0 +1,90 @@
+"""The verdict on a job with no finding: that it is healthy, or why that cannot be told."""
+
+from __future__ import annotations
+
+from tracecorr.analysis import thresholds
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.verdict import Doubt, unawaited, waiting_shares
+from tracecorr.model.run import missing_ranks
+from tracecorr.text.wording import count, numbered, percent
+
+# Those with no figure in them.
+_PLAIN = {
+    Doubt.UNTIMED_GRAPHS: (
+        "The job runs CUDA graphs whose insides could not be timed, so waiting would pass for "
+        "work. Do as the warning says, or run it for some steps without graphs."
+    ),
+    Doubt.UNRECORDED_MPI: (
+        "Some of the program's MPI calls are not recorded, so waiting would pass for work."
+    ),
+    Doubt.ONE_RANK: "There is one rank, so there is no peer to compare it with.",
+    Doubt.NO_COMMUNICATION: "No communication was recorded, so waiting cannot be told from work.",
+    Doubt.NO_DEVICE_TIMES: (
+        "The collectives ran on GPUs, and their times on the device were not recorded."
+    ),
+    Doubt.UNALIGNED_CLOCKS: "The clocks cannot be aligned, so it is not known who arrived last.",
+    Doubt.UNSEEN_WAITS: (
+        "Ranks arrive at different times, but whether that held the early ones up is unseen."
+    ),
+    Doubt.SLOW_UNTIMED_STEPS: (
+        "No rank stands out in the steps that were timed, but the others took longer."
+    ),
+    Doubt.PARTLY_RECORDED: "No rank stands out, but part of the job was not recorded.",
+    Doubt.NOTHING_TO_REPLAY: "There are no steps to replay.",
+}
+
+
+def healthy(job: Attribution) -> str:
+    share = waiting_shares(job.graph, job.avoidable).mean()
+    said = f"No rank holds the others up. Ranks wait {percent(share)} of the time"
+    if job.replicas.pipeline:
+        bubbles = waiting_shares(job.graph, job.graph.exposed).mean() - share
+        said += f" beyond the pipeline's bubbles ({percent(bubbles)})"
+    return said + (", for each other in turn." if share > thresholds.NOTABLE_WAIT else ".")
+
+
+def doubtful(job: Attribution, doubt: Doubt) -> str:
+    run, graph = job.run, job.graph
+    match doubt:
+        case Doubt.ONE_OF_MANY_RANKS:
+            who = f"rank {graph.ranks[0]} of {run.world_size}"
+            return f"Only {who} is here, with no peer to compare."
+        case Doubt.MISSING_RANKS:
+            who = numbered("rank", missing_ranks(run))
+            return f"There is no data for {who}, which may be what the others wait for."
+        case Doubt.FEW_MATCHES:
+            matched = f"{len(graph.rank):,} of {count(len(run.communications), 'communication')}"
+            return f"Too little matches across ranks to blame any: {matched}."
+        case Doubt.NO_STEPS:
+            return f"With no steps to compare, no rank can be shown to be slow.{_lead(job)}"
+        case Doubt.FEW_STEPS:
+            steps = count(int((graph.steps.steady & graph.steps.shared).sum()), "step")
+            return f"{steps} cannot show a rank to be slow beyond noise.{_lead(job)}"
+        case Doubt.UNAWAITED:
+            return (
+                f"No rank stands out, but the job was not seen to wait for {unawaited(graph):,} of "
+                "its communications, and that waiting would pass for work."
+            )
+        case Doubt.UNEXPLAINED_WAITS:
+            return f"Ranks wait for each other, but no phase explains it beyond noise.{_lead(job)}"
+        case Doubt.UNEVEN_WAITS:
+            waits = waiting_shares(graph, job.avoidable)
+            most, least = graph.ranks[[waits.argmax(), waits.argmin()]]
+            return (
+                f"Rank {most} waits {percent(waits.max())} of the time and rank {least} only "
+                f"{percent(waits.min())}, yet no rank is slower than most of its peers."
+            )
+        case Doubt.STOPPED:
+            return f"The job {run.status}. Up to then, no rank held the others up."
+        case Doubt.INEXACT_REPLAY:
+            return (
+                f"Replay misses the measured step time by {percent(job.replay.error)}, since "
+                "too much of the waiting is unmatched."
+            )
+    return _PLAIN[doubt]
+
+
+def _lead(job: Attribution) -> str:
+    blamed = job.graph.by_rank(job.blame)
+    share, rank = blamed.max() / max(blamed.sum(), 1), job.graph.ranks[blamed.argmax()]
+    return f" Rank {rank} causes the most waiting ({percent(share)})." if share else ""
