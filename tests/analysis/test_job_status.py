@@ -1,5 +1,7 @@
 """What is judged of ranks' histories, which is all that a source that watches them has to state."""
 
+import os
+import shutil
 import signal
 import time
 
@@ -11,6 +13,8 @@ from testkit.paths import ROOT
 from tracecorr.analysis.failures.status import judge
 from tracecorr.model.histories import NEVER, Frame, History, ProcessEnd, Raised, StackDump
 from tracecorr.model.run import assemble
+from tracecorr.readers.formats.recorded.log import RECORD
+from tracecorr_collectors import records
 
 SECOND = 10**9
 RUNS = ProcessEnd(None, False, None, None, None, False, False, None, False)
@@ -112,11 +116,20 @@ def test_the_cause_of_an_exit(end, cause):
 
 
 def test_a_counter_log_is_kept_through_a_silence_that_is_judged_after_it_is_read(tmp_path):
-    folder = ROOT / "tests" / "runs" / "format-1"
-    start = tracecorr.load(folder, attempt=1).manifest["started_wall_ns"] // SECOND
+    folder = shutil.copytree(ROOT / "tests" / "runs" / "format-1", tmp_path / "run")
+    whole = tracecorr.load(folder, attempt=1)
+    # As if the ranks had been killed in the silence, so that only their agents saw it.
+    for path, silence in zip(
+        whole.ranks["source"].to_pylist(), whole.silences.to_pylist(), strict=True
+    ):
+        rows = np.fromfile(path, RECORD)
+        timed = (rows["kind"] >= records.CLOCK) & (rows["kind"] <= records.LAST_KIND)
+        later = np.flatnonzero(timed & (rows["time"] > silence["raw_start_ns"]))
+        os.truncate(path, later[0] * records.RECORD_SIZE)
+    start = whole.manifest["started_wall_ns"] // SECOND
     stamps = (time.strftime("%Y/%m/%d %H:%M:%S.000", time.gmtime(start + at)) for at in range(90))
-    header = "timestamp, index, utilization.gpu [%]\n"
-    (log := tmp_path / "gpu.csv").write_text(header + "".join(f"{t}, 0, 99 %\n" for t in stamps))
+    header = "timestamp, index, power.draw [W]\n"
+    (log := tmp_path / "gpu.csv").write_text(header + "".join(f"{t}, 0, 98.75 W\n" for t in stamps))
     run = tracecorr.load(folder, log, attempt=1, time_zone="UTC", gpu_ranks="gpu.csv=0")
-    busy = [row["time_ns"] for row in run.counters.to_pylist() if row["name"].startswith("gpu")]
-    assert max(busy) >= run.silences["end_ns"][0].as_py()
+    times = [row["time_ns"] for row in run.counters.to_pylist() if row["value"] == 98.75]
+    assert max(times) >= run.silences["end_ns"][0].as_py()
