@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from tracecorr import infer
 from tracecorr.align import align
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.failures.status import judge
@@ -65,7 +66,7 @@ def load_source(source: Source) -> Run:
     run = judge(reading.read(source))
     # The ranks' own tables are gone, but their many small blocks would stay with the process.
     pa.system_memory_pool().release_unused()
-    return align(run)
+    return align(infer.complete(run))
 
 
 def analyze(run: Run) -> Report:

@@ -222,7 +222,8 @@ def test_nor_does_how_time_is_sliced_change_the_tables(tmp_path_factory, seed, c
     for options in ({"chunk": chunk, "slice_size": size}, {}):
         folder = tmp_path_factory.mktemp("reduced")
         reduce.reduce(path, folder, **options)
-        tables = {**Window(path, folder).tables, "events": pq.read_table(folder / reduce.EVENTS)}
+        window = Window(path, folder)
+        tables = {**window.tables, "events": pq.read_table(window.events)}
         results.append(
             {name: sorted(map(str, table.to_pylist())) for name, table in tables.items()}
         )

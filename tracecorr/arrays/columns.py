@@ -45,6 +45,13 @@ class Categorical(NamedTuple):
     def take(self, rows: Ints | Bools | slice) -> Categorical:
         return Categorical(self.codes[rows], self.values)
 
+    def only_used(self) -> Categorical:
+        """Without the values that no row has, which a file would hold all the same."""
+        used = np.flatnonzero(np.bincount(self.codes + 1)[1:])
+        compact = np.full(len(self.values) + 1, -1)
+        compact[used] = np.arange(len(used))
+        return Categorical(compact[self.codes], [self.values[at] for at in used.tolist()])
+
 
 def table(schema: pa.Schema, length: int, **columns: Any) -> pa.Table:
     """A scalar is repeated, and a column left out is null."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
-from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import run_starts
 
 LEAST_STEPS = 4
@@ -13,20 +16,31 @@ MAX_PERIOD = 2000
 LEAST_SHARE = 0.5
 
 
-def step_bounds(symbols: Ints, start: Ints, done: Ints) -> Ints:
-    """The first step's start and each step's end, from `all_ended`; empty if there is no loop."""
-    first, stop, period = main_loop(symbols)
-    if not period:
-        return np.empty(0, np.int64)
-    return np.append(start[0], done)[first : stop + 1 : period]
+def loop_rows(symbols: Ints) -> Ints:
+    """The row at which each turn of the loop begins, and the one after the last; or none."""
+    first, stop, period = _main_loop(symbols)
+    return np.arange(first, stop + 1, period) if period else np.empty(0, np.int64)
 
 
-def all_ended(start: Ints, end: Ints) -> Ints:
-    """When each operation and all before it had ended. None takes no time, so no step does."""
-    return np.maximum.accumulate(np.maximum(end, start + 1))
+def rounds(tensors: Sequence[Collection[str]]) -> Ints:
+    """The step of each operation that carries gradients, or NULL, in whatever order they come.
+
+    Each gradient comes once a step. The first round began unseen and is -1; the last may be cut.
+    """
+    counts = Counter(tensor for each in tensors for tensor in each)
+    repeats = Counter(count for count in counts.values() if count > LEAST_STEPS)
+    usual = max(repeats, key=lambda count: count * repeats[count], default=-2)
+    gradients = {tensor for tensor, count in counts.items() if abs(count - usual) <= 1}
+    found, step, met = [], -1, set[str]()
+    for own in map(gradients.intersection, tensors):
+        if own & met:
+            step, met = step + 1, set()
+        met |= own
+        found.append(step if own else NULL)
+    return np.array([NULL if each == step and met != gradients else each for each in found])
 
 
-def main_loop(symbols: Ints) -> tuple[int, int, int]:
+def _main_loop(symbols: Ints) -> tuple[int, int, int]:
     """The stretch through the middle that repeats over the most, and its shortest period."""
     middle, best = len(symbols) // 2, (0, 0, 0)
     longest = min(MAX_PERIOD, len(symbols) // LEAST_STEPS)

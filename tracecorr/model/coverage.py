@@ -28,6 +28,10 @@ class Coverage(enum.Flag):
     SAMPLE_TIMES = enum.auto()
     # How every rank ended.
     EXITS = enum.auto()
+    # Each rank's operations from one point of the program on, with no gap: steps can be counted.
+    SEQUENCE = enum.auto()
+    # Where each rank waited for its communications.
+    AWAITS = enum.auto()
 
 
 FULL = ~Coverage(0)

@@ -55,7 +55,7 @@ CATALOGUE = {
     "ready_times_missing": Problem(
         "error",
         "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0",
-        Coverage.ARRIVALS,
+        Coverage.ARRIVALS | Coverage.SEQUENCE,
     ),
     "graphs_opaque": Problem(
         "error",
@@ -106,7 +106,9 @@ CATALOGUE = {
         "warning", "Non-blocking operations have no recorded completion, and were left out"
     ),
     "measurement_paused": Problem(
-        "warning", "Measurement was switched off for a time, and the steps around it were left out"
+        "warning",
+        "Measurement was switched off for a time, and the steps around it were left out",
+        Coverage.SEQUENCE,
     ),
     "bytes_guessed": Problem(
         "warning",
@@ -213,7 +215,7 @@ CATALOGUE = {
         "A dump does not say how long its operations had waited, so the job is taken to be hung",
     ),
     "steps_inferred": Problem(
-        "info", "Steps were inferred from the repeating pattern of communication"
+        "info", "Steps were inferred from the pattern of communications or phases"
     ),
     "metric_skipped": Problem("info", "Metrics were neither numbers nor plain one-element tensors"),
     "collectives_off": Problem(

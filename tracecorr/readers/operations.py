@@ -29,6 +29,11 @@ def of_call(name: str) -> str | None:
     return next((op for word, op in SPELLINGS.items() if word in letters), None)
 
 
+def of_mpi(name: str) -> str | None:
+    """Only MPI has scans; elsewhere the word is as likely a kernel's that computes."""
+    return "scan" if name.lower().endswith("scan") else of_call(name)
+
+
 @functools.lru_cache(4096)
 def operation(name: str) -> str:
     """For a collective under any name. A "grad_reduce" is more likely an all-reduce."""

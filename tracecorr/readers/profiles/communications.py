@@ -12,6 +12,7 @@ import numpy as np
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import pick
 from tracecorr.arrays.intervals import Intervals
+from tracecorr.infer.awaits import in_pauses
 from tracecorr.readers.profiles.events import Details, Events
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import Slice
@@ -19,10 +20,6 @@ from tracecorr.readers.profiles.vocabulary import Kind, Role
 
 # Shorter pauses between operators are Python at work.
 LEAST_PAUSE_NS = 100_000
-# Gloo wakes the waiting thread first and stamps the end after: this long, or this share, after.
-STAMP_DELAY_NS = 1_000_000
-STAMP_DELAY_SHARE = 0.5
-PAUSES_TRIED = 6
 
 Columns = dict[str, Any]
 
@@ -90,7 +87,8 @@ class OnHost:
         for track, parts in self._busy.items():
             busy = Intervals.union(*map(np.concatenate, zip(*parts, strict=True)))
             rows = np.flatnonzero(self._track == track)
-            await_start[rows], await_end[rows] = _pauses(busy, start[rows], work["end"][rows])
+            pauses = np.append(NULL, busy.end - LEAST_PAUSE_NS), np.append(busy.start, -(NULL + 1))
+            await_start[rows], await_end[rows] = in_pauses(*pauses, start[rows], work["end"][rows])
         issued = pick(self._issues["details"], issue, 0)
         return {
             **_merged(self._details, issued, work["details"]),
@@ -100,20 +98,6 @@ class OnHost:
             "await_end_ns": await_end,
             "launch": start,
         }
-
-
-def _pauses(busy: Intervals, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """The longest pause that ends about when each operation does; an empty one if there is none."""
-    paused, resumed = np.append(NULL, busy.end - LEAST_PAUSE_NS), np.append(busy.start, -(NULL + 1))
-    last = np.searchsorted(paused, end) - 1
-    delay = np.maximum(STAMP_DELAY_NS, STAMP_DELAY_SHARE * (end - start))
-    best_start, best_end = end, end
-    for back in range(PAUSES_TRIED):
-        pause = np.maximum(last - back, 0)
-        begin, stop = np.maximum(paused[pause], start), np.minimum(resumed[pause], end)
-        better = (end - stop <= delay) & (stop - begin > best_end - best_start)
-        best_start, best_end = np.where(better, begin, best_start), np.where(better, stop, best_end)
-    return best_start, best_end
 
 
 def _issue_of_each(work: Events, issues: Events, details: Sequence[Details]) -> Ints:

@@ -10,16 +10,15 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Categorical
 from tracecorr.arrays.grouping import pick
+from tracecorr.infer.names import TRAINING
 from tracecorr.model import schemas
 from tracecorr.readers.io import stored
 from tracecorr.readers.profiles import totals
 from tracecorr.readers.profiles.events import Catalogue
-from tracecorr.readers.profiles.host import PHASES, Host
-from tracecorr.readers.profiles.launches import Links
+from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.launches import Origins
 from tracecorr.readers.profiles.spill import Slice
-from tracecorr.readers.profiles.vocabulary import Kind
-
-KINDS = [kind.name.lower() for kind in Kind if kind is not Kind.IGNORED]
+from tracecorr.readers.profiles.vocabulary import KINDS, Kind
 
 
 class DenseWriter:
@@ -28,29 +27,29 @@ class DenseWriter:
         self._tracks = columns.encoded(
             [f"{pid}/{str(tid).removeprefix('stream ')}" for pid, tid in catalogue.tracks]
         )
-        self._sums = totals.Operators(self._names, KINDS)
+        self._sums = totals.Operators(self._names)
         self._writer = stored.events_writer(path)
 
     def close(self) -> None:
         self._writer.close()
 
-    def add(self, piece: Slice, links: Links) -> None:
+    def add(self, piece: Slice, origins: Origins) -> None:
         events, host, fresh = piece.events, self._host, piece.fresh
-        step = host.steps.holding(links.launch)
+        step = host.steps.spans.holding(origins.launch)
         table = columns.table(
             schemas.EVENTS,
             int(fresh.sum()),
-            step=pick(host.step, step[fresh]),
+            step=pick(host.steps.numbers, step[fresh]),
             phase=Categorical(
-                pick(host.phase, host.phases.holding(links.launch[fresh]), -1), PHASES
+                pick(host.phase, host.phases.holding(origins.launch[fresh]), -1), TRAINING
             ),
             kind=Categorical(events["kind"][fresh].astype(np.int64), KINDS),
-            name=totals.only_used(Categorical(events["name"][fresh], self._names)),
-            operator=totals.only_used(Categorical(links.operator[fresh], self._names)),
+            name=Categorical(events["name"][fresh], self._names).only_used(),
+            operator=Categorical(origins.operator[fresh], self._names).only_used(),
             track=self._tracks.take(events["track"][fresh]),
             start_ns=events["start"][fresh],
             end_ns=events["end"][fresh],
-            launch_ns=np.where(events["kind"] >= Kind.KERNEL, links.launch, NULL)[fresh],
+            launch_ns=np.where(events["kind"] >= Kind.KERNEL, origins.launch, NULL)[fresh],
         )
         self._writer.write_table(columns.shifted(table, schemas.TIME_COLUMNS["events"], self._base))
 
@@ -58,9 +57,9 @@ class DenseWriter:
         rows = np.flatnonzero(
             fresh & (events["kind"] != Kind.ANNOTATION) & (events["kind"] != Kind.PYTHON)
         )
-        children = rows[links.parent[rows] >= 0]
+        children = rows[origins.parent[rows] >= 0]
         duration = events["end"] - events["start"]
-        both = np.append(rows, links.parent[children])
+        both = np.append(rows, origins.parent[children])
         self._sums.add(
             step[both],
             events["name"][both],
@@ -70,4 +69,4 @@ class DenseWriter:
         )
 
     def operators(self) -> pa.Table:
-        return self._sums.table(self._host.step)
+        return self._sums.table(self._host.steps.numbers)

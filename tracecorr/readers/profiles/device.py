@@ -22,7 +22,7 @@ class Device:
     def __init__(self, host: Host, folder: Path, slice_size: int) -> None:
         self.spill = Spill(folder, ACTIVITY, slice_size)
         self._host = host
-        self._bounds = np.unique(np.concatenate([*host.steps, *host.phases]))
+        self._bounds = np.unique(np.concatenate([*host.steps.spans, *host.phases]))
         self._drained = self._bounds.copy()
         self._launches_seen = False
 
@@ -58,8 +58,8 @@ class Device:
         for piece in self.spill:
             if not len(piece.events):
                 continue
-            compute = _union(piece, Kind.KERNEL, Kind.MEMSET)
-            parts, idle_since = _partition(piece, compute, idle_since)
+            parts, idle_since = _partition(piece, idle_since)
+            compute = parts["compute"]
             for name, intervals in parts.items():
                 times[name] = times.get(name, 0) + totals.by_step(intervals, steps)
             rows = np.flatnonzero((comm_ends > piece.begin) & (comm_ends <= piece.end))
@@ -69,18 +69,9 @@ class Device:
         return times, last_compute
 
 
-def _union(piece: Slice, *kinds: Kind) -> Intervals:
-    events = piece.events.compress(np.isin(piece.events["kind"], kinds))
-    return Intervals.union(
-        np.maximum(events["start"], piece.begin), np.minimum(events["end"], piece.end)
-    )
-
-
-def _partition(
-    piece: Slice, compute: Intervals, idle_since: int
-) -> tuple[dict[str, Intervals], int]:
-    start, launch = piece.events["start"], piece.events["launch"]
-    reach = np.maximum.accumulate(np.append(idle_since, piece.events["end"]))
+def _partition(piece: Slice, idle_since: int) -> tuple[dict[str, Intervals], int]:
+    kind, start, end, launch = (piece.events[name] for name in ("kind", "start", "end", "launch"))
+    reach = np.maximum.accumulate(np.append(idle_since, end))
     gap = piece.fresh & (reach[:-1] != NULL) & (reach[:-1] < start)
     # Idle until a kernel that was not yet launched is waiting for the host. Otherwise the kernel
     # was queued, and held back by another stream or by the launch's own latency.
@@ -90,11 +81,7 @@ def _partition(
         return Intervals(reach[:-1][rows], start[rows])
 
     return {
-        "compute": compute,
-        "comm": _union(piece, Kind.COMM_KERNEL),
-        "memcpy": _union(piece, Kind.MEMCPY),
-        "either": _union(piece, Kind.KERNEL, Kind.MEMSET, Kind.COMM_KERNEL),
-        "busy": _union(piece, Kind.KERNEL, Kind.MEMSET, Kind.COMM_KERNEL, Kind.MEMCPY),
+        **totals.states(kind, np.maximum(start, piece.begin), np.minimum(end, piece.end)),
         "idle": idle(gap),
         "host": idle(gap & late),
         "stream": idle(gap & ~late & (launch != NULL)),

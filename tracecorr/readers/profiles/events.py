@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.readers.profiles import vocabulary
-from tracecorr.readers.profiles.vocabulary import Role
+from tracecorr.readers.profiles.vocabulary import Kind, Role
 
 # `seq` is a step's number, or a communication's.
 EVENT = np.dtype(
@@ -59,7 +59,22 @@ class Catalogue:
         self._known: dict[str, tuple[int, int, bool]] = {}
         self._name_bytes = 0
 
-    def name(self, name: str) -> tuple[int, int, bool]:
+    def named(self, names: Iterable[str], which: Ints, kind: Ints | Kind) -> Events:
+        """Events of these kinds, each with one of the names, and as yet nothing else."""
+        events = np.zeros(len(which), EVENT)
+        known = np.array(list(map(self._code, names)), np.int64).reshape(-1, 3)
+        events["name"], role, communicates = known[which].T
+        communicates = (kind == Kind.KERNEL) & (communicates > 0)
+        events["kind"] = np.where(communicates, Kind.COMM_KERNEL, kind)
+        events["role"] = np.where(kind > Kind.ANNOTATION, Role.NONE, role)
+        # Old traces file annotations under operators.
+        marks = (events["role"] >= Role.STEP) & (events["role"] <= Role.OPTIMIZER)
+        events["kind"][marks | (events["role"] == Role.BACKEND)] = Kind.ANNOTATION
+        events["seq"] = NULL
+        self.overflowed += int((events["name"] == 0).sum())
+        return events
+
+    def _code(self, name: str) -> tuple[int, int, bool]:
         """Its code, its role, and whether a kernel of that name communicates."""
         if " at 0x" in name:  # Python calls name their object, which would make each one unique
             name = _ADDRESS.sub("", name)

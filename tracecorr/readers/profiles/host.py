@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.columns import NULL, Categorical, Ints
 from tracecorr.arrays.grouping import pick, run_starts
 from tracecorr.arrays.intervals import Intervals
+from tracecorr.infer import step_marks
+from tracecorr.infer.step_rules import at_optimizers
+from tracecorr.infer.steps import Steps
 from tracecorr.readers.profiles.events import Events
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind, Role
 
-# By role, counted from DATA.
-PHASES = ("data", "forward", "backward", "optimizer")
 STUB_SHARE = 0.25
-MOST_OPTIMIZERS = 4
 
 
 class Marks(NamedTuple):
@@ -26,9 +27,9 @@ class Marks(NamedTuple):
 
 
 class Host:
-    """With `abutting`, a marked step also takes the time since the one before it."""
+    """`numbered` says that the steps' numbers are the program's own, and not counted by us."""
 
-    def __init__(self, spill: Spill, abutting: bool = False) -> None:
+    def __init__(self, spill: Spill, names: Sequence[str]) -> None:
         sparse, runs = [], []
         self.kept, self.first = 0, 0
         for _, _, events, fresh in spill:
@@ -38,44 +39,60 @@ class Host:
             sparse.append(events.compress(fresh & (events["role"] >= Role.STEP)))
             runs.append(_runs(_marks(events, fresh)))
         self._sparse = np.concatenate(sparse)
-        marks = _runs(Marks(*map(np.concatenate, zip(*runs, strict=True))))
+        steps, own_ranges = self.having(Role.STEP), False
+        self.numbered = bool((steps["seq"] != NULL).any())
+        if self.numbered:  # by torch's profiler
+            steps = steps.compress(steps["seq"] != NULL)
+        else:
+            steps, own_ranges = self._chosen(steps, names), True
+        marks = Marks(*map(np.concatenate, zip(*runs, strict=True)))
+        kept = (marks.role != Role.STEP) | np.isin(marks.start, steps["start"])
+        marks = _runs(Marks._make(field[kept] for field in marks))
 
         phase = marks.role != Role.STEP
         # Operators run with gradients outside the forward pass too, for logging and the like.
         leads_on = pick(marks.role, np.arange(len(phase)) + 1) == Role.BACKWARD
         annotated = np.isin(marks.start, self.having(Role.FORWARD)["start"])
         phase &= (marks.role != Role.FORWARD) | leads_on | annotated
-        self.phase = marks.role[phase] - Role.DATA
+        role = marks.role[phase]
+        self.phase = role - Role.DATA
         self.phases = _disjoint(marks.start[phase], marks.end[phase])
 
-        steps = self.having(Role.STEP)
-        # The profiler opens one more step just before it is stopped.
-        lengths = steps["end"] - steps["start"]
-        if len(steps) > 1:
-            working = self.phases.start[self.phase != PHASES.index("data")]
-            idle = len(working) and working[-1] < steps["start"][-1]
-            steps = steps[:-1] if idle or lengths[-1] < STUB_SHARE * lengths[:-1].min() else steps
-        numbers = steps["seq"]
-        self.numbered = len(steps) > 0
-        if self.numbered:
-            first = np.sort(np.unique(numbers, return_index=True)[1])
-            self.step, self.steps = (
-                numbers[first],
-                _disjoint(steps["start"][first], steps["end"][first]),
-            )
-            follows = np.flatnonzero((np.diff(self.step) == 1) & abutting)
-            self.steps.start[follows + 1] = self.steps.end[follows]
-        else:
-            ends = self.phases.end[self.phase == PHASES.index("optimizer")]
-            # Optimizers that take turns on one batch, as in a GAN, make one step between them.
-            batch = np.searchsorted(self.phases.start[self.phase == PHASES.index("data")], ends)
-            last = np.roll(run_starts(batch), -1)
-            ends = ends[last] if MOST_OPTIMIZERS * last.sum() >= len(ends) and batch.any() else ends
-            self.step = np.arange(len(ends))
-            self.steps = Intervals(np.append(self.first, ends[:-1])[: len(ends)], ends)
+        ends, fetches = (
+            self.phases.end[role == Role.OPTIMIZER],
+            self.phases.start[role == Role.DATA],
+        )
+        self.steps = Steps.between(at_optimizers(self.first, ends, fetches))
+        # One range around several updates of the model is the whole loop, whatever its name.
+        if own_ranges and len(steps) == 1 and len(self.steps.numbers) > 1:
+            self.numbered = False
+        elif len(steps):
+            steps = _without_stub(steps, self.phases.start[role != Role.DATA])
+            steps = steps[np.sort(np.unique(steps["seq"], return_index=True)[1])]
+            self.steps = Steps(steps["seq"], _disjoint(steps["start"], steps["end"]))
+            if own_ranges:
+                self.steps = Steps.tiled(self.steps.numbers, *self.steps.spans)
 
     def having(self, *roles: Role) -> Events:
         return self._sparse.compress(np.isin(self._sparse["role"], roles))
+
+    def _chosen(self, ranges: Events, names: Sequence[str]) -> Events:
+        ranges = ranges.compress(ranges["end"] > ranges["start"])
+        name = Categorical(ranges["name"], names).only_used()
+        rows, numbers = step_marks.chosen(name, ranges["start"], ranges["end"])
+        steps = ranges[rows]
+        steps["seq"] = np.arange(len(rows)) if numbers is None else numbers
+        self.numbered = numbers is not None and len(rows) > 0
+        return steps
+
+
+def _without_stub(steps: Events, working: Ints) -> Events:
+    """The profiler opens one more step just before it is stopped. `working` are phases' starts."""
+    if len(steps) < 2:
+        return steps
+    lengths = steps["end"] - steps["start"]
+    idle = len(working) and working[-1] < steps["start"][-1]
+    return steps[:-1] if idle or lengths[-1] < STUB_SHARE * lengths[:-1].min() else steps
 
 
 def _marks(events: Events, fresh: np.ndarray) -> Marks:
@@ -97,7 +114,11 @@ def _runs(marks: Marks) -> Marks:
     """Joins neighbours of one phase. Fetching two batches in a row stays two waits."""
     if not len(marks.role):
         return marks
-    first = np.flatnonzero(run_starts(marks.role) | (marks.role <= Role.DATA))
+    data = marks.role == Role.DATA
+    # A program's own range for fetching may hold its DataLoader's.
+    fetched = np.maximum.accumulate(np.append(NULL, np.where(data, marks.end, NULL)))[:-1]
+    apart = (marks.role == Role.STEP) | (data & (marks.start >= fetched))
+    first = np.flatnonzero(run_starts(marks.role) | apart)
     return Marks(marks.role[first], marks.start[first], np.maximum.reduceat(marks.end, first))
 
 

@@ -18,7 +18,7 @@ CALL = np.dtype([("correlation", "i8"), ("start", "i8"), ("track", "i8"), ("oper
 MAX_PENDING_CALLS = 200_000
 
 
-class Links(NamedTuple):
+class Origins(NamedTuple):
     """For each event of a slice. For a host event, `launch` is its own start."""
 
     parent: Ints
@@ -27,11 +27,11 @@ class Links(NamedTuple):
     launch_track: Ints
 
 
-class Linker:
+class OriginFinder:
     def __init__(self) -> None:
         self._calls = np.empty(0, CALL)
 
-    def link(self, piece: Slice) -> Links:
+    def find(self, piece: Slice) -> Origins:
         events = piece.events
         kind = events["kind"]
         parent = _parents(events)
@@ -53,7 +53,7 @@ class Linker:
         launch, track = events["start"].copy(), events["track"].astype(np.int64)
         launch[gpu], track[gpu] = pick(calls["start"], call, NULL), pick(calls["track"], call, -1)
         operator[gpu] = pick(calls["operator"], call, -1)
-        return Links(parent, operator, launch, track)
+        return Origins(parent, operator, launch, track)
 
 
 def _parents(events: Events) -> Ints:

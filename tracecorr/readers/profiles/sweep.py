@@ -11,22 +11,20 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Categorical, Ints
-from tracecorr.arrays.grouping import pick
+from tracecorr.infer.names import TRAINING
 from tracecorr.model import schemas
-from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.io import stored
-from tracecorr.readers.profiles import communications, totals
+from tracecorr.model.warnings import warn
+from tracecorr.readers.profiles import communications, reduced, totals
 from tracecorr.readers.profiles.dense import DenseWriter
 from tracecorr.readers.profiles.device import Device
 from tracecorr.readers.profiles.events import Catalogue
 from tracecorr.readers.profiles.facts import Facts, valid_ranks
-from tracecorr.readers.profiles.host import PHASES, Host
-from tracecorr.readers.profiles.launches import Linker
+from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.launches import OriginFinder
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind
 from tracecorr.text.wording import MAX_RANK
 
-TABLES = ("steps", "phases", "communications", "gpu", "operators")
 # A kernel that waited for a collective may be stamped as starting this long before its end.
 HANDOVER_NS = 20_000
 
@@ -36,11 +34,12 @@ def sweep(
     catalogue: Catalogue,
     host: Host,
     facts: Facts,
+    path: Path,
     events: Path,
     base: int,
     calls: pa.Table | None = None,
 ) -> None:
-    """Writes `events` and the tables beside it, with `base` added to times, and completes `facts`.
+    """Writes `events`, with the tables and the completed `facts` beside it. Times gain `base`.
 
     `calls` are communications that the reader found on the host, such as MPI's.
     """
@@ -53,16 +52,10 @@ def sweep(
     facts.numbered = host.numbered
     for name, table in tables.items():
         tables[name] = columns.shifted(table, schemas.TIME_COLUMNS.get(name, ()), base)
-    stored.write_tables(events, tables)
-
-
-def losses(path: Path, spill: Spill, catalogue: Catalogue, host: Host) -> list[RunWarning]:
-    """The events and names of the file that a sweep leaves out."""
     impossible = spill.count - host.kept
-    return [
-        *warn("impossible_times", f"{impossible:,} in {path.name}", impossible),
-        *warn("too_many_names", path.name, catalogue.overflowed),
-    ]
+    facts.warnings += warn("impossible_times", f"{impossible:,} in {path.name}", impossible)
+    facts.warnings += warn("too_many_names", path.name, catalogue.overflowed)
+    reduced.save(events, facts, tables)
 
 
 def _tables(
@@ -75,26 +68,26 @@ def _tables(
     calls: pa.Table,
 ) -> dict[str, pa.Table]:
     details, tracks = list(catalogue.details), list(catalogue.tracks)
-    linker, gloo = Linker(), communications.OnHost(host, details, catalogue.names)
+    finder, gloo = OriginFinder(), communications.OnHost(host, details, catalogue.names)
     comm, pids, devices = [], set[str](), set[object]()
     facts.last_ns = host.first
     with closing(dense):
         for piece in spill:
-            events, links = piece.events, linker.link(piece)
+            events, origins = piece.events, finder.find(piece)
             kind = events["kind"]
             gpu = piece.fresh & (kind >= Kind.KERNEL)
-            device.add(events.compress(gpu), links.launch[gpu])
+            device.add(events.compress(gpu), origins.launch[gpu])
             rows = gpu & (kind == Kind.COMM_KERNEL)
-            comm.append((events.compress(rows), links.launch[rows], links.launch_track[rows]))
+            comm.append((events.compress(rows), origins.launch[rows], origins.launch_track[rows]))
             gloo.add(piece)
-            dense.add(piece, links)
+            dense.add(piece, origins)
             pids.update(str(tracks[at][0]) for at in np.unique(events["track"][kind < Kind.KERNEL]))
             devices.update(tracks[at][0] for at in np.unique(events["track"][kind == Kind.KERNEL]))
             facts.last_ns = int(events["end"].max(initial=facts.last_ns))
     facts.pid = min(pids, default=None)
     facts.warnings += warn("several_devices", count=len(devices) > 1)
 
-    steps, phases = device.reached(host.steps), device.reached(host.phases)
+    steps, phases = device.reached(host.steps.spans), device.reached(host.phases)
     kernels, launch, track = map(np.concatenate, zip(*comm, strict=True))
     ends = np.append(kernels["end"] - HANDOVER_NS, columns.ints(calls, "await_end_ns"))
     times, last_compute = device.measure(steps, ends)
@@ -111,14 +104,12 @@ def _tables(
     if not len(kernels) and not len(calls):
         found = gloo.columns()
     return {
-        "steps": columns.table(
-            schemas.STEPS, len(host.step), step=host.step, start_ns=steps.start, end_ns=steps.end
-        ),
+        "steps": host.steps._replace(spans=steps).table(),
         "phases": columns.table(
             schemas.PHASES,
             len(host.phase),
-            step=pick(host.step, host.steps.holding(host.phases.start)),
-            name=Categorical(host.phase, PHASES),
+            step=host.steps.at(host.phases.start),
+            name=Categorical(host.phase, TRAINING),
             start_ns=phases.start,
             end_ns=phases.end,
             finished=True,
@@ -126,7 +117,7 @@ def _tables(
         "communications": _in_order(
             _described(found, host, facts), _placed(calls, host, behind_calls)
         ),
-        "gpu": totals.gpu(host.step, times),
+        "gpu": totals.gpu(host.steps.numbers, times),
         "operators": dense.operators(),
     }
 
@@ -148,7 +139,7 @@ def _described(found: communications.Columns, host: Host, facts: Facts) -> pa.Ta
     table = columns.table(
         schemas.COMMUNICATIONS,
         len(rows),
-        step=pick(host.step, host.steps.holding(launch)),
+        step=host.steps.at(launch),
         op=columns.encoded([each.op or "unknown" for each in details]).take(rows),
         group=columns.encoded([each.group for each in details]).take(rows),
         peer=numbers("peer", MAX_RANK),
@@ -166,7 +157,7 @@ def _placed(calls: pa.Table, host: Host, last_compute: Ints) -> pa.Table:
     waited = (columns.ints(calls, name) for name in ("await_start_ns", "await_end_ns"))
     calls = columns.replace(
         calls,
-        step=pick(host.step, host.steps.holding(columns.ints(calls, "start_ns"))),
+        step=host.steps.at(columns.ints(calls, "start_ns")),
         await_start_ns=np.clip(last_compute, *waited),
     )
     return calls.append_column("mark", pa.nulls(len(calls), pa.int64()))

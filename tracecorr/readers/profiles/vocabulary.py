@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from enum import IntEnum
 
+from tracecorr.infer import names
+
 
 class Kind(IntEnum):
     OPERATOR = 0
@@ -19,10 +21,14 @@ class Kind(IntEnum):
     IGNORED = 255
 
 
+KINDS = [kind.name.lower() for kind in Kind if kind is not Kind.IGNORED]
+
+
 class Role(IntEnum):
     NONE = 0
     AUTOGRAD = 1
     STEP = 2
+    # These four are in the order of names.TRAINING.
     DATA = 3
     FORWARD = 4
     BACKWARD = 5
@@ -35,12 +41,10 @@ class Role(IntEnum):
 
 
 _ROLES = re.compile(
-    r"(?P<STEP>ProfilerStep ?#\d{1,15}$)"
-    r"|(?P<DATA>enumerate\(DataLoader\)|(?i:\W*data([ _-]?load(er|ing)?)?\W*$))"
-    r"|(?P<OPTIMIZER>Optimizer\.step#|(?i:\W*optimizer([ _.-]step)?\W*$))"
+    r"(?P<DATA>enumerate\(DataLoader\))"
+    r"|(?P<OPTIMIZER>Optimizer\.step#)"
     r"|(?P<FORWARD>DistributedDataParallel\.forward$|FullyShardedDataParallel\.forward$"
-    r"|FSDP::(root_)?(pre|post)_forward|(?i:\W*forward\W*$))"
-    r"|(?P<BACKWARD>(?i:\W*backward\W*$))"
+    r"|FSDP::(root_)?(pre|post)_forward)"
     r"|(?P<AUTOGRAD>autograd::engine::evaluate_function|\w+Backward\d*$|\S+::AccumulateGrad$)"
     r"|(?P<ISSUE>c10d::(?!check_for_nan))"
     r"|(?P<DETAILS>record_param_comms$)"
@@ -52,8 +56,12 @@ _COMM_KERNEL = re.compile(r"(?i)\b[nr]ccl|^msccl")
 
 
 def role(name: str) -> Role:
-    found = _ROLES.match(name[:200])
-    return Role[found.lastgroup] if found and found.lastgroup else Role.NONE
+    """A STEP is only possibly one: `Host` chooses among them."""
+    if found := _ROLES.match(name[:200]):
+        return Role[str(found.lastgroup)]
+    if names.step_mark(name) is not None:
+        return Role.STEP
+    return Role[(names.phase_of(name) or "none").upper()]
 
 
 def is_comm_kernel(name: str) -> bool:

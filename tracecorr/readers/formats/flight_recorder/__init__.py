@@ -17,6 +17,7 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
 from tracecorr.model import schemas
+from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.run import Run, assemble, group_members, groups_table, warned
 from tracecorr.model.warnings import warn_each
 from tracecorr.readers.formats.flight_recorder import dump
@@ -65,7 +66,13 @@ def read(files: Sequence[Path], source: Source) -> Run:
     for rank, work in positions.work.items():
         parts.append({"communications": _communications(rank, work, labels, latest)})
     warnings += positions.warnings
-    return assemble(parts, warnings, world_size=positions.world_size, snapshots=positions.snapshots)
+    return assemble(
+        parts,
+        warnings,
+        world_size=positions.world_size,
+        snapshots=positions.snapshots,
+        coverage=FULL & ~Coverage.SEQUENCE,  # each rank's buffer begins where it last wrapped
+    )
 
 
 def add(run: Run, files: Sequence[Path], source: Source) -> Run:
@@ -89,6 +96,7 @@ def add(run: Run, files: Sequence[Path], source: Source) -> Run:
         groups=groups_table(groups),
         communications=joined,
         snapshots=dumped.snapshots,
+        coverage=run.coverage & dumped.coverage,
     )
 
 

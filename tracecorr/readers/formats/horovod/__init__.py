@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,11 +14,11 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.arrays.grouping import find, group_max, pick
 from tracecorr.errors import InputError
-from tracecorr.infer.periods import LEAST_STEPS
+from tracecorr.infer import attempts, periods
+from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.model.run import Run, assemble
 from tracecorr.model.warnings import warn
-from tracecorr.readers import choice
 from tracecorr.readers.formats.horovod.timeline import Operation, Timeline
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.io.stream import head
@@ -40,10 +40,9 @@ def read(files: Sequence[Path], source: Source) -> Run:
     for file in sorted(files, key=lambda file: _number(_FIRST_TIME, file)):
         epoch = min(_number(_EPOCH, file) * 1000, 1 << 62)
         parts[epoch, "" if epoch else str(file)].append(file)
-    keys = sorted(parts)
-    listed = [choice.Listed(None, epoch) for epoch, _ in keys]
-    at, warnings = choice.choose(listed, source.attempt, len(keys) - 1, files[0].parent)
-    chosen = parts[keys[at]]
+    recordings = (attempts.Recording(key, key[0], job=key, size=0) for key in sorted(parts))
+    (key,), warnings = attempts.choose(recordings, source.attempt, files[0].parent)
+    chosen, epoch = parts[key], key[0]
     timeline = Timeline(chosen)
     seen = [each for each in timeline.operations if each.ready]
     if not seen:
@@ -53,16 +52,16 @@ def read(files: Sequence[Path], source: Source) -> Run:
         )
     unseen, total = len(timeline.operations) - len(seen), len(timeline.operations)
     # Cached steps would pass for long work between the few that were negotiated.
-    steps = _steps(timeline.operations) if not unseen else [NULL] * len(seen)
-    tables = _tables(seen, np.array(steps), chosen[0])
+    rounds = periods.rounds([() if each.end is None or unseen else each.tensors for each in seen])
+    tables = _tables(seen, rounds, chosen[0])
     return assemble(
-        [{n: columns.shifted(t, schemas.TIME_COLUMNS.get(n, ()), keys[at][0]) for n, t in tables}],
+        [{n: columns.shifted(t, schemas.TIME_COLUMNS.get(n, ()), epoch) for n, t in tables}],
         world_size=max(max(each.ready) for each in seen) + 1,
         warnings=[
             *warnings,
             *timeline.warnings,
             *warn("ready_times_missing", f"{unseen:,} of {total:,}", unseen),
-            *warn("steps_inferred", count=max(steps) >= 0),
+            *warn("steps_inferred", count=rounds.max() >= 0),
         ],
     )
 
@@ -70,23 +69,6 @@ def read(files: Sequence[Path], source: Source) -> Run:
 def _number(pattern: re.Pattern[bytes], file: Path) -> int:
     found = pattern.search(head(file))
     return int(found[1]) if found else 0
-
-
-def _steps(operations: Sequence[Operation]) -> list[int]:
-    """Each gradient comes once a step. The first round began unseen, and the last may be cut."""
-    done = [each for each in operations if each.end is not None]
-    counts = Counter(tensor for each in done for tensor in each.tensors)
-    repeats = Counter(count for count in counts.values() if count > LEAST_STEPS)
-    usual = max(repeats, key=lambda count: count * repeats[count], default=-2)
-    gradients = {tensor for tensor, count in counts.items() if abs(count - usual) <= 1}
-    found, step, met = [], -1, set[str]()
-    for each in operations:
-        own = gradients.intersection(each.tensors if each.end is not None else ())
-        if own & met:
-            step, met = step + 1, set()
-        met |= own
-        found.append(step if own else NULL)
-    return [NULL if each == step and met != gradients else each for each in found]
 
 
 def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> list[tuple[str, pa.Table]]:
@@ -109,8 +91,7 @@ def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> list[tuple[s
     stepped = rounds != NULL
     bounds = group_max(rounds[stepped] + 1, end[stepped], int(rounds.max(initial=-1)) + 2)
     count = len(bounds) - 1
-    step: Ints = np.searchsorted(bounds, start, "right") - 1
-    step = np.where((step >= 0) & (step < count), step, NULL)
+    step = Steps.between(bounds).at(start)
     # A rank computes until its last gradient is ready, and then needs them all.
     cell = np.where(step == NULL, NULL, find(ranks, rank) * count + step)
     gradient: Bools = stepped[of] & (cell != NULL)

@@ -12,18 +12,18 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
-from tracecorr.model import schemas
+from tracecorr.infer import attempts
+from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.events import EventFile
 from tracecorr.model.run import Run, assemble
 from tracecorr.model.schemas import EXPORT_MARK
-from tracecorr.model.warnings import RunWarning, warn_each
-from tracecorr.readers import choice
 from tracecorr.readers.formats import horovod
 from tracecorr.readers.formats.kineto import reduce, windows
 from tracecorr.readers.formats.kineto.scanner import EVENTS_KEY
 from tracecorr.readers.formats.kineto.windows import Window
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.io import cache, stream
+from tracecorr.readers.profiles.reduced import readable
 from tracecorr.readers.source import Source
 
 _HEADER_KEYS = re.compile(
@@ -45,67 +45,41 @@ def recognise(path: Path) -> bool:
     return bool(_BARE_EVENTS.match(head)) and not horovod.recognise(path)
 
 
-def read_windows(files: Sequence[Path], source: Source) -> tuple[list[Window], list[RunWarning]]:
-    results = cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source)
-    errors = (each for each in results if isinstance(each, InputError))
-    found = [each for each in results if isinstance(each, Window)]
-    return found, warn_each("unreadable_file", errors)
+def read_windows(files: Sequence[Path], source: Source) -> list[Window | InputError]:
+    return cache.reduced(files, reduce.reduce, f"kineto {reduce.VERSION}", Window, source)
 
 
 def read(files: Sequence[Path], source: Source) -> Run:
-    found, warnings = read_windows(files, source)
-    if not found:
-        raise InputError(warnings[0].details[0])
-    attempts, guesses = windows.attempts(found)
-    listed = [
-        choice.Listed(len(each), min(w[0].facts.first_ns for w in each.values()))
-        for each in attempts
-    ]
-    fullest = max(range(len(attempts)), key=lambda at: (len(attempts[at]), at))
-    at, others = choice.choose(listed, source.attempt, fullest, files[0].parent)
-    chosen = dict(sorted(attempts[at].items()))
-    first = next(iter(chosen.values()))[0].facts
+    found, warnings = readable(read_windows(files, source))
+    recordings, guesses = windows.recordings(found)
+    attempt, others = attempts.choose(recordings, source.attempt, files[0].parent, fullest=True)
+    chosen = dict(sorted(attempt))
+    first = chosen[min(chosen)][0].facts
     world_size = max(first.world_size or 0, max(chosen) + 1)
 
     groups, parts, event_files = Groups(files[0].parent), [], []
-    for rank, each in chosen.items():
-        host = each[0].facts.host
-        parts.append(
-            {
-                "ranks": columns.table(
-                    schemas.RANKS,
-                    1,
-                    rank=rank,
-                    host=[host],
-                    clock=[host],
-                    source=[str(each[0].path)],
-                )
+    for rank, own in chosen.items():
+        parts.append(own[0].rank_row(rank, host=own[0].facts.host, clock=own[0].facts.host))
+        earlier_steps = 0
+        for window in own:
+            shift = 0 if window.facts.numbered else earlier_steps
+            tables = {
+                n: columns.shifted(t, ["step"], shift) for n, t in window.of_rank(rank).items()
             }
-        )
-        shift = 0
-        for window in each:
-            warnings += window.facts.warnings
-            tables = tables_of(window, rank, shift * (not window.facts.numbered))
             tables["communications"] = grouped(tables["communications"], window, groups, world_size)
             parts.append(tables)
-            event_files.append(
-                EventFile(rank, window.events, 0, shift * (not window.facts.numbered))
-            )
-            shift += len(window.steps)
+            event_files.append(EventFile(rank, window.events, 0, shift))
+            warnings += window.facts.warnings
+            earlier_steps += len(window.steps)
     return assemble(
         [*parts, {"groups": groups.table()}],
         world_size=world_size,
         manifest=first.manifest,
+        # Between a rank's windows lies an unknown part of the loop.
+        coverage=FULL if len(event_files) == len(chosen) else FULL & ~Coverage.SEQUENCE,
         event_files=tuple(event_files),
         warnings=warnings + guesses + others,
     )
-
-
-def tables_of(window: Window, rank: int, step_shift: int = 0) -> dict[str, pa.Table]:
-    return {
-        name: columns.replace(columns.shifted(table, ["step"], step_shift), rank=rank)
-        for name, table in window.tables.items()
-    }
 
 
 def grouped(table: pa.Table, window: Window, groups: Groups, world_size: int) -> pa.Table:

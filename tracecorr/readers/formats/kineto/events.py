@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from operator import attrgetter
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.infer.names import step_mark
 from tracecorr.readers import operations
 from tracecorr.readers.formats.kineto.scanner import Args, Event
 from tracecorr.readers.profiles.events import EVENT, MAX_NS, Catalogue, Details, Events, distinct
@@ -29,6 +31,7 @@ CATEGORIES = {
     **dict.fromkeys(("gpu_memset", "memset"), Kind.MEMSET),
 }
 _NO_ARGS = Args()
+_PROFILER_STEP = re.compile(r"ProfilerStep ?#\d+$")
 
 
 class Packer(Catalogue):
@@ -36,23 +39,13 @@ class Packer(Catalogue):
         spans = [event for event in parsed if event.ph == "X"]
         categories, which = distinct(map(attrgetter("cat"), spans))
         kinds = [CATEGORIES.get(str(name).lower(), Kind.IGNORED) for name in categories]
-        kind = np.array(kinds, np.uint8)[which]
+        kind = np.array(kinds, np.int64)[which]
         spans = list(itertools.compress(spans, (kind != Kind.IGNORED).tolist()))
-        events = np.zeros(len(spans), EVENT)
         if not spans:
-            return events
-        kind = kind[kind != Kind.IGNORED]
-
+            return np.zeros(0, EVENT)
         names, which = distinct(map(attrgetter("name"), spans))
-        name, role, communicates = np.array([self.name(name or "") for name in names])[which].T
-        self.overflowed += int((name == 0).sum())
-        kind[(kind == Kind.KERNEL) & (communicates > 0)] = Kind.COMM_KERNEL
-        role[kind > Kind.ANNOTATION] = Role.NONE
-        # Old traces file annotations under operators.
-        kind[((role >= Role.STEP) & (role <= Role.OPTIMIZER)) | (role == Role.BACKEND)] = (
-            Kind.ANNOTATION
-        )
-        events["name"], events["role"], events["kind"] = name, role, kind
+        events = self.named((name or "" for name in names), which, kind[kind != Kind.IGNORED])
+        name, role, kind = events["name"], events["role"], events["kind"]
 
         start = _nanoseconds(list(map(attrgetter("ts"), spans)))
         duration = _durations(list(map(attrgetter("dur"), spans)))
@@ -64,9 +57,9 @@ class Packer(Catalogue):
         args = [event.args or _NO_ARGS for event in spans]
         events["correlation"] = _integers([each.correlation or 0 for each in args])
         events["differentiated"] = [each.autograd is not None for each in args]
-        events["seq"] = NULL
-        steps = np.flatnonzero(role == Role.STEP)
-        events["seq"][steps] = [int(self.names[at].rpartition("#")[2]) for at in name[steps]]
+        for row in np.flatnonzero(role == Role.STEP).tolist():
+            if _PROFILER_STEP.match(title := self.names[name[row]]):
+                events["seq"][row] = step_mark(title)
         described = (kind == Kind.COMM_KERNEL) | ((role >= Role.ISSUE) & (role <= Role.BACKEND))
         for row in np.flatnonzero(described).tolist():
             events["details"][row] = self.details[_details(spans[row].name or "", args[row])]

@@ -5,21 +5,18 @@ from __future__ import annotations
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
-
 from tracecorr.errors import InputError
 from tracecorr.readers.formats.kineto import header
 from tracecorr.readers.formats.kineto.events import Packer
 from tracecorr.readers.formats.kineto.scanner import CHUNK, Scanner
 from tracecorr.readers.profiles.events import EVENT
 from tracecorr.readers.profiles.host import Host
+from tracecorr.readers.profiles.reduced import events_path
 from tracecorr.readers.profiles.spill import SLICE, Spill
-from tracecorr.readers.profiles.sweep import losses, sweep
+from tracecorr.readers.profiles.sweep import sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 3
-FACTS = "facts.json"
-EVENTS = "events.parquet"
+VERSION = 4
 
 
 def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE) -> None:
@@ -28,7 +25,7 @@ def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE
         for parsed in scanner:
             spill.add(packer.pack(parsed))
         spill.drop_impossible()
-        host = Host(spill)
+        host = Host(spill, packer.names)
         if not host.kept:
             cut = any(warning.code == "truncated_file" for warning in scanner.warnings)
             cause = (
@@ -38,8 +35,6 @@ def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE
             )
             raise InputError(f"{path}: {cause}")
         facts = header.facts(path, scanner.header)
+        facts.warnings += scanner.warnings
         base = header.base_ns(scanner.header, host.first)
-        sweep(spill, packer, host, facts, folder / EVENTS, base)
-
-    facts.warnings += scanner.warnings + losses(path, spill, packer, host)
-    (folder / FACTS).write_bytes(msgspec.json.encode(facts))
+        sweep(spill, packer, host, facts, path, events_path(folder), base)

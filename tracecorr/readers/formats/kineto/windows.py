@@ -1,4 +1,4 @@
-"""Sorts trace files by rank and attempt. A file is one profiler window of one rank."""
+"""Sorts trace files by rank and process. A file is one profiler window of one rank."""
 
 from __future__ import annotations
 
@@ -7,22 +7,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from tracecorr.arrays import columns
 from tracecorr.errors import InputError
+from tracecorr.infer.attempts import Recording
 from tracecorr.model.warnings import RunWarning, warn_each
-from tracecorr.readers.formats.kineto import reduce
-from tracecorr.readers.io import stored
 from tracecorr.readers.profiles.facts import Facts, numbers_in_path, rank_in_path
-from tracecorr.readers.profiles.sweep import TABLES
+from tracecorr.readers.profiles.reduced import Reduced
 
 
-class Window:
+class Window(Reduced[Facts]):
     def __init__(self, path: Path, folder: Path) -> None:
-        self.path, self.events = path, folder / reduce.EVENTS
-        self.facts = msgspec.json.decode((folder / reduce.FACTS).read_bytes(), type=Facts)
-        self.tables = stored.read_tables(self.events, TABLES)
+        super().__init__(Facts, path, folder)
         self.steps = set(columns.ints(self.tables["steps"], "step").tolist())
 
     def overlaps(self, other: Window) -> bool:
@@ -31,11 +26,11 @@ class Window:
         )
 
 
-Attempt = dict[int, list[Window]]
+# A rank, and one process's windows in order of time.
+Process = tuple[int, list[Window]]
 
 
-def attempts(windows: Sequence[Window]) -> tuple[list[Attempt], list[RunWarning]]:
-    """In order of time. Within an attempt, each rank's windows are in order of time too."""
+def recordings(windows: Sequence[Window]) -> tuple[list[Recording[Process]], list[RunWarning]]:
     sized = {w.facts.world_size: w.path for w in windows if w.facts.world_size}
     if len(sized) > 1:
         sizes = " and ".join(f"{path} has {size} ranks" for size, path in list(sized.items())[:2])
@@ -47,16 +42,11 @@ def attempts(windows: Sequence[Window]) -> tuple[list[Attempt], list[RunWarning]
     by_rank, warnings = _by_rank(
         sorted(distinct.values(), key=lambda window: window.facts.first_ns)
     )
-    lives = {rank: _processes(each) for rank, each in sorted(by_rank.items())}
-    fullest = max(lives.values(), key=len)
-    found: list[Attempt] = [{} for _ in fullest]
-    for rank, processes in lives.items():
-        for at, process in enumerate(processes):
-            if len(processes) < len(fullest):  # only the clocks can say which attempt it missed
-                free = (n for n in range(len(found)) if rank not in found[n])
-                start = process[0].facts.first_ns
-                at = min(free, key=lambda n: abs(fullest[n][0].facts.first_ns - start))
-            found[at][rank] = process
+    found = [
+        Recording((rank, process), process[0].facts.first_ns, job="the only one", ranks=[rank])
+        for rank, own in sorted(by_rank.items())
+        for process in _processes(own)
+    ]
     return found, warnings
 
 

@@ -21,7 +21,7 @@ _WORLD_UID = 1
 _COLUMNS = ("rank", "timestamp", "commHandle", "parentHandle", "localRank", "size")
 
 
-class _Made(NamedTuple):
+class _Communicator(NamedTuple):
     time: int
     handle: int
     name: str | None
@@ -34,14 +34,14 @@ def listed(database: Database, session: Session) -> list[Any]:
     rows = sorted(database.select(table, wanted))
     # --ts-normalize moves every time onto the wall clock but these.
     moved = session.shift_ns > 1e18
-    return [(r, t + session.base_ns(t) * moved, *rest) for r, t, *rest in rows]
+    return [(r, t + session.base_ns(t), *rest) for r, t, *rest in rows] if moved else rows
 
 
 class Communicators:
     def __init__(self, rows: Sequence[Any], rank: int | None) -> None:
         self.places: dict[str, Place] = {}
-        self._made: list[_Made] = []
-        current: dict[int, _Made] = {}
+        self._made: list[_Communicator] = []
+        current: dict[int, _Communicator] = {}
         copies = Counter[str]()
         for _, time, handle, parent, place, size, root, uid in (r for r in rows if r[0] == rank):
             name, origin = None, current.get(parent)
@@ -55,7 +55,7 @@ class Communicators:
                 copies[origin.name] += 1
             if name and 0 <= place < size <= MAX_RANK:
                 self.places[name] = place, size
-            current[handle] = _Made(time, handle, name, size)
+            current[handle] = _Communicator(time, handle, name, size)
             self._made.append(current[handle])
 
     def of(self, handle: Ints, uid: Ints, time: Ints) -> tuple[Categorical, Ints]:

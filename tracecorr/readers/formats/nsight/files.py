@@ -59,7 +59,7 @@ def check_whole(path: Path) -> None:
     limits.check_size(path, size, limits.MAX_STREAMED_BYTES, "capture fewer steps")
     page, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
     # The count of pages is valid if the two counts of changes agree.
-    expected = pages * (1 << 16 if page == 1 else page) * (head[24:28] == head[92:96])
+    expected = pages * (1 << 16 if page == 1 else page) if head[24:28] == head[92:96] else 0
     if size < max(expected, 100):
         held = f"cut off at {size:,} of {expected:,} bytes" if size >= 100 else "empty or cut off"
         raise InputError(f"{path}: the database is {held}; copy or export it again")

@@ -16,7 +16,6 @@ from tracecorr.readers import operations
 from tracecorr.readers.formats.nsight.calls import Calls, Rows
 from tracecorr.readers.formats.nsight.communicators import Communicators
 from tracecorr.readers.formats.nsight.database import ID_MASK
-from tracecorr.readers.profiles.totals import only_used
 from tracecorr.text.wording import MAX_RANK
 
 _OPERATION = re.compile(
@@ -32,12 +31,12 @@ def communications(
 ) -> tuple[pa.Table, list[RunWarning]]:
     """With `main_thread`, other threads' calls are left out: they hold no GPU up."""
     calls = own.rows[np.lexsort((own.rows["end"], own.rows["start"]))]
-    name = only_used(Categorical(calls["name"], own.names))
+    name = Categorical(calls["name"], own.names).only_used()
     codes = name.codes
     parsed = [_OPERATION.fullmatch(each) for each in name.values]
     later = np.array([bool(p and (p["later"] or p["kept"])) for p in parsed], bool)[codes]
     kept = np.array([bool(p and p["kept"]) for p in parsed], bool)[codes]
-    op = columns.encoded([p and _op(p["op"]) for p in parsed]).take(codes)
+    op = columns.encoded([p and operations.of_mpi(p["op"]) for p in parsed]).take(codes)
 
     # A persistent request is described once, and issued by each start.
     starts = name.among("MPI_Start", "MPI_Startall")
@@ -79,10 +78,6 @@ def communications(
         unseen.append("the export does not say which requests the waits are for")
     blocking = (issue["thread"] & ID_MASK == main_thread) | (main_thread is None)
     return columns.take(table, blocking & (size != 1)), warn_each("mpi_unseen", unseen)
-
-
-def _op(name: str) -> str | None:
-    return "scan" if name.lower().endswith("scan") else operations.of_call(name)
 
 
 def _same_request(calls: Rows, wanted: Bools, direction: int) -> Ints:

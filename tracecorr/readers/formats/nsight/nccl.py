@@ -49,7 +49,7 @@ class Payloads:
         return {}
 
 
-class Calls:
+class NcclCalls:
     """One process's calls. Give each thread's in order."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from tracecorr.arrays.columns import NULL, Categorical, Ints
 from tracecorr.arrays.grouping import run_starts
 from tracecorr.readers import operations
-from tracecorr.readers.formats.nsight import nccl, ranges, workers
+from tracecorr.readers.formats.nsight import nccl, workers
 from tracecorr.readers.formats.nsight.calls import Calls
 from tracecorr.readers.formats.nsight.database import BATCH, ID_BITS, ID_MASK, Database, text
 from tracecorr.readers.formats.nsight.workers import GRAPHS, KERNELS, NVTX, RUNTIME, Worker
@@ -30,43 +30,40 @@ ON_GPU = {
 _DIRECTIONS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH"}
 # A call with a backtrace is listed a second time, in this class.
 _BACKTRACE = 67
+# torch's emit_nvtx appends these to an operator's name, in this order.
+_SUFFIXES = (", seq = ", ", op_id = ", ", sizes = ")
 _API_VERSION = re.compile(r"_v\d{4,}$")
 
 
-class Packed:
+class WorkerEvents:
     """All that one worker did."""
 
     def __init__(self, worker: Worker, folder: Path) -> None:
         self.worker, self.catalogue, self.spill = worker, Catalogue(), Spill(folder, EVENT)
-        self.steps = [np.empty(0, EVENT)]
-        self.nccl = nccl.Calls()
+        self.nccl = nccl.NcclCalls()
         self.graphs = 0
 
-    def events(self, start: Ints, end: Ints, name: Categorical, kind: Kind, owner: Ints) -> Events:
+    def events(
+        self, start: Ints, end: Ints, name: Categorical, kind: Ints | Kind, owner: Ints
+    ) -> Events:
         """`owner` is a global thread id, or a device and a stream in the same two fields."""
-        events = np.zeros(len(start), EVENT)
-        events["start"], events["end"], events["seq"] = start, end, NULL
-        used, which = np.unique(name.codes, return_inverse=True)
-        known = np.array([self.catalogue.name(name.values[at]) for at in used.tolist()])
-        events["name"], _, communicates = known.reshape(-1, 3)[which].T
-        events["kind"] = np.where(
-            (kind == Kind.KERNEL) & (communicates > 0), Kind.COMM_KERNEL, kind
-        )
-        self.catalogue.overflowed += int((events["name"] == 0).sum())
+        used = name.only_used()
+        events = self.catalogue.named(used.values, used.codes, kind)
+        events["start"], events["end"] = start, end
         owners, which = np.unique(owner, return_inverse=True)
-        label = "stream " * (kind >= Kind.KERNEL)
+        label = "stream " if np.all(kind >= Kind.KERNEL) else ""
         tracks = [(at >> ID_BITS & ID_MASK, f"{label}{at & ID_MASK}") for at in owners.tolist()]
         events["track"] = np.array([self.catalogue.tracks[track] for track in tracks])[which]
         return events
 
 
-def _dealt(everyone: Sequence[Packed], pid: Ints) -> Iterator[tuple[Packed, Ints]]:
+def _dealt(everyone: Sequence[WorkerEvents], pid: Ints) -> Iterator[tuple[WorkerEvents, Ints]]:
     for packed in everyone:
         if len(rows := np.flatnonzero(pid == packed.worker.pid)):
             yield packed, rows
 
 
-def add_gpu(database: Database, table: str, everyone: Sequence[Packed]) -> None:
+def add_gpu(database: Database, table: str, everyone: Sequence[WorkerEvents]) -> None:
     fields = ("start", "end", "deviceId", "streamId", "correlationId")
     wanted = [database.integer(table, name) for name in fields]
     wanted += [database.integer(table, "demangledName", "shortName", "copyKind")]
@@ -82,7 +79,8 @@ def add_gpu(database: Database, table: str, everyone: Sequence[Packed]) -> None:
             )
             found["correlation"] = correlation[rows]
             packed.spill.add(found)
-            packed.graphs += len(rows) * (table == GRAPHS)
+            if table == GRAPHS:
+                packed.graphs += len(rows)
 
 
 def _plain_names(table: str, direction: Ints) -> Categorical:
@@ -93,7 +91,7 @@ def _plain_names(table: str, direction: Ints) -> Categorical:
     )
 
 
-def add_runtime(database: Database, everyone: Sequence[Packed]) -> None:
+def add_runtime(database: Database, everyone: Sequence[WorkerEvents]) -> None:
     fields = ("start", "end", "globalTid", "correlationId", "nameId")
     wanted = [database.integer(RUNTIME, name) for name in fields]
     once = f"WHERE {database.column(RUNTIME, 'eventClass')} IS NOT {_BACKTRACE}"
@@ -108,7 +106,7 @@ def add_runtime(database: Database, everyone: Sequence[Packed]) -> None:
             packed.spill.add(found)
 
 
-def add_mpi(packed: Packed, own: Calls) -> None:
+def add_mpi(packed: WorkerEvents, own: Calls) -> None:
     """A call has a row for each of its requests, and is one event."""
     calls = own.rows[np.lexsort((~own.rows["end"], own.rows["start"], own.rows["thread"]))]
     calls = calls[run_starts(calls["thread"], calls["start"]) & (calls["end"] != NULL)]
@@ -118,10 +116,12 @@ def add_mpi(packed: Packed, own: Calls) -> None:
     )
 
 
-def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, mpi: Calls) -> None:
+def add_ranges(
+    database: Database, everyone: Sequence[WorkerEvents], latest_ns: int, mpi: Calls
+) -> None:
     """Ranges that end after `latest_ns` are marked as impossible."""
     wanted = [database.integer(NVTX, name) for name in ("start", "end", "globalTid", "textId")]
-    wanted += [ranges.shortened(database.column(NVTX, "text"))]
+    wanted += [_shortened(database.column(NVTX, "text"))]
     wanted += [database.column(NVTX, name) for name in ("jsonText", "binaryData")]
     found = database.select(NVTX, wanted, f"WHERE {database.column(NVTX, 'end')} IS NOT NULL")
     payloads = nccl.Payloads(database)
@@ -131,20 +131,21 @@ def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, m
         own, codes = distinct(texts)
         strings = database.strings(registered)
         codes = np.where(registered == NULL, codes, len(own) + strings.codes)
-        meanings = [ranges.meaning(each) for each in (*map(text, own), *strings.values)]
+        meanings = [_range(each) for each in (*map(text, own), *strings.values)]
         name = Categorical(codes, [each[0] for each in meanings])
-        kind, role, differentiated = np.array([each[1:] for each in meanings])[codes].T
+        kind, differentiated = np.array([each[1:] for each in meanings])[codes].T
         of_nccl = name.among(*(each for each in name.values if re.match("nccl[A-Z]", each)))
         of_mpi = name.among(*mpi.names) & mpi.from_ranges  # those are packed already
         end = np.where((end > latest_ns) | (start < -MAX_NS), NULL, end)
 
         for packed, rows in _dealt(everyone, np.where(of_mpi, NULL, thread >> ID_BITS)):
             events = packed.events(
-                start[rows], end[rows], name.take(rows), Kind.OPERATOR, thread[rows]
+                start[rows], end[rows], name.take(rows), kind[rows], thread[rows]
             )
-            events["kind"], events["role"] = kind[rows], role[rows]
+            # What these two describe is in the profiler's traces only.
+            events["role"][np.isin(events["role"], (Role.DETAILS, Role.MARK))] = Role.NONE
             events["differentiated"] = differentiated[rows]
-            described = of_nccl[rows] | np.isin(role[rows], (Role.ISSUE, Role.BACKEND))
+            described = of_nccl[rows] | np.isin(events["role"], (Role.ISSUE, Role.BACKEND))
             for at, row in zip(np.flatnonzero(described), rows[described].tolist(), strict=True):
                 called = name.values[codes[row]]
                 details: Details | None = Details(op=operations.of_call(called))
@@ -153,10 +154,22 @@ def add_ranges(database: Database, everyone: Sequence[Packed], latest_ns: int, m
                     details = packed.nccl.launched(int(thread[row]), called, payload)
                     events["role"][at] = Role.DETAILS if details else Role.NONE
                 events["details"][at] = packed.catalogue.details[details or Details()]
-            step = (events["role"] == Role.STEP) & (events["end"] > events["start"])
-            packed.steps.append(events[step])
-            packed.spill.add(events[~step])
-    for packed in everyone:
-        packed.spill.add(
-            ranges.with_steps_chosen(np.concatenate(packed.steps), packed.catalogue.names)
-        )
+            packed.spill.add(events)
+
+
+def _shortened(column: str) -> str:
+    """SQL that cuts an operator's name after its first suffix, before the unique numbers."""
+    cases = (
+        f"WHEN instr({column}, '{suffix}') "
+        f"THEN substr({column}, 1, instr({column}, '{suffix}') + {len(suffix) - 1})"
+        for suffix in _SUFFIXES
+    )
+    return f"CASE {' '.join(cases)} ELSE {column} END"
+
+
+def _range(title: str) -> tuple[str, Kind, bool]:
+    """A range's name and kind, and whether autograd numbered it."""
+    suffix = next((suffix for suffix in _SUFFIXES if suffix in title), None)
+    if suffix is None:
+        return title, Kind.ANNOTATION, False
+    return title.partition(suffix)[0], Kind.OPERATOR, suffix == _SUFFIXES[0]

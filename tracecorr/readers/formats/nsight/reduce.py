@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
@@ -23,17 +24,17 @@ from tracecorr.readers.formats.nsight import (
     workers,
 )
 from tracecorr.readers.formats.nsight.database import ID_MASK, Database, opened
-from tracecorr.readers.formats.nsight.export import CONTENTS, Contents, Profile, events_of
-from tracecorr.readers.formats.nsight.packing import Packed
+from tracecorr.readers.formats.nsight.export import CONTENTS, Contents, Profile
+from tracecorr.readers.formats.nsight.packing import WorkerEvents
 from tracecorr.readers.formats.nsight.session import Session
 from tracecorr.readers.formats.nsight.workers import NVTX, RUNTIME
 from tracecorr.readers.profiles.events import MAX_NS
-from tracecorr.readers.profiles.facts import Facts
 from tracecorr.readers.profiles.host import Host
-from tracecorr.readers.profiles.sweep import losses, sweep
+from tracecorr.readers.profiles.reduced import events_path
+from tracecorr.readers.profiles.sweep import sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 1
+VERSION = 2
 # Each has a scratch file open while the export is read.
 MAX_WORKERS = 512
 _TIMED = (*packing.ON_GPU, RUNTIME, *calls.TABLES)
@@ -47,7 +48,7 @@ def reduce(path: Path, folder: Path) -> None:
         found, warnings = workers.find(database, mpi_calls.pids())
         if len(found) > MAX_WORKERS:
             raise InputError(f"{path}: it holds more than {MAX_WORKERS} ranks")
-        everyone = [Packed(worker, folder) for worker in found]
+        everyone = [WorkerEvents(worker, folder) for worker in found]
         for packed in everyone:
             stack.enter_context(closing(packed.spill))
             packing.add_mpi(packed, mpi_calls.of(packed.worker.pid))
@@ -56,21 +57,23 @@ def reduce(path: Path, folder: Path) -> None:
         packing.add_runtime(database, everyone)
         packing.add_ranges(database, everyone, _latest_ns(database, capture), mpi_calls)
 
-        made, profiles = communicators.listed(database, capture), list[Profile]()
+        made, swept = communicators.listed(database, capture), 0
         devices = len({worker.device for worker in found})
         for packed in everyone:
-            pid, device = packed.worker[:2]
-            events = events_of(folder, len(profiles))
-            profile = _swept(path, packed, capture, mpi_calls.of(pid), made, events)
-            if profile:
-                if device is not None:
-                    profile.gpu = session.gpu_uuid(database, pid, device, devices)
-                profiles.append(profile)
-    if not profiles:
+            packed.spill.drop_impossible()
+            host = Host(packed.spill, packed.catalogue.names)
+            if host.kept:
+                pid, device = packed.worker[:2]
+                gpu = None if device is None else session.gpu_uuid(database, pid, device, devices)
+                profile, table = _described(packed, mpi_calls.of(pid), made, gpu)
+                events, base = events_path(folder, swept), capture.base_ns(host.first)
+                sweep(packed.spill, packed.catalogue, host, profile, path, events, base, table)
+                swept += 1
+    if not swept:
         raise InputError(
             f"{path}: it holds no CUDA, NVTX or MPI events; capture with --trace=cuda,nvtx,mpi"
         )
-    contents = Contents(capture, profiles, warnings)
+    contents = Contents(capture, swept, warnings)
     (folder / CONTENTS).write_bytes(msgspec.json.encode(contents))
 
 
@@ -94,33 +97,22 @@ def _latest_ns(database: Database, capture: Session) -> int:
     return min(max(end or NULL for end in ends) + capture.duration_ns, MAX_NS)
 
 
-def _swept(
-    path: Path,
-    packed: Packed,
-    capture: Session,
-    own: calls.Calls,
-    made: Sequence[Any],
-    events: Path,
-) -> Profile | None:
-    worker, spill = packed.worker, packed.spill
-    spill.drop_impossible()
-    host = Host(spill, abutting=True)
-    if not host.kept:
-        return None
+def _described(
+    packed: WorkerEvents, own: calls.Calls, made: Sequence[Any], gpu: str | None
+) -> tuple[Profile, pa.Table]:
+    """A worker's facts, and its MPI calls as communications."""
+    worker = packed.worker
     known = communicators.Communicators(made, worker.rank)
     main_thread = worker.pid & ID_MASK if worker.nccl else None
     table, warnings = mpi.communications(own, known, main_thread)
-    facts = Facts(rank=worker.rank, warnings=warnings)
-    sweep(spill, packed.catalogue, host, facts, events, capture.base_ns(host.first), table)
-    facts.warnings += losses(path, spill, packed.catalogue, host)
-    facts.warnings += warn("graphs_opaque", count=packed.graphs)
     initialises = [at for at, name in enumerate(own.names) if name.startswith("MPI_Init")]
     return Profile(
-        facts=facts,
-        pid=worker.pid & ID_MASK,
+        rank=worker.rank,
+        warnings=warnings + warn("graphs_opaque", count=packed.graphs),
+        process_id=worker.pid & ID_MASK,
         device=worker.device if worker.device != NULL else None,
+        gpu=gpu,
         # NCCL's ranges do not say which of a process's GPUs they are for.
         places=known.places | ({} if worker.shared else packed.nccl.places),
-        shared=worker.shared,
         from_start=bool(np.isin(own.rows["name"], initialises).any()),
-    )
+    ), table

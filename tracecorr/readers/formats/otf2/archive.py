@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,15 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.arrays.grouping import group_ids, group_max, group_min
 from tracecorr.errors import InputError
-from tracecorr.model import schemas
+from tracecorr.infer import attempts
+from tracecorr.infer.steps import agreed_rule
 from tracecorr.model.events import EventFile
 from tracecorr.model.run import Run, assemble, directions, groups_table
-from tracecorr.model.warnings import RunWarning, warn, warn_each
-from tracecorr.readers import choice
+from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats.otf2 import definitions, files, library, phases, reduce, steps
-from tracecorr.readers.formats.otf2.reduce import Reduced
+from tracecorr.readers.formats.otf2.reduce import Facts
 from tracecorr.readers.io import cache
+from tracecorr.readers.profiles.reduced import Reduced, readable
 from tracecorr.readers.source import Source
 from tracecorr.text import wording
 
@@ -29,22 +31,29 @@ from tracecorr.text import wording
 MAX_PROCESS_BYTES = 1 << 30
 
 
+class Archive(NamedTuple):
+    """The definitions stay `packed` too, since each rank's task gets a copy."""
+
+    anchor: Path
+    packed: bytes
+    defined: definitions.Definitions
+
+
 def read(anchors: Sequence[Path], source: Source) -> Run:
     library.binding(anchors[0])
-    anchor, packed, warnings = _chosen(anchors, source)
-    defined = definitions.decoded(packed)
-    ranks, rule = _reduced(anchor, packed, source, warnings)
+    recordings, warnings = readable(_recording(anchor, source) for anchor in anchors)
+    (archive,), others = attempts.choose(recordings, source.attempt, anchors[0].parent)
+    warnings += others
+    anchor, _, defined = archive
+    ranks, rule = _reduced(archive, source, warnings)
     named = phases.agreed([each.facts.shares for each in ranks])
     hosts = {each.rank: each.host for each in defined.processes}
     parts = []
     for each in ranks:
         warnings += each.facts.warnings
-        rank, host = each.facts.rank, [hosts[each.facts.rank]]
-        own = columns.table(
-            schemas.RANKS, 1, rank=rank, host=host, clock=host, source=[str(each.path)]
-        )
-        shown = phases.only(each.tables["phases"], named)
-        parts.append({**each.tables, "ranks": own, "phases": shown})
+        rank, host = each.facts.rank, hosts[each.facts.rank]
+        each.tables["phases"] = phases.only(each.tables["phases"], named)
+        parts.append(each.of_rank(rank) | each.rank_row(rank, host=host, clock=host))
 
     used = {
         n
@@ -55,7 +64,8 @@ def read(anchors: Sequence[Path], source: Source) -> Run:
         c.name: sorted(c.members + c.remote) for c in defined.comms.values() if c.name in used
     }
     warnings += warn("steps_inferred", count=rule.startswith(steps.BY_PATTERN))
-    warnings += warn("rank_guessed", count=len(ranks) * (len(ranks) > 1 and not defined.has_mpi))
+    if len(ranks) > 1 and not defined.has_mpi:
+        warnings += warn("rank_guessed", count=len(ranks))
     outsiders = f"{wording.count(defined.outsiders, 'location group')} of no rank, in {anchor}"
     warnings += warn("locations_left_out", outsiders, defined.outsiders)
     run = assemble(
@@ -70,39 +80,31 @@ def read(anchors: Sequence[Path], source: Source) -> Run:
     return run
 
 
-def _chosen(anchors: Sequence[Path], source: Source) -> tuple[Path, bytes, list[RunWarning]]:
-    """Each archive is a job of its own. The latest is read unless another is asked for."""
-    found, warnings = [], []
-    for anchor in anchors:
-        if not anchor.is_file():
-            cause = "this anchor file is missing; it is written when the program ends normally"
-            warnings += warn("unreadable_file", f"{anchor}: {cause}")
-            continue
-        version = f"otf2 {reduce.VERSION} {files.identity(anchor.with_suffix('.def'))}"
-        quiet = replace(source, progress=None)
-        (packed,) = cache.reduced([anchor], definitions.reduce, version, definitions.load, quiet)
-        if isinstance(packed, InputError):
-            warnings += warn("unreadable_file", str(packed))
-        else:
-            defined = definitions.decoded(packed)
-            wall_ns = defined.wall_ns or anchor.stat().st_mtime_ns
-            found.append((choice.Listed(defined.world_size, wall_ns), anchor, packed))
-    if not found:
-        raise InputError(warnings[0].details[0])
-    found.sort(key=lambda each: each[0].wall_ns)
-    listed = [each[0] for each in found]
-    at, others = choice.choose(listed, source.attempt, len(found) - 1, anchors[0].parent)
-    _, anchor, packed = found[at]
-    others = [replace(each, details=(f"{anchor} was read", *each.details)) for each in others]
-    return anchor, packed, warnings + others
+def _recording(anchor: Path, source: Source) -> attempts.Recording[Archive] | InputError:
+    """Each archive is a job of its own."""
+    if not anchor.is_file():
+        cause = "this anchor file is missing; it is written when the program ends normally"
+        return InputError(f"{anchor}: {cause}")
+    version = f"otf2 {reduce.VERSION} {files.identity(anchor.with_suffix('.def'))}"
+    quiet = replace(source, progress=None)
+    (packed,) = cache.reduced([anchor], definitions.reduce, version, definitions.load, quiet)
+    if isinstance(packed, InputError):
+        return packed
+    defined = definitions.decoded(packed)
+    archive, wall_ns = (
+        Archive(anchor, packed, defined),
+        defined.wall_ns or anchor.stat().st_mtime_ns,
+    )
+    return attempts.Recording(archive, wall_ns, anchor, size=defined.world_size, name=str(anchor))
 
 
 def _reduced(
-    anchor: Path, packed: bytes, source: Source, warnings: list[RunWarning]
-) -> tuple[list[Reduced], str]:
+    archive: Archive, source: Source, warnings: list[RunWarning]
+) -> tuple[list[Reduced[Facts]], str]:
     """Each rank cuts its steps as it finds best. Those that the others outvote are read again."""
+    anchor, packed, defined = archive
     paths, every = [], [anchor, anchor.with_suffix(".def")]
-    for process in definitions.decoded(packed).processes:
+    for process in defined.processes:
         own = [files.of_location(anchor, each.ref, ".evt") for each in process.locations]
         every += [*own, *(path.with_suffix(".def") for path in own)]
         if sum(files.size(path) or 0 for path in own) > MAX_PROCESS_BYTES:
@@ -121,19 +123,17 @@ def _reduced(
         )
     identity = files.identity(*every)
 
-    def by(rule: str | None, paths: list[Path]) -> list[Reduced]:
+    def by(rule: str | None, paths: list[Path]) -> list[Reduced[Facts]]:
         task = functools.partial(reduce.reduce, anchor.absolute(), packed, rule)
         version = f"otf2 {reduce.VERSION} {identity} {rule}"
-        results = cache.reduced(paths, task, version, Reduced, source)
-        errors = [each for each in results if isinstance(each, InputError)]
-        if errors and len(errors) == len(results):
-            raise errors[0]
-        warnings.extend(warn_each("unreadable_file", errors))
-        return [each for each in results if isinstance(each, Reduced)]
+        load = functools.partial(Reduced, Facts)
+        found, unreadable = readable(cache.reduced(paths, task, version, load, source))
+        warnings.extend(unreadable)
+        return found
 
     ranks = by(None, paths)
     whole = [each for each in ranks if not each.facts.cut] or ranks
-    rule = steps.agreed([each.facts.counts for each in whole])
+    rule = agreed_rule([each.facts.counts for each in whole]) or steps.NO_STEPS
     again = by(rule, [each.path for each in ranks if each.facts.rule != rule])
     ranks = [each for each in ranks if each.facts.rule == rule] + again
     return sorted(ranks, key=lambda each: each.facts.rank), rule

@@ -27,7 +27,7 @@ LEAST_UNEXPLAINED_NS = 100_000
 MOST_UNEXPLAINED_SHARE = 0.03
 
 
-class Found(NamedTuple):
+class Communications(NamedTuple):
     """`gaps` says that some are known to be lacking, so that counting may not match the rest."""
 
     table: pa.Table
@@ -35,7 +35,7 @@ class Found(NamedTuple):
     warnings: list[RunWarning]
 
 
-def read(line: Timeline, rank: int) -> Found:
+def read(line: Timeline, rank: int) -> Communications:
     calls, marks = Calls(line), line.marks
     issue, done, unfinished = _operations(marks)
     kind = marks["kind"][issue]
@@ -81,7 +81,6 @@ def read(line: Timeline, rank: int) -> Found:
     table = columns.table(
         schemas.COMMUNICATIONS,
         len(op),
-        rank=rank,
         op=names,
         group=group,
         seq=ordinals(group_ids(group.codes, sends, peer, tag, kept)),
@@ -95,14 +94,14 @@ def read(line: Timeline, rank: int) -> Found:
         await_start_ns=np.where(awaited, await_start, NULL),
         await_end_ns=np.where(awaited, end, NULL),
     )
-    hidden, warnings = _unexplained(line, calls, explained, start[kept], end[kept], rank)
+    hidden, warnings = _unexplained(line, calls, explained, start[kept], end[kept])
     table = pa.concat_tables([columns.take(table, kept), hidden])
     table = columns.take(table, np.argsort(columns.ints(table, "start_ns"), kind="stable"))
     warnings += warn("damaged_records", "MPI events name no known rank or group", damaged.sum())
     warnings += warn("requests_unfinished", count=len(unfinished))
     warnings += warn("bytes_guessed", count=(guessed & kept).sum())
     gaps = len(line.pauses()[0]) or (len(unfinished) and not line.cut)
-    return Found(table, bool(gaps), warnings)
+    return Communications(table, bool(gaps), warnings)
 
 
 def _operations(marks: Rows) -> tuple[Ints, Ints, Ints]:
@@ -152,7 +151,7 @@ def _addresses(
 
 
 def _unexplained(
-    line: Timeline, calls: Calls, explained: Ints, start: Ints, end: Ints, rank: int
+    line: Timeline, calls: Calls, explained: Ints, start: Ints, end: Ints
 ) -> tuple[pa.Table, list[RunWarning]]:
     """Rows that match nothing, for the waits that only the call's name betrays."""
     rows = calls.unexplained(explained)
@@ -170,7 +169,6 @@ def _unexplained(
     table = columns.table(
         schemas.COMMUNICATIONS,
         len(rows),
-        rank=rank,
         op=Categorical(np.zeros(len(rows), np.int64), ["unknown"]),
         name=columns.encoded([line.name.values[at] for at in line.name.codes[calls.rows[rows]]]),
         # With a number, alignment does not look for partners by timing.

@@ -85,7 +85,6 @@ def decoded(packed: bytes) -> Definitions:
 
 
 def load(anchor: Path, folder: Path) -> bytes:
-    """Packed, since each rank's task gets a copy."""
     return (folder / FILE).read_bytes()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -13,43 +12,42 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Categorical, Ints
 from tracecorr.arrays.grouping import pick
 from tracecorr.arrays.intervals import Intervals
+from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.readers.formats.otf2.definitions import Region
 from tracecorr.readers.formats.otf2.timeline import Timeline
 from tracecorr.readers.io import stored
 from tracecorr.readers.profiles import totals
+from tracecorr.readers.profiles.vocabulary import KINDS, Kind, is_comm_kernel
 
-KINDS = ["operator", "runtime", "annotation", "kernel", "comm_kernel", "memcpy"]
 ROW_GROUP = 1 << 16
 _DATA_TRANSFER, _ARTIFICIAL, _MEASUREMENT = 30, 31, 6
 _BARRIERS = (15, 16, 22, 33)
 # CUDA, OpenACC, OpenCL and HIP.
 _RUNTIMES = (5, 18, 19, 23)
-_COMM_KERNEL = re.compile(r"(?i)\b([nr]ccl|msccl)\w*kernel")
 
 
-def kinds(line: Timeline) -> Categorical:
+def kinds(line: Timeline) -> Ints:
     """Time inside MPI is mostly waiting, so like an annotation's it enters no operator's sum."""
 
     def codes(on_stream: bool) -> Ints:
-        own = [KINDS.index(_kind(region, on_stream)) for region in line.regions]
-        return np.array(own, np.int64)[line.region]
+        return np.array([_kind(each, on_stream) for each in line.regions], np.int64)[line.region]
 
     found = np.where(line.on_stream, codes(True), codes(False))
-    return Categorical(np.where(line.is_mpi, KINDS.index("annotation"), found), KINDS)
+    return np.where(line.is_mpi, Kind.ANNOTATION, found)
 
 
-def _kind(region: Region, on_stream: bool) -> str:
+def _kind(region: Region, on_stream: bool) -> Kind:
     if region.role == _ARTIFICIAL or region.paradigm == _MEASUREMENT or region.role in _BARRIERS:
-        return "annotation"
+        return Kind.ANNOTATION
     if not on_stream:
-        return "runtime" if region.paradigm in _RUNTIMES else "operator"
+        return Kind.RUNTIME if region.paradigm in _RUNTIMES else Kind.OPERATOR
     if region.role == _DATA_TRANSFER:
-        return "memcpy"
-    return "comm_kernel" if _COMM_KERNEL.search(region.name) else "kernel"
+        return Kind.MEMCPY
+    return Kind.COMM_KERNEL if is_comm_kernel(region.name) else Kind.KERNEL
 
 
-def write(path: Path, line: Timeline, kind: Categorical, numbers: Ints, steps: Intervals) -> None:
+def write(path: Path, line: Timeline, kind: Ints, steps: Steps) -> None:
     uses = Counter(each.name for each in line.locations)
     tracks = columns.encoded(
         [e.name if uses[e.name] == 1 else f"{e.name} #{e.ref}".strip() for e in line.locations]
@@ -61,8 +59,8 @@ def write(path: Path, line: Timeline, kind: Categorical, numbers: Ints, steps: I
             table = columns.table(
                 schemas.EVENTS,
                 len(rows),
-                step=pick(numbers, steps.holding(line.start[rows])),
-                kind=kind.take(rows),
+                step=steps.at(line.start[rows]),
+                kind=Categorical(kind[rows], KINDS),
                 name=line.name.take(rows),
                 operator=Categorical(caller, line.name.values),
                 track=tracks.take(line.track[rows]),
@@ -72,30 +70,22 @@ def write(path: Path, line: Timeline, kind: Categorical, numbers: Ints, steps: I
             writer.write_table(table)
 
 
-def operators(line: Timeline, kind: Categorical, numbers: Ints, steps: Intervals) -> pa.Table:
-    rows, sums = ~kind.among("annotation"), totals.Operators(line.name.values, KINDS)
+def operators(line: Timeline, kind: Ints, steps: Steps) -> pa.Table:
+    rows, sums = kind != Kind.ANNOTATION, totals.Operators(line.name.values)
     time = line.self_ns(np.ones(len(rows), bool))[rows]
-    step = steps.holding(line.start[rows])
-    sums.add(step, line.name.codes[rows], kind.codes[rows], np.ones(len(time), np.int64), time)
-    return sums.table(numbers)
+    step = steps.spans.holding(line.start[rows])
+    sums.add(step, line.name.codes[rows], kind[rows], np.ones(len(time), np.int64), time)
+    return sums.table(steps.numbers)
 
 
-def gpu(line: Timeline, kind: Categorical, numbers: Ints, steps: Intervals) -> pa.Table:
+def gpu(line: Timeline, kind: Ints, steps: Steps) -> pa.Table:
     """Of all the process's streams together: in each step, and then outside the steps."""
-    busy = kind.among("kernel", "comm_kernel", "memcpy")
-    if not busy.any():
-        return totals.gpu(numbers, {})
-    states = {
-        "compute": kind.among("kernel"),
-        "comm": kind.among("comm_kernel"),
-        "memcpy": kind.among("memcpy"),
-        "either": kind.among("kernel", "comm_kernel"),
-        "busy": busy,
-    }
-    times = {
-        name: totals.by_step(Intervals.union(line.start[rows], line.end[rows]), steps)
-        for name, rows in states.items()
-    }
-    whole = Intervals(line.start[busy].min(keepdims=True), line.end[busy].max(keepdims=True))
+    rows = kind >= Kind.KERNEL
+    if not rows.any():
+        return totals.gpu(steps.numbers, {})
+    start, end = line.start[rows], line.end[rows]
+    states = totals.states(kind[rows], start, end)
+    states["whole"] = Intervals(start.min(keepdims=True), end.max(keepdims=True))
+    times = {name: totals.by_step(own, steps.spans) for name, own in states.items()}
     # No launch is known, so as in a profiler trace neither cause can claim any idle time.
-    return totals.gpu(numbers, times | {"idle": totals.by_step(whole, steps) - times["busy"]})
+    return totals.gpu(steps.numbers, times | {"idle": times["whole"] - times["busy"]})

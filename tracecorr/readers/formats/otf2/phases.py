@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Ints
-from tracecorr.arrays.grouping import pick
 from tracecorr.arrays.intervals import Intervals
+from tracecorr.infer.step_marks import unnumbered
+from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.readers.formats.otf2 import steps as rules
 from tracecorr.readers.formats.otf2.events import LEFT, SKIPPED, Mark
 from tracecorr.readers.formats.otf2.timeline import Timeline
-from tracecorr.readers.profiles.totals import only_used
 
 INIT, FLUSH = "init", "trace buffer flush"
 # The user's own regions, the compiler's, and those found by unwinding or of no stated paradigm.
@@ -27,14 +27,12 @@ LEAST_SHARE = 0.02
 UNFIT = -1.0
 
 
-def candidates(
-    line: Timeline, rule: str, numbers: Ints, steps: Intervals
-) -> tuple[pa.Table, dict[str, float]]:
+def candidates(line: Timeline, rule: str, steps: Steps) -> tuple[pa.Table, dict[str, float]]:
     """The rows of all regions that may become phases, and the share of the time that each owns."""
     own = line.where([each.paradigm in _PROGRAM for each in line.regions])
     own &= (line.track == 0) & ~line.is_mpi
-    name, duration = line.name, line.end - line.start
-    first, last = _extent(line, steps)
+    name, duration, (numbers, spans) = line.name, line.end - line.start, steps
+    first, last = _extent(line, spans)
     inside = own & (line.end > first) & (line.start < last)
 
     def by_name(rows: Bools, weights: Ints | None = None) -> np.ndarray:
@@ -43,13 +41,13 @@ def candidates(
         )
 
     # What holds whole steps, as `main` does, says nothing of where in a step the time goes.
-    held = np.searchsorted(steps.end, line.end, "right") - np.searchsorted(steps.start, line.start)
+    held = np.searchsorted(spans.end, line.end, "right") - np.searchsorted(spans.start, line.start)
     around = held > 1 if len(numbers) else duration > 0.9 * (last - first)
     fit = by_name(own & (around | (line.ending == SKIPPED))) == 0
     fit &= by_name(own) <= max(MOST_VISITS_A_STEP * len(numbers), MOST_VISITS)
     # "init" means all the time before the steps, and takes in any region of that name.
     fit &= np.array(
-        [each != INIT and rules.BY_REGION + rules.unnumbered(each) != rule for each in name.values],
+        [each != INIT and rules.BY_REGION + unnumbered(each) != rule for each in name.values],
         bool,
     )
     fit[np.argsort(-by_name(inside, duration) * fit, kind="stable")[MOST_CANDIDATES:]] = False
@@ -69,10 +67,10 @@ def candidates(
     table = columns.table(
         schemas.PHASES,
         len(start),
-        step=pick(numbers, steps.holding(start)),
+        step=steps.at(start),
         name=values.take(codes.astype(np.int64)),
         start_ns=start,
-        end_ns=np.concatenate([steps.start[:1], line.end[chosen], flushes["time"]]),
+        end_ns=np.concatenate([spans.start[:1], line.end[chosen], flushes["time"]]),
         finished=np.concatenate(
             [np.ones(len(launch), bool), line.ending[chosen] == LEFT, np.ones(len(flushes), bool)]
         ),
@@ -95,7 +93,7 @@ def agreed(shares: Sequence[Mapping[str, float]]) -> list[str]:
 
 def only(table: pa.Table, wanted: Sequence[str]) -> pa.Table:
     table = columns.take(table, columns.categorical(table, "name").among(*wanted))
-    return columns.replace(table, name=only_used(columns.categorical(table, "name")))
+    return columns.replace(table, name=columns.categorical(table, "name").only_used())
 
 
 def _extent(line: Timeline, steps: Intervals) -> tuple[int, int]:

@@ -5,35 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+from tracecorr.readers import operations
 
 # By OTF2's number. The higher ones create and free handles, and need not synchronise.
-_OPERATIONS = {
-    "barrier": "barrier",
-    "bcast": "broadcast",
-    "gather": "gather",
-    "gatherv": "gather",
-    "scatter": "scatter",
-    "scatterv": "scatter",
-    "allgather": "all_gather",
-    "allgatherv": "all_gather",
-    "alltoall": "all_to_all",
-    "alltoallv": "all_to_all",
-    "alltoallw": "all_to_all",
-    "allreduce": "all_reduce",
-    "reduce": "reduce",
-    "reduce_scatter": "reduce_scatter",
-    "scan": "scan",
-    "exscan": "scan",
-    "reduce_scatter_block": "reduce_scatter",
-}
-OPS = list(_OPERATIONS.values())
+_CALLS = (
+    "barrier bcast gather gatherv scatter scatterv allgather allgatherv alltoall alltoallv "
+    "alltoallw allreduce reduce reduce_scatter scan exscan reduce_scatter_block"
+)
+OPS = [str(operations.of_mpi(call)) for call in _CALLS.split()]
 
 
 def collective_bytes(
     creator: str, number: Ints, sent: Ints, received: Ints, members: Ints
 ) -> tuple[Ints, Bools]:
     """The bytes, and which are a guess. OTF2 leaves it to the writer what is sent and received."""
-    op, others = Categorical(number, list(_OPERATIONS)), np.maximum(members - 1, 1)
+    op, others = Categorical(number, _CALLS.split()), np.maximum(members - 1, 1)
     size, guessed = np.full(len(number), NULL), np.zeros(len(number), bool)
 
     def put(names: str, values: Ints) -> None:

@@ -143,7 +143,8 @@ class Timeline:
         self.warnings += warn("impossible_times", f"{lost:,} in {path.name}", lost)
         unbalanced = (marks["kind"] == Mark.STRAY_LEAVE).sum()
         unbalanced += (spans["ending"] != events.LEFT).sum()
-        self.warnings += warn("unbalanced_regions", count=unbalanced * (not (cut or failure)))
+        if not (cut or failure):
+            self.warnings += warn("unbalanced_regions", count=unbalanced)
         return kept
 
     def _unreadable(self, path: Path) -> str | None:

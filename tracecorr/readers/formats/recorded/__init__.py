@@ -12,7 +12,9 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Ints
 from tracecorr.errors import InputError
+from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
+from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.run import Run, assemble, joined
 from tracecorr.model.warnings import CATALOGUE, RunWarning, warn
 from tracecorr.readers.formats.recorded import (
@@ -90,7 +92,8 @@ def read(given: Sequence[Path], source: Source) -> Run:
 
         captured, problems = windows.captured(chosen, traces, source)
         warnings += problems
-    inferred = pattern.step_bounds(chosen)
+    excerpt = any(log.notes["excerpt"] for log in chosen)
+    inferred = {} if excerpt else pattern.inferred_steps(chosen)
     warnings += warn("steps_inferred", count=bool(inferred))
     for log in (*chosen, *helpers):
         warnings += _noted(log)
@@ -122,6 +125,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
         histories=histories.read(chosen, helpers, launched.exits) if eventful else (),
         manifest=launched.manifest(chosen),
         warnings=warnings,
+        coverage=FULL & ~Coverage.SEQUENCE if excerpt else FULL,
         event_files=tuple(event_files),
     )
 
@@ -156,7 +160,7 @@ def _noted(log: Log) -> list[RunWarning]:
 
 
 def _read_ranks(
-    ranks: Sequence[tuple[Log, Ints | None, communications.GroupNames]],
+    ranks: Sequence[tuple[Log, Steps | None, communications.GroupNames]],
 ) -> tuple[dict[str, pa.Table], Ints, list[RunWarning]]:
     """Their tables, the first log's id for each of its communications, and the warnings."""
     warnings: list[RunWarning] = []
@@ -168,7 +172,7 @@ def _read_ranks(
 
 
 def _read_rank(
-    log: Log, inferred: Ints | None, groups: communications.GroupNames, warnings: list[RunWarning]
+    log: Log, inferred: Steps | None, groups: communications.GroupNames, warnings: list[RunWarning]
 ) -> tuple[dict[str, pa.Table], Ints]:
     gpu = device.DeviceTime(log)
     recorded = gpu.records

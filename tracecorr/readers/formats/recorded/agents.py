@@ -12,7 +12,7 @@ from tracecorr.arrays.columns import NULL
 from tracecorr.model import schemas
 from tracecorr.model.run import joined
 from tracecorr.readers.formats.recorded.log import Log, Records
-from tracecorr.readers.formats.recorded.phases import name_column
+from tracecorr.readers.formats.recorded.spans import name_column
 from tracecorr.readers.io.workers import Task
 from tracecorr_collectors import records
 

@@ -1,4 +1,4 @@
-"""Sorts logs into attempts: a folder holds several after a restart, a requeue or a reused name."""
+"""Which job each log belongs to, so that a folder's attempts can be told apart."""
 
 from __future__ import annotations
 
@@ -7,23 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tracecorr.errors import InputError
+from tracecorr.infer import attempts
 from tracecorr.model.warnings import RunWarning
-from tracecorr.readers import choice
 from tracecorr.readers.formats.recorded.log import Log
 
 
 def choose(logs: Sequence[Log], wanted: int | None) -> tuple[list[Log], list[RunWarning]]:
     """One attempt's logs in order of rank, and a warning that lists the other attempts."""
     _refuse_different_jobs(logs)
-    attempts = sorted(split(logs), key=started)
-    # Not the helper that trains a little, or the restart that never got going.
-    default = max(
-        range(len(attempts)),
-        key=lambda at: (attempts[at][0].has_steps, bool(attempts[at][0].joined), at),
-    )
-    listed = [choice.Listed(len(attempt), started(attempt)) for attempt in attempts]
-    at, warnings = choice.choose(listed, wanted, default, logs[0].path.parent)
-    return sorted(attempts[at], key=lambda log: log.rank), warnings
+    chosen, warnings = attempts.choose(_recordings(logs), wanted, logs[0].path.parent)
+    return sorted(chosen, key=lambda log: log.rank), warnings
+
+
+def split(logs: Sequence[Log]) -> list[list[Log]]:
+    """Each attempt's logs, those with steps first."""
+    found = ([each.content for each in own] for own in attempts.group(_recordings(logs)))
+    return [sorted(own, key=lambda log: not log.has_steps) for own in found]
 
 
 def started(logs: Sequence[Log]) -> int:
@@ -53,20 +52,19 @@ def _refuse_different_jobs(logs: Sequence[Log]) -> None:
             )
 
 
-def split(logs: Sequence[Log]) -> list[list[Log]]:
-    by_job: dict[object, list[dict[int, Log]]] = defaultdict(list)
-    seen = set()
-    for log in sorted(logs, key=lambda log: log.process["wall_ns"]):
-        identity = log.process["clock"], log.process["pid"], log.process["wall_ns"]
-        if identity in seen:
-            continue  # the same file, copied
-        seen.add(identity)
-        attempts = by_job[_job(log)]
-        if not attempts or log.rank in attempts[-1]:
-            attempts.append({})
-        attempts[-1][log.rank] = log
+def _recordings(logs: Sequence[Log]) -> list[attempts.Recording[Log]]:
+    """One for each process, though its log may have been copied."""
+    unique: dict[object, Log] = {}
+    for log in logs:
+        unique.setdefault(tuple(log.process[name] for name in ("clock", "pid", "wall_ns")), log)
     return [
-        sorted(attempt.values(), key=lambda log: not log.has_steps)
-        for attempts in by_job.values()
-        for attempt in attempts
+        attempts.Recording(
+            log,
+            log.process["wall_ns"],
+            job=_job(log),
+            ranks=[log.rank],
+            # So neither the helper that trains a little is chosen, nor a restart that never began.
+            progress=(log.has_steps, bool(log.joined)),
+        )
+        for log in unique.values()
     ]

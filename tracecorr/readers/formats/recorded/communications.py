@@ -14,18 +14,17 @@ from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
 from tracecorr.arrays.grouping import (
     find,
     group_ids,
-    group_max,
     order_by,
     ordinals,
     pick,
     run_starts,
 )
+from tracecorr.infer.awaits import by_ddp
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats.recorded.device import DeviceTime
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.loop import Training
-from tracecorr.readers.formats.recorded.phases import Spans
 from tracecorr.readers.groups import Groups
 from tracecorr.text.wording import MAX_RANK
 from tracecorr_collectors import records
@@ -73,7 +72,7 @@ def read(
     chained = issues["flags"] & records.OTHER_THREAD > 0
     unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
     if unseen.any():
-        await_start[unseen], await_end[unseen] = _awaited_by_ddp(
+        await_start[unseen], await_end[unseen] = by_ddp(
             start[unseen], end[unseen], chained[unseen], training.spans
         )
 
@@ -91,13 +90,14 @@ def read(
     if log.notes["excerpt"]:
         seq = np.where(addressed, _noted_ordinals(log, issues["ref"]), seq)
 
-    untimed = (on_device & (end == NULL)).sum() * (not gpu.sampled)
-    warnings += warn("device_time_missing", count=untimed * (2 * untimed > size))
+    untimed = (on_device & (end == NULL)).sum()
+    if 2 * untimed > size and not gpu.sampled:
+        warnings += warn("device_time_missing", count=untimed)
     return columns.table(
         schemas.COMMUNICATIONS,
         size,
         rank=log.rank,
-        step=training.step_at(start),
+        step=training.steps.at(start),
         op=op,
         group=group,
         seq=seq,
@@ -178,18 +178,3 @@ def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, In
     rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
     fields = ("time", "a", "b", "flags")
     return {field: pick(events[field].astype(np.int64), rows) for field in fields}
-
-
-def _awaited_by_ddp(start: Ints, end: Ints, chained: Bools, spans: Spans) -> tuple[Ints, Ints]:
-    """DDP waits in C++, unseen: for gradients after the last bucket, and otherwise at once."""
-    backward = spans.named("backward").intervals()
-    during = backward.holding(start)
-    bucket: Bools = during >= 0
-    # What a hook issues once an earlier operation is done comes after the wait began.
-    own = bucket & ~chained
-    last_bucket = group_max(during[own], start[own], len(backward.start))
-    calls = spans.named("init", "forward", "eval").intervals()
-    call_end = pick(calls.end, calls.holding(start))
-    await_start = np.maximum(pick(last_bucket, during), start)
-    await_end = np.where(bucket, pick(backward.end, during), np.minimum(end, call_end))
-    return np.where(await_end == NULL, NULL, await_start), await_end

@@ -12,11 +12,15 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
 from tracecorr.arrays.grouping import find, group_sum, pick, run_starts
 from tracecorr.arrays.intervals import Intervals
+from tracecorr.infer import phases
+from tracecorr.infer.names import TRAINING
+from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.recorded import lengths, phases
+from tracecorr.readers.formats.recorded import lengths
 from tracecorr.readers.formats.recorded.device import DeviceTime
 from tracecorr.readers.formats.recorded.log import BATCH, Log
+from tracecorr.readers.formats.recorded.spans import name_column, recorded_spans
 from tracecorr_collectors import records
 
 
@@ -24,30 +28,28 @@ class Training:
     """Steps tile the time: each runs from the end of the one before to its last optimizer's end."""
 
     def __init__(
-        self, log: Log, gpu: DeviceTime, inferred: Ints | None, warnings: list[RunWarning]
+        self, log: Log, gpu: DeviceTime, inferred: Steps | None, warnings: list[RunWarning]
     ) -> None:
         self._log, self._gpu = log, gpu
         self._recorded = recorded = gpu.records
-        self._numbers, ends = _step_ends(recorded[records.STEP])
-        if inferred is not None:
-            self._numbers, ends = np.arange(len(inferred) - 1), inferred[1:]
-        spans = phases.with_evaluation(phases.recorded_spans(log, recorded), len(ends))
-        started = log.process["started_ns"]
-        first = _first_step_start(spans, ends, started) if inferred is None else int(inferred[0])
-        self._steps = Intervals(np.append(first, ends[:-1])[: len(ends)], ends)
+        numbers, ends = _step_ends(recorded[records.STEP])
+        spans, started = recorded_spans(log, recorded), log.process["started_ns"]
+        spans = phases.with_evaluation(spans, len(inferred.numbers if inferred else numbers))
+        first = (
+            inferred.spans.start[0] if inferred else phases.first_step_start(spans, ends, started)
+        )
+        self.steps = inferred or Steps(numbers, Steps.between(np.append(first, ends)).spans)
+        self._numbers, self._steps = self.steps
         forward = phases.inferred_forward(spans, first)
         warnings += warn("forward_inferred", count=len(forward.start))
         self.spans = spans.plus("forward", *forward).plus(
             "init", np.array([started]), np.array([first])
         )
 
-    def step_at(self, time: Ints) -> Ints:
-        return pick(self._numbers, self._steps.holding(time))
-
     def tables(self) -> dict[str, pa.Table]:
         rank, spans = self._log.rank, self.spans
         metrics = self._recorded[records.METRIC]
-        names, values = phases.name_column(self._log, metrics["name"]), metrics["a"].view("<f8")
+        names, values = name_column(self._log, metrics["name"]), metrics["a"].view("<f8")
         manual = metrics["flags"] & records.MANUAL > 0
         at = np.where(
             manual, self._logged_in(metrics["time"]), self._steps.holding(metrics["time"])
@@ -75,13 +77,8 @@ class Training:
         samples = per_step("samples", np.where(np.isnan(counted), samples, counted))
         epochs = per_step("epoch", self._epochs())
         return {
-            "steps": columns.table(
-                schemas.STEPS,
-                len(self._numbers),
+            "steps": self.steps.table(
                 rank=rank,
-                step=self._numbers,
-                start_ns=self._steps.start,
-                end_ns=self._steps.end,
                 epoch=_whole(epochs, 2**31),
                 loss=per_step("loss", self._summed(at[seen], values[seen])),
                 lr=per_step("lr"),
@@ -96,7 +93,7 @@ class Training:
                 schemas.PHASES,
                 len(spans.start),
                 rank=rank,
-                step=self.step_at(spans.start),
+                step=self.steps.at(spans.start),
                 name=spans.name,
                 start_ns=spans.start,
                 end_ns=spans.end,
@@ -115,12 +112,12 @@ class Training:
         }
 
     def _trained_in(self, time: Ints, logged: Bools) -> Ints:
-        step = np.where(logged, pick(self._numbers, self._logged_in(time)), self.step_at(time))
+        step = np.where(logged, pick(self._numbers, self._logged_in(time)), self.steps.at(time))
         return np.where(self.spans.named("eval").intervals().holding(time) < 0, step, NULL)
 
     def _logged_in(self, time: Ints) -> Ints:
         """A value logged after the optimizer, before the next step's work, is the last step's."""
-        work = self.spans.named(*phases.TRAINING, "train_step").start
+        work = self.spans.named(*TRAINING, "train_step").start
         at = np.searchsorted(self._steps.end, time)
         after = np.searchsorted(work, pick(self._steps.end, at - 1))
         trailing = (at > 0) & (pick(work, after, -(NULL + 1)) > time)
@@ -195,12 +192,3 @@ def _step_ends(marks: npt.NDArray[Any]) -> tuple[Ints, Ints]:
     marks = marks.compress(manual) if manual.any() else marks
     marks = marks.compress(np.roll(run_starts(marks["a"]), -1))
     return marks["a"], marks["time"]
-
-
-def _first_step_start(spans: phases.Spans, ends: Ints, started: int) -> int:
-    limit = int(ends[0]) if len(ends) else int(spans.end.max(initial=started))
-    joined = spans.named("process_group_init").end
-    ready = int(joined[joined <= limit].max(initial=started))
-    work = spans.named(*phases.TRAINING, "train_step").start
-    work = work[(work >= ready) & (work < limit)]
-    return int(work[0]) if len(work) else min(ready, limit)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import find, pick
+from tracecorr.errors import InputError
 from tracecorr.model.events import EventFile
 from tracecorr.model.schemas import TIME_COLUMNS
 from tracecorr.model.warnings import RunWarning, warn
@@ -36,11 +37,13 @@ def captured(
                 owners[trace] = log
     foreign = [t.name for t in traces if t not in owners and not _CAPTURED.search(t.name)]
     warnings = [w for name in foreign for w in warn("files_left_out", name)]
-    found, unreadable = kineto.read_windows(list(owners), source) if owners else ([], [])
     windows: dict[Log, list[Window]] = defaultdict(list)
-    for window in found:
-        windows[owners[window.path]].append(window)
-    return windows, warnings + unreadable
+    for window in kineto.read_windows(list(owners), source) if owners else ():
+        if isinstance(window, InputError):
+            warnings += warn("unreadable_file", str(window))
+        else:
+            windows[owners[window.path]].append(window)
+    return windows, warnings
 
 
 def join(
@@ -56,7 +59,7 @@ def join(
     nearest = np.argsort(np.abs(wall - window.facts.first_ns))[:1]
     shift = int((monotonic - wall)[nearest].sum())
 
-    traced = kineto.tables_of(window, rank)
+    traced = window.of_rank(rank)
     kernels = columns.shifted(traced["communications"], TIME_COLUMNS["communications"], shift)
     kernels = columns.take(kernels, columns.ints(kernels, "stream") != NULL)
     marks, first = np.unique(columns.ints(kernels, "mark"), return_index=True)

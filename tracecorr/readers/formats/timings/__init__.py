@@ -17,19 +17,17 @@ from tracecorr.arrays.grouping import (
     group_min,
     order_by,
     ordinals,
-    pick,
     run_starts,
     split_by,
 )
-from tracecorr.arrays.intervals import Intervals
 from tracecorr.errors import InputError, memory
-from tracecorr.infer.periods import LEAST_STEPS, main_loop
+from tracecorr.infer import attempts
+from tracecorr.infer.activity import rows_by_rank
+from tracecorr.infer.steps import Steps, with_inferred_steps, with_steps
 from tracecorr.model import schemas
+from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.run import Run, assemble, groups_table
-from tracecorr.model.warnings import warn
-from tracecorr.readers.choice import Listed, choose
 from tracecorr.readers.formats.timings import files, sense
-from tracecorr.readers.formats.timings.awaits import awaits
 from tracecorr.readers.formats.timings.files import recognise
 from tracecorr.readers.formats.timings.rows import rows
 from tracecorr.readers.io import workers
@@ -47,7 +45,7 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     del parts
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
-    choose([Listed(len(distinct(rank)), 0)], given.attempt, 0, paths[0])
+    attempts.choose([attempts.Recording(paths, 0)], given.attempt, paths[0])
     if len(paths) > 1:
         _refuse_overlap(paths, source, rank, start)
     order = order_by(rank, start)
@@ -60,30 +58,12 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     name, kind = columns.categorical(table, "name"), columns.categorical(table, "kind")
     lanes = split_by(np.arange(len(table)), rank)
     first = np.array([lane[0] for lane in lanes])
-    inferred = (step == NULL).all()
-    step = _inferred_steps(name.codes, lanes) if inferred else step.copy()
-
-    compute, recv = kind.among("compute"), kind.among("recv")
-    steps, awaited = [], []
+    compute, samples, steps = kind.among("compute"), [], []
     for lane in lanes:
-        path, work_rows = paths[source[lane[0]]], lane[compute[lane]][: sense.SAMPLE]
-        sample = name.codes[work_rows], start[work_rows], end[work_rows]
-        sense.check_rows(path, *sample)
-        numbers, spans = _steps(step[lane], start[lane], end[lane], path)
-        sense.check_rounding(path, *sample, spans.end - spans.start)
-        step[lane] = np.where(
-            step[lane] == NULL, pick(numbers, spans.holding(start[lane])), step[lane]
-        )
-        steps.append((np.full(len(numbers), rank[lane[0]]), numbers, *spans))
-        awaited.append(awaits(start[lane], end[lane], compute[lane], recv[lane], spans.end))
-    table = columns.replace(table, step=step)
-    stepped = dict(
-        zip(
-            ("rank", "step", "start_ns", "end_ns"),
-            map(np.concatenate, zip(*steps, strict=True)),
-            strict=True,
-        )
-    )
+        path, sample = paths[source[lane[0]]], lane[compute[lane]][: sense.SAMPLE]
+        sense.check_rows(path, name.codes[sample], start[sample], end[sample])
+        samples.append((path, sample))
+        steps.append(_steps(step[lane], start[lane], end[lane], path))
     host = columns.categorical(table, "host")
     own = ["rank", "step", "name", "start_ns", "end_ns"]
     work = columns.take(table.select(own), compute)
@@ -95,24 +75,22 @@ def read(paths: Sequence[Path], given: Source) -> Run:
             host=Categorical(np.maximum.reduceat(host.codes, first), host.values),
             source=[str(paths[at]) for at in source[first]],
         ),
-        "steps": columns.table(schemas.STEPS, len(stepped["rank"]), **stepped),
         "phases": columns.table(
             schemas.PHASES,
             len(work),
             finished=True,
             **{column: work[column] for column in own},
         ),
-        **_communications(
-            columns.take(table, ~compute),
-            rank[first],
-            Intervals(*map(np.concatenate, zip(*awaited, strict=True))),
-        ),
+        **_communications(columns.take(table, ~compute), rank[first]),
     }
-    return assemble(
-        [tables],
-        world_size=int(max(rank.max(), columns.ints(table, "peer").max())) + 1,
-        warnings=warn("steps_inferred", count=inferred and len(stepped["rank"]) > 0),
-    )
+    world_size = int(max(rank.max(), columns.ints(table, "peer").max())) + 1
+    run = assemble([tables], world_size=world_size, coverage=FULL & ~Coverage.AWAITS)
+    # Whether times are too coarse depends on the steps, so those cannot be left for later.
+    run = with_inferred_steps(with_steps(run, steps))
+    length = columns.ints(run.steps, "end_ns") - columns.ints(run.steps, "start_ns")
+    for (path, sample), at in zip(samples, rows_by_rank(run, run.steps), strict=True):
+        sense.check_rounding(path, name.codes[sample], start[sample], end[sample], length[at])
+    return run
 
 
 def _parts(paths: Sequence[Path]) -> list[pa.Table]:
@@ -146,19 +124,7 @@ def _refuse_overlap(paths: Sequence[Path], source: Ints, rank: Ints, start: Ints
         )
 
 
-def _inferred_steps(names: Ints, lanes: Sequence[Ints]) -> Ints:
-    step, counts = np.full(len(names), NULL), []
-    for lane in lanes:
-        first, stop, period = main_loop(names[lane])
-        counts.append((stop - first) // max(period, 1))
-        looped = np.arange(counts[-1] * period)
-        step[lane[first + looped]] = looped // max(period, 1)
-    agree = min(counts) >= max(LEAST_STEPS, max(counts) - 1)
-    return step if agree else np.full(len(names), NULL)
-
-
-def _steps(step: Ints, start: Ints, end: Ints, path: Path) -> tuple[Ints, Intervals]:
-    """A step starts where the one before it ended, unless steps were left out between them."""
+def _steps(step: Ints, start: Ints, end: Ints, path: Path) -> Steps:
     given = step != NULL
     numbers, which = np.unique(step[given], return_inverse=True)
     first = group_min(which, start[given], len(numbers))
@@ -170,12 +136,10 @@ def _steps(step: Ints, start: Ints, end: Ints, path: Path) -> tuple[Ints, Interv
             f"{path}: step {numbers[at + 1]} does not come after step {numbers[at]} in time. Steps "
             "must count up through the whole job, and start_s must not restart or be rounded"
         )
-    last[:-1] = np.minimum(last[:-1], first[1:])
-    first[1:] = np.where(np.diff(numbers) == 1, last[:-1], first[1:])
-    return numbers, Intervals(first, last)
+    return Steps.tiled(numbers, first, last)
 
 
-def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[str, pa.Table]:
+def _communications(table: pa.Table, ranks: Ints) -> dict[str, pa.Table]:
     rank, peer = columns.ints(table, "rank"), columns.ints(table, "peer")
     name, kind, given = (columns.categorical(table, column) for column in ("name", "kind", "group"))
     paired = kind.among("send", "recv")
@@ -201,7 +165,5 @@ def _communications(table: pa.Table, ranks: Ints, awaited: Intervals) -> dict[st
             seq=ordinals(group_ids(rank, group, kind.codes, peer)),
             peer=peer,
             end_is_bound=False,
-            await_start_ns=awaited.start,
-            await_end_ns=awaited.end,
         ),
     }

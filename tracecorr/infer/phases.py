@@ -1,4 +1,4 @@
-"""From a rank's recorded calls to its phases: which were evaluation, and where forward was."""
+"""From a rank's calls to its phases: which were evaluation, and where forward was."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
-from tracecorr.arrays.grouping import among, distinct, order_by, pick, run_starts
+from tracecorr.arrays.grouping import order_by, pick, run_starts
 from tracecorr.arrays.intervals import Intervals
-from tracecorr.readers.formats.recorded.log import Log, Records
-from tracecorr_collectors import records
+from tracecorr.infer.names import TRAINING
 
-TRAINING = ("data", "forward", "backward", "optimizer")
-UNFINISHED = 0x100
+# What a source may know of a call: it ran without gradients, it began a pass over a loader, its
+# model was in training mode, or it never returned.
+INFERENCE, NEW_PASS, TRAINING_MODE, UNFINISHED = 1, 2, 4, 8
 # Starting a pass over a loader and fetching its first batch, with one to spare for prefetching.
 CALLS_BEFORE_EVALUATION = 3
 
@@ -53,31 +53,11 @@ class Spans:
         return self.take(order_by(self.start, -self.end))
 
 
-def name_column(log: Log, numbers: Ints) -> Categorical:
-    used = distinct(numbers)
-    values, codes = np.unique([log.name(number) for number in used.tolist()], return_inverse=True)
-    return Categorical(codes.astype(np.int64)[np.searchsorted(used, numbers)], values.tolist())
-
-
-def recorded_spans(log: Log, recorded: Records) -> Spans:
-    ends, begins = recorded[records.END], recorded[records.BEGIN]
-    open_ended = begins.compress(~among(begins["time"], ends["a"]))
-    last = max(
-        int(rows["time"].max(initial=log.process["started_ns"])) for rows in recorded.values()
-    )
-    return Spans(
-        name_column(log, np.append(ends["name"], open_ended["name"])),
-        np.append(ends["a"], open_ended["time"]),
-        np.append(ends["time"], np.full(len(open_ended), last)),
-        np.append(ends["flags"], open_ended["flags"].astype(np.int64) | UNFINISHED),
-    ).in_order()
-
-
 def with_evaluation(spans: Spans, steps: int) -> Spans:
     """Turns each stretch of inference, with its data loading, into one "eval" phase."""
     calls = spans.named(*TRAINING)
     is_data = calls.name.among("data")
-    inference = calls.name.among("forward") & (calls.flags & records.INFERENCE > 0)
+    inference = calls.name.among("forward") & (calls.flags & INFERENCE > 0)
     # A frozen teacher also runs without gradients, but in most steps and on the training batch.
     deciding = np.flatnonzero(~calls.name.among("forward"))
     following = np.searchsorted(deciding, np.arange(len(is_data)))
@@ -93,12 +73,12 @@ def with_evaluation(spans: Spans, steps: int) -> Spans:
     start, loading = calls.start[first], np.ones(len(first), bool)
     for back in range(1, CALLS_BEFORE_EVALUATION + 1):
         loading &= pick(is_data, first - back, False)
-        opens = loading & (pick(calls.flags, first - back, 0) & records.NEW_PASS > 0)
+        opens = loading & (pick(calls.flags, first - back, 0) & NEW_PASS > 0)
         start = np.where(opens, pick(calls.start, first - back), start)
         loading &= ~opens
 
     # With neither eval mode nor a loader it may as well be acting in an environment, or sampling.
-    signs = np.append(0, np.cumsum(is_data | (calls.flags & records.TRAINING_MODE == 0)))
+    signs = np.append(0, np.cumsum(is_data | (calls.flags & TRAINING_MODE == 0)))
     evident = (signs[last + 1] > signs[first]) | (start < calls.start[first])
 
     marked = spans.named("eval")
@@ -118,3 +98,13 @@ def inferred_forward(spans: Spans, first_step_start: int) -> Intervals:
     backward = backward[~pick(calls.name.among("forward"), backward - 1, False)]
     start = np.maximum(pick(calls.end, backward - 1, NULL), first_step_start)
     return Intervals.union(start, calls.start[backward])
+
+
+def first_step_start(spans: Spans, ends: Ints, started: int) -> int:
+    """The first training work after the rank joined its job; `ends` are those of the steps."""
+    limit = int(ends[0]) if len(ends) else int(spans.end.max(initial=started))
+    joined = spans.named("process_group_init").end
+    ready = int(joined[joined <= limit].max(initial=started))
+    work = spans.named(*TRAINING, "train_step").start
+    work = work[(work >= ready) & (work < limit)]
+    return int(work[0]) if len(work) else min(ready, limit)
