@@ -152,6 +152,8 @@ MATCHED_SHARE = 0.5
 NOTABLE_WAIT, BLAME_LEAD = 0.1, 3
 # Ranks whose shares of waiting differ by more than this do not work alike.
 UNEVEN_WAIT = 0.12
+# A smaller gain from balancing is only jitter, and less padding leaves buckets little to win.
+NOTABLE_SPEEDUP, NOTABLE_PADDING = 1.05, 0.1
 # Recording promises to cost no more than this share of a step.
 OVERHEAD_BUDGET = 0.01
 

@@ -10,16 +10,6 @@ from tracecorr.model.report import Communication
 from tracecorr.model.run import Run
 from tracecorr.text import wording
 
-_MISMATCHES = {
-    "backend": "the job uses gloo, not NCCL",
-    "unknown": "its size or operation is not known",
-    "op": "no test of {op}",
-    "members": "tested on {tested} ranks, not {wanted}",
-    "hosts": "tested on {hosts}, not {wanted}",
-    "gpu": "tested on another GPU, {tested}",
-    "size": "not tested near this size",
-}
-
 
 def with_baselines(
     run: Run, curves: Sequence[baselines.Curve], rows: list[Communication]
@@ -35,10 +25,13 @@ def with_baselines(
 
 
 def _mismatch(row: Communication, mismatch: baselines.Mismatch) -> str:
-    what, tested, wanted = mismatch
-    return _MISMATCHES[what].format(
-        op=wording.operation(row.op),
-        tested=tested or "unlisted",
-        hosts=wording.count(tested if isinstance(tested, int) else 0, "host"),
-        wanted=wanted,
-    )
+    test = mismatch.nearest.test
+    return {
+        "backend": "the job uses gloo, not NCCL",
+        "unknown": "its size or operation is not known",
+        "op": f"no test of {wording.operation(row.op)}",
+        "members": f"tested on {test.members or 'unlisted'} ranks, not {row.members}",
+        "hosts": f"tested on {wording.count(test.hosts or 0, 'host')}, not {mismatch.hosts}",
+        "gpu": f"tested on another GPU, {mismatch.nearest.gpu_name}",
+        "size": "not tested near this size",
+    }[mismatch.what]

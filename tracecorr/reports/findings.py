@@ -13,7 +13,7 @@ from tracecorr.analysis.detectors.small_collectives import SmallCollectives
 from tracecorr.analysis.detectors.stalls import Stall
 from tracecorr.analysis.detectors.stragglers import Straggler
 from tracecorr.analysis.graph.work import GAPS, OTHER, phase_of
-from tracecorr.analysis.search.hosts import Location
+from tracecorr.analysis.search.hosts import Bottleneck
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.search.slow_transfers import SlowTransfers
 from tracecorr.model.report import Communication, Finding
@@ -117,7 +117,7 @@ def _uneven_lengths(evidence: UnevenLengths, loss: Loss) -> Description:
 @describe.register
 def _slow_transfers(evidence: SlowTransfers, loss: Loss) -> Description:
     against = "at other times" if isinstance(evidence, Stall) else "in sibling groups"
-    where, located = _where(evidence.location)
+    where, located = _where(evidence.bottleneck)
     taken, usual, moved = evidence.taken_s, evidence.usual_s, evidence.bytes
     lines = [
         f"One {operation(evidence.op)} takes {duration(taken)} once all its ranks have arrived, "
@@ -208,11 +208,11 @@ def _exposed(share: float, gain: str, heaviest: Communication | None = None) -> 
     return [*lines, f"The gain is {gain}."]
 
 
-def _where(location: Location) -> tuple[str, list[str]]:
+def _where(bottleneck: Bottleneck) -> tuple[str, list[str]]:
     """The place, and the lines of evidence for it."""
-    hosts, who = " and ".join(location.hosts), numbered("rank", location.rank_numbers)
-    members = [f"They are among {numbered('rank', location.members)}."]
-    match location.kind:
+    hosts, who = " and ".join(bottleneck.hosts), numbered("rank", bottleneck.rank_numbers)
+    members = [f"They are among {numbered('rank', bottleneck.members)}."]
+    match bottleneck.kind:
         case "common_host":
             said = f"All slow groups include {hosts}, and no sound group between hosts does."
             return f"to and from host {hosts}", [said]
@@ -222,7 +222,7 @@ def _where(location: Location) -> tuple[str, list[str]]:
             return f"between hosts {hosts}", members
         case "within_host":
             return f"within host {hosts}", members
-    if location.rank_numbers:
+    if bottleneck.rank_numbers:
         return f"among {who}", []
     return "among all ranks", ["No one host or link can be singled out."]
 

@@ -25,10 +25,6 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str], bool]] = {
 }
 
 
-def without_job(report: Report) -> bool:
-    return not report.ranks
-
-
 def headline(report: Report) -> str:
     facts = [wording.count(len(report.gpus), "GPU")] if report.gpus else []
     if seconds := max((gpu.sampled_s or 0 for gpu in report.gpus), default=0):

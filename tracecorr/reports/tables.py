@@ -29,7 +29,7 @@ _HEADINGS = {"communication": "comm", "checkpoint": "ckpt", "optimizer": "optim"
 
 
 def of(report: Report) -> Iterator[Table]:
-    alone = hardware.without_job(report)
+    alone = not report.ranks
     if not alone:
         yield from _of_job(report)
     if report.gpus and (alone or any(gpu.stands_out for gpu in report.gpus)):

@@ -8,6 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tracecorr.analysis import thresholds
 from tracecorr.model.report import Finding, Job, Report
 from tracecorr.reports import hardware, predictions, tables
 from tracecorr.reports.text import plain
@@ -15,7 +16,6 @@ from tracecorr.text import wording
 
 MAX_WARNINGS = 3
 WIDTH = 100
-NOTABLE_SPEEDUP, NOTABLE_PADDING = 1.05, 0.1
 VERDICTS = {"healthy": ("HEALTHY", "bold green"), "cannot_tell": ("CANNOT TELL", "bold yellow")}
 
 
@@ -31,7 +31,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     yield Text.assemble(("tracecorr", "bold"), ": ", _headline(report))
     yield ""
     yield _verdict(report)
-    if (waste := report.job.padding_waste or 0) >= NOTABLE_PADDING:
+    if (waste := report.job.padding_waste or 0) >= thresholds.NOTABLE_PADDING:
         said = predictions.padding(waste, report.job.length_imbalance)
         yield Text(f"\n{said} `tracecorr whatif --buckets 8` says what bucketing would give.")
     for table in tables.of(report):
@@ -47,7 +47,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
 
 
 def _headline(report: Report) -> str:
-    if hardware.without_job(report):
+    if not report.ranks:
         return hardware.headline(report)
     job = report.job
     steps = wording.count(job.steps, "step")
@@ -98,7 +98,7 @@ def _verdict(report: Report) -> Table:
 
 
 def _with_balance(grid: Table, job: Job) -> Table:
-    if (job.balanced_speedup or 0) >= NOTABLE_SPEEDUP:
+    if (job.balanced_speedup or 0) >= thresholds.NOTABLE_SPEEDUP:
         grid.add_row("balanced", f"{job.balanced_speedup:.2f}x faster if all work were even.")
     return grid
 

@@ -72,5 +72,5 @@ def reached(job: Measured, target: Target) -> tuple[float | None, float | None]:
     if not len(there):
         return None, None
     energy = counters.energy(job.run, int(job.steps.start.min()), there)
-    seconds = int(there[0] - extent(job.job.run)[0]) / 1e9
+    seconds = int(there[0] - extent(job.run)[0]) / 1e9
     return seconds, None if energy is None else float(energy[0])

@@ -37,11 +37,11 @@ class Curve(NamedTuple):
 
 
 class Mismatch(NamedTuple):
-    """In what no test is like a collective, with the nearest test's value and its own."""
+    """In what no test is like a collective, with the nearest test and the collective's hosts."""
 
     what: Literal["backend", "unknown", "op", "members", "hosts", "gpu", "size"]
-    tested: int | str | None = None
-    wanted: int | None = None
+    nearest: Curve
+    hosts: int = 0
 
 
 def curves(run: Run) -> list[Curve]:
@@ -79,21 +79,21 @@ def reached(
 def _best(run: Run, tests: Sequence[Curve], row: Communication, hosts: int) -> float | Mismatch:
     """The best of the tests that are fair to it, or why none is. `hosts` is 0 if not known."""
     if (run.manifest.get("software") or {}).get("backend") == "gloo":
-        return Mismatch("backend")
+        return Mismatch("backend", tests[0])
     if not row.bytes or row.op == "unknown":
-        return Mismatch("unknown")
+        return Mismatch("unknown", tests[0])
     alike = [each for each in tests if each.test.op == row.op]
     if not alike:
-        return Mismatch("op")
+        return Mismatch("op", tests[0])
     if not (fair := [each for each in alike if each.test.members == row.members]):
-        return Mismatch("members", alike[0].test.members, row.members)
+        return Mismatch("members", alike[0])
     if not (alike := [each for each in fair if hosts in (0, each.test.hosts)]):
-        return Mismatch("hosts", fair[0].test.hosts, hosts)
+        return Mismatch("hosts", fair[0], hosts)
     models = set(map(_model, gpu_names(run))) - {None}
     if not (fair := [e for e in alike if not models or _model(e.gpu_name) in (None, *models)]):
-        return Mismatch("gpu", alike[0].gpu_name)
+        return Mismatch("gpu", alike[0])
     rates = [rate for each in fair if (rate := each.at(row.bytes))]
-    return max(rates) if rates else Mismatch("size")
+    return max(rates) if rates else Mismatch("size", fair[0])
 
 
 def _model(name: str | None) -> str | None:

@@ -151,9 +151,11 @@ def energy(run: Run, start: int, time: Ints) -> Floats | None:
     found = list(series(run, names=["gpu_energy_j"]))
     if len(found) < run.world_size:
         return None
-    gpu = dict(zip(run.ranks["rank"].to_pylist(), run.ranks["gpu"].to_pylist(), strict=True))
-    distinct = {gpu[each.rank] or each.rank: each for each in found}.values()
-    total: Floats = np.sum(
-        [each.between(np.full(len(time), start), time)[0] for each in distinct], axis=0
-    )
+    counted, starts = one_rank_a_gpu(run), np.full(len(time), start)
+    total: Floats = np.sum([e.between(starts, time)[0] for e in found if e.rank in counted], axis=0)
     return total
+
+
+def one_rank_a_gpu(run: Run) -> set[int]:
+    """Ranks that share a GPU all sample it. One whose GPU is not known has its own."""
+    return set({row["gpu"] or row["rank"]: row["rank"] for row in run.ranks.to_pylist()}.values())

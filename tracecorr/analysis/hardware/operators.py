@@ -42,7 +42,7 @@ def gpu_times(run: Run, ranks: Ints) -> list[Gpu | None]:
     return [of(at) if sums["total_s"][at] else None for at in range(len(ranks))]
 
 
-class Operators:
+class OperatorTimes:
     def __init__(self, run: Run, graph: Graph, replicas: Replicas) -> None:
         table, self._graph, self._replicas = run.operators, graph, replicas
         self._rank = find(graph.ranks, columns.ints(table, "rank"))

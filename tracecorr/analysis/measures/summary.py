@@ -10,7 +10,7 @@ from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph.work import Work, phase_of
 from tracecorr.analysis.hardware import counters
-from tracecorr.analysis.hardware.operators import GPU_KINDS, Operators, gpu_times
+from tracecorr.analysis.hardware.operators import GPU_KINDS, OperatorTimes, gpu_times
 from tracecorr.analysis.measures import samples
 from tracecorr.analysis.search.pricing import Loss
 from tracecorr.arrays import columns
@@ -51,11 +51,10 @@ def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job
 
 def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
     """Of all the job's GPUs, each counted once however many ranks share it."""
-    energies = [rank.step_counters.get("gpu_energy_j") for rank in ranks]
-    if not energies or None in energies or len(ranks) < run.world_size:
+    joules = {rank.rank: rank.step_counters.get("gpu_energy_j") for rank in ranks}
+    if not joules or None in joules.values() or len(ranks) < run.world_size:
         return None
-    gpus = [row["gpu"] or row["rank"] for row in run.ranks.to_pylist()]
-    return sum(filter(None, dict(zip(gpus, energies, strict=True)).values()))
+    return sum(joules[rank] or 0 for rank in counters.one_rank_a_gpu(run))
 
 
 def _step_counters(job: Attribution) -> list[dict[str, float]]:
@@ -88,7 +87,7 @@ def ranks(job: Attribution, losses: Sequence[Loss]) -> list[Rank]:
     total = work.by_label()
     steady = work.steady_by_label / steps.steady_by_rank.clip(1)[:, None]
     sampled = _step_counters(job)
-    gpu, operators = gpu_times(run, graph.ranks), Operators(run, graph, job.replicas)
+    gpu, operators = gpu_times(run, graph.ranks), OperatorTimes(run, graph, job.replicas)
     top_kernels, top_operators = operators.top(*GPU_KINDS, "comm_kernel"), operators.top("operator")
     suspects: dict[int, list[int] | None] = {
         loss.rank_numbers[0]: loss.spells.span for loss in losses[::-1] if loss.rank_numbers

@@ -12,7 +12,7 @@ from tracecorr.arrays.columns import Bools, Ints
 from tracecorr.arrays.grouping import distinct, group_max, group_min
 
 
-class Location(NamedTuple):
+class Bottleneck(NamedTuple):
     """`rank_numbers` are those that it singles out; `members`, those of the slow channels."""
 
     kind: Literal["common_host", "common_ranks", "between_hosts", "within_host", "anywhere"]
@@ -37,7 +37,7 @@ class Hosts:
     def members(self, channels: Ints) -> Ints:
         return np.unique(self._rank[np.isin(self._channel, channels)])
 
-    def locate(self, slow: Ints, timed: Ints) -> Location:
+    def locate(self, slow: Ints, timed: Ints) -> Bottleneck:
         """`timed` holds every channel that could have been seen to be slow."""
         ranks, host, names = self.members(slow), self._host.codes, self._host.values
         hosts, members = np.unique(host[ranks]), self._numbers[ranks].tolist()
@@ -47,16 +47,16 @@ class Hosts:
             common = np.setdiff1d(self._in_all(slow, host), cleared)
             if len(common) == 1:
                 there = self._numbers[ranks[host[ranks] == common[0]]].tolist()
-                return Location("common_host", [names[common[0]]], there, members)
+                return Bottleneck("common_host", [names[common[0]]], there, members)
         common = self._in_all(slow, np.arange(len(host)))
         if len(slow) > 1 and 0 < len(common) <= len(ranks) / 2:
-            return Location("common_ranks", [], self._numbers[common].tolist(), members)
+            return Bottleneck("common_ranks", [], self._numbers[common].tolist(), members)
         culprits = members if len(ranks) < len(host) else []
         if len(hosts) == 2 and hosts[0] >= 0 and self.crosses[slow].all():
-            return Location("between_hosts", [names[each] for each in hosts], culprits, members)
+            return Bottleneck("between_hosts", [names[each] for each in hosts], culprits, members)
         if len(hosts) == 1 and len(names) > 1 and hosts[0] >= 0:
-            return Location("within_host", [names[hosts[0]]], culprits, members)
-        return Location("anywhere", [], culprits, members)
+            return Bottleneck("within_host", [names[hosts[0]]], culprits, members)
+        return Bottleneck("anywhere", [], culprits, members)
 
     def _in_all(self, channels: Ints, of_rank: Ints) -> Ints:
         """The hosts or ranks that every one of these channels touches."""

@@ -11,7 +11,7 @@ from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.analysis.search import Search
-from tracecorr.analysis.search.hosts import Hosts, Location
+from tracecorr.analysis.search.hosts import Bottleneck, Hosts
 from tracecorr.analysis.search.pricing import Suspect, matters
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import group_ids, group_max, group_quantile, group_sum
@@ -21,7 +21,7 @@ from tracecorr.arrays.grouping import group_ids, group_max, group_quantile, grou
 class SlowTransfers:
     """`ratio` is of them all. The rest are medians, of the operation that loses most time."""
 
-    location: Location
+    bottleneck: Bottleneck
     ratio: float
     op: str
     bytes: float
@@ -87,7 +87,7 @@ class TimedTransfers:
         top = int(group_sum(transfers.op.codes[matches], extra, len(transfers.op.values)).argmax())
         own = transfers.op.codes[matches] == top
         found = evidence(
-            location=self.hosts.locate(channels, np.unique(self.channel)),
+            bottleneck=self.hosts.locate(channels, np.unique(self.channel)),
             ratio=float(taken.sum() / usual.sum()),
             op=transfers.op.values[top],
             bytes=float(np.median(transfers.bytes[matches][own])),
@@ -97,7 +97,7 @@ class TimedTransfers:
         shorter = np.zeros(len(transfers.length))
         shorter[matches] = -transfers.length[matches] * extra / taken.clip(1)
         fix = Change(transfers=shorter)
-        yield Suspect(found, fix, affected, rank_numbers=found.location.rank_numbers)
+        yield Suspect(found, fix, affected, rank_numbers=found.bottleneck.rank_numbers)
 
     def _queued_ns(self, affected: Bools, channels: Ints) -> float:
         """Run-queue delay is sampled once a second, and all of that may have fallen in a spike."""
