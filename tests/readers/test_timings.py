@@ -69,11 +69,11 @@ def test_however_it_was_saved_it_reads_the_same(tmp_path, content):
 
 
 @pytest.mark.parametrize("rows", [1, 20_000], ids=["at once", "far into the file"])
-def test_names_that_differ_in_a_byte_of_latin_1_stay_apart(tmp_path, rows):
+def test_latin_1_reads_as_utf_8_does(tmp_path, rows):
     names = [*["forward"] * rows, "pré", "prè"]
     lines = (f"0,{name},{at},0.5\n" for at, name in enumerate(names))
     (tmp_path / "t.csv").write_text("rank,name,start_s,duration_s\n" + "".join(lines), "latin-1")
-    assert tracecorr.load(tmp_path).phases["name"].to_pylist()[-2:] == [r"pr\xe9", r"pr\xe8"]
+    assert tracecorr.load(tmp_path).phases["name"].to_pylist()[-2:] == ["pré", "prè"]
 
 
 def test_a_file_for_each_rank(tmp_path):

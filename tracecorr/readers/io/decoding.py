@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import codecs
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import webencodings
+
+# For `errors`: a byte that is no UTF-8 is the Latin-1 letter that an older spreadsheet wrote.
+LATIN_1 = "tracecorr-latin-1"
+
+
+def _as_latin_1(error: Any) -> tuple[str, int]:
+    return chr(error.object[error.start]), error.start + 1
+
+
+codecs.register_error(LATIN_1, _as_latin_1)
 
 
 def as_text(blocks: Iterable[bytes | bytearray], errors: str = "replace") -> Iterator[str]:

@@ -123,8 +123,7 @@ def _parquet(path: Path) -> Cells:
 
 
 def _valid(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Bytes that are no UTF-8 are spelled out, so that two names that differ in one stay two."""
-    return map(str.encode, decoding.as_text(blocks, "backslashreplace"))
+    return map(str.encode, decoding.as_text(blocks, decoding.LATIN_1))
 
 
 def _measured(path: Path, header: _Header) -> int:
