@@ -40,12 +40,25 @@ EVERYONE = "(all)"
 
 
 def read(paths: Sequence[Path], given: Source) -> Run:
+    attempts.choose([attempts.Recording(paths, 0)], given.attempt, paths[0])
+    # Whether times are too coarse depends on the steps, so those cannot be left for later.
+    run = with_inferred_steps(_stated(paths))
+    name = columns.categorical(run.phases, "name").codes
+    start, end = columns.ints(run.phases, "start_ns"), columns.ints(run.phases, "end_ns")
+    length = columns.ints(run.steps, "end_ns") - columns.ints(run.steps, "start_ns")
+    by_rank = rows_by_rank(run, run.phases), rows_by_rank(run, run.steps)
+    for path, work, steps in zip(run.ranks["source"].to_pylist(), *by_rank, strict=True):
+        sample = work[: sense.SAMPLE]
+        sense.check_rounding(Path(path), name[sample], start[sample], end[sample], length[steps])
+    return run
+
+
+def _stated(paths: Sequence[Path]) -> Run:
     parts = _parts(paths)
     table = columns.stacked(parts)
     source = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     del parts
     rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
-    attempts.choose([attempts.Recording(paths, 0)], given.attempt, paths[0])
     if len(paths) > 1:
         _refuse_overlap(paths, source, rank, start)
     order = order_by(rank, start)
@@ -58,11 +71,10 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     name, kind = columns.categorical(table, "name"), columns.categorical(table, "kind")
     lanes = split_by(np.arange(len(table)), rank)
     first = np.array([lane[0] for lane in lanes])
-    compute, samples, steps = kind.among("compute"), [], []
+    compute, steps = kind.among("compute"), []
     for lane in lanes:
         path, sample = paths[source[lane[0]]], lane[compute[lane]][: sense.SAMPLE]
         sense.check_rows(path, name.codes[sample], start[sample], end[sample])
-        samples.append((path, sample))
         steps.append(_steps(step[lane], start[lane], end[lane], path))
     host = columns.categorical(table, "host")
     own = ["rank", "step", "name", "start_ns", "end_ns"]
@@ -85,12 +97,7 @@ def read(paths: Sequence[Path], given: Source) -> Run:
     }
     world_size = int(max(rank.max(), columns.ints(table, "peer").max())) + 1
     run = assemble([tables], world_size=world_size, coverage=FULL & ~Coverage.AWAITS)
-    # Whether times are too coarse depends on the steps, so those cannot be left for later.
-    run = with_inferred_steps(with_steps(run, steps))
-    length = columns.ints(run.steps, "end_ns") - columns.ints(run.steps, "start_ns")
-    for (path, sample), at in zip(samples, rows_by_rank(run, run.steps), strict=True):
-        sense.check_rounding(path, name.codes[sample], start[sample], end[sample], length[at])
-    return run
+    return run if (step == NULL).all() else with_steps(run, steps)
 
 
 def _parts(paths: Sequence[Path]) -> list[pa.Table]:
