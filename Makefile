@@ -6,13 +6,13 @@ OLDEST_TESTS := tests/studies tests/reports tests/analysis/test_analysis.py test
 	$(patsubst %,tests/readers/test_%.py,dask otf2 timings trace_reader) tests/dashboards/test_dashboard_server.py \
 	tests/dashboards/test_dashboard.py::test_from_the_verdict_to_a_zoomed_step_and_back
 
-.PHONY: demo test test-waiting test-install test-oldest test-frameworks test-cuda lint
+.PHONY: demo test test-waiting test-install test-oldest test-frameworks test-cuda test-warnings lint pins
 
 demo: .venv/installed
 	$(BIN)/tracecorr demo
 
 test: .venv/installed
-	$(BIN)/pytest -m "not (alone or install or frameworks or cuda)" -n 2 --dist loadfile
+	$(BIN)/pytest -m "not (alone or install or frameworks or cuda or last)" -n 2 --dist loadfile
 	$(BIN)/pytest -m "alone and not waiting"
 
 test-waiting: .venv/installed
@@ -33,6 +33,14 @@ test-frameworks: .venv/installed
 
 test-cuda: .venv/installed .venv-cuda/installed .venv-cuda-oldest/installed
 	$(BIN)/pytest -m cuda
+
+# After all the others have run with WARNINGS_SEEN naming one file.
+test-warnings: .venv/installed
+	$(BIN)/pytest -m last
+
+pins: .venv/installed
+	for run in sample_traces/*/manifest-*.json; do name=$$(basename $$(dirname $$run)); \
+		$(BIN)/tracecorr analyze sample_traces/$$name --json > tests/pins/$$name.json; done
 
 lint: .venv/installed
 	$(BIN)/ruff check .

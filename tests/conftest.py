@@ -1,8 +1,11 @@
+import functools
+import os
 import shutil
 
 import pytest
 from hypothesis import settings
 
+import tracecorr
 from testkit.paths import SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -36,4 +39,25 @@ def sample(tmp_path):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRACECORR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _note_warnings():
+    """Lists the code of each warning that any test is given, for model/test_warnings.py."""
+
+    def noting(function):
+        @functools.wraps(function)
+        def call(*arguments, **options):
+            answer = function(*arguments, **options)
+            with open(os.environ["WARNINGS_SEEN"], "a") as file:
+                file.writelines(f"{warning.code}\n" for warning in answer.warnings)
+            return answer
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        if "WARNINGS_SEEN" in os.environ:
+            patch.setattr(tracecorr, "load", noting(tracecorr.load))
+            patch.setattr(tracecorr, "analyze", noting(tracecorr.analyze))
         yield

@@ -139,7 +139,8 @@ def test_a_delay_in_one_of_many_layers_is_cut_where_it_is():
             yield Collective((0, 1, 2, 3), op="all_gather")
             yield Work("forward", 5 + 10 * (rank == 2 and layer == 3))
 
-    assert analyzed(4, 20, program).findings[0].lost_s == pytest.approx(0.2)
+    (finding,) = analyzed(4, 20, program).findings
+    assert (finding.ranks, finding.lost_s) == ([2], pytest.approx(0.2))
 
 
 def test_an_absent_culprit_is_neither_health_nor_another_rank():

@@ -40,7 +40,8 @@ def test_a_rank_that_saves_is_not_killed(saved, how):
     root, done = saved
     run = tracecorr.load(root / how)
     assert (done[how].returncode, run.status, len(run.steps)) == (0, "completed", 3)
-    assert how == "serialising" or "no rank advances" not in done[how].stderr
+    # A checkpoint that writes nothing is reported, and only its kill is put off.
+    assert ("no rank advances" in done[how].stderr) == (how == "serialising")
 
 
 @pytest.mark.parametrize("how", KILLED)

@@ -8,10 +8,13 @@ import pytest
 import tracecorr
 from testkit.answers import codes, named
 from testkit.commands import execute, record, torchrun
-from testkit.paths import ROOT, SCRIPTS, TRAIN
+from testkit.paths import EXAMPLES, SCRIPTS, TRAIN
 from testkit.real import fault_recording, fault_scoring
 from testkit.real.fault_plan import Block, Fault
 from testkit.real.jobs import Jobs
+
+# For how long train.py sleeps in each step, in place of a device's work.
+DEVICE_MS = 45
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +23,21 @@ def jobs():
         yield server
 
 
-def stragglers(folder):
-    """On few cores, a job may also be bound by gloo's transfers."""
-    findings = tracecorr.analyze(tracecorr.load(folder)).findings
-    return [(each.ranks, each.phase) for each in findings if each.kind == "straggler"]
+def stragglers(folder, delay_ms=0):
+    """On few cores, a job may also be bound by gloo's transfers.
+
+    That is no rank's fault, and can cost only the part of a step that the job did not sleep for.
+    """
+    report = tracecorr.analyze(tracecorr.load(folder))
+    job, found = report.job, []
+    awake_s = job.training_s * (1 - (DEVICE_MS + delay_ms) / 1000 / job.step_time_s)
+    for each in report.findings:
+        if each.kind == "straggler":
+            found.append((each.ranks, each.phase))
+        else:
+            assert each.cause in ("network", "poor_overlap", "small_collectives"), each.summary
+            assert (each.ranks, each.lost_s <= awake_s) == ([], True), each.summary
+    return found
 
 
 def test_torchrun_end_to_end(tmp_path):
@@ -46,7 +60,7 @@ def test_torchrun_end_to_end(tmp_path):
 def test_the_delayed_rank_is_the_only_one_named(jobs, tmp_path, layout, rank, phase):
     delay = {"ddp": 20, "fsdp": 40}[layout]
     jobs.run(4, ["--layout", layout, "--steps", 25, "--slow", f"{rank}:{phase}:{delay}"], tmp_path)
-    assert stragglers(tmp_path) == [([rank], phase)]
+    assert stragglers(tmp_path, delay) == [([rank], phase)]
 
 
 @pytest.mark.parametrize(
@@ -89,9 +103,10 @@ def test_a_job_of_many_collectives_is_told_their_cost(jobs, tmp_path):
 
 def test_without_collectives_nothing_is_claimed(tmp_path):
     job = torchrun(2, "-m", "train", "--steps", 10, "--slow", "1:data:30")
-    record(tmp_path, *job, flags=["--no-collectives"], cwd=ROOT / "examples")
+    record(tmp_path, *job, flags=["--no-collectives"], cwd=EXAMPLES)
     report = tracecorr.analyze(tracecorr.load(tmp_path))
     assert (report.verdict.kind, report.job.steps) == ("cannot_tell", 10)
+    assert "collectives_off" in codes(report)
     assert (report.ranks[0].collectives, report.ranks[0].wait_s) == (None, None)
 
 

@@ -15,7 +15,6 @@ import tracecorr
 from testkit.answers import codes, worst
 from testkit.commands import (
     TRACECORR,
-    cli,
     environment,
     eventually,
     lives,
@@ -154,6 +153,7 @@ def test_the_first_to_fail_is_named_and_earlier_steps_are_kept(crashed, fault, k
     report = tracecorr.analyze(crashed[fault])
     (finding,) = (each for each in report.findings if each.kind in ("hang", "crash"))
     assert (finding.kind, finding.cause, finding.ranks) == (kind, cause, [2])
+    assert finding == report.findings[0]
     assert words in finding.summary
     assert (report.job.status, report.job.steps) == ({"hang": "hung"}.get(kind, "failed"), 5)
 
@@ -291,18 +291,3 @@ def test_hosts_with_a_folder_each_wait_for_one_at_work_and_one_wrapper_speaks(tm
     run = tracecorr.load(*folders)
     assert (run.status, worst(run)) == ("hung", ("hang", "never_entered", [1]))
     assert run.phases["name"].to_pylist().count("eval") == 40
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ["--hang-timeout", "-1"],
-        ["--hang-timeout", "nan"],
-        ["--startup-timeout", "inf"],
-        ["--hang-timeout", "0", "--kill-on-hang"],
-    ],
-)
-def test_bad_limits_are_refused(tmp_path, flags):
-    done = cli("run", "-o", tmp_path / "run", *flags, "--", "true")
-    assert (done.returncode, (tmp_path / "run").exists()) == (2, False)
-    assert [flag for flag in flags if flag.startswith("--")][-1] in done.stderr

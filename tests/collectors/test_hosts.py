@@ -1,14 +1,12 @@
 """Real gloo jobs across hosts whose clocks are set apart and drift."""
 
 import shlex
-import shutil
 
 import pytest
 
 import tracecorr
 from testkit.answers import codes, named
-from testkit.commands import cli, eventually, record
-from testkit.paths import SAMPLES
+from testkit.commands import eventually, record
 from testkit.real import hosts
 from testkit.real.hosts import Hosts, clock_errors
 
@@ -64,17 +62,3 @@ def test_one_wrapper_outside_and_a_firewall_that_drops_probes(tmp_path):
         report.ranks[1:], clock_errors(run, report, done.stdout)[1:], strict=True
     ):
         assert error <= rank.clock.uncertainty_s
-
-
-def test_folders_of_different_jobs_are_refused_by_name():
-    folders = SAMPLES / "ddp-healthy", SAMPLES / "ddp-slow-data"
-    done = cli("analyze", *folders)
-    assert done.returncode == 2
-    assert all(str(word) in done.stderr for word in (*folders, "different jobs"))
-
-
-def test_a_job_split_over_folders_is_one_job(sample, tmp_path):
-    whole = tracecorr.analyze(tracecorr.load(sample))
-    (tmp_path / "other").mkdir()
-    shutil.move(next(sample.glob("rank2-*")), tmp_path / "other")
-    assert tracecorr.analyze(tracecorr.load(sample, tmp_path / "other")) == whole

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testkit import planted
+from testkit.commands import execute, python
 from tracecorr_collectors.masking import (
     MAX_READ,
     allowed_environment,
@@ -139,10 +140,14 @@ def test_no_cut_shows_part_of_a_secret():
         assert not planted.leaked(secrets, mask_line(" " * (MAX_READ - cut) + text, 600))
 
 
-@pytest.mark.parametrize("unit", ["a", "a/", "key '", "key=(", "-u=", "a@://", "a=a:", "\\"])
-def test_a_long_text_is_masked(unit):
-    """At this length, a pattern that is not linear would take minutes."""
-    assert mask(unit * (50_000 // len(unit)))
+def test_a_long_text_is_masked():
+    """At this length, a pattern that is not linear would take minutes, and so pass the cap."""
+    code = (
+        "import sys\nfrom tracecorr_collectors.masking import mask\n"
+        "for unit in sys.argv[1:]: assert mask(unit * (50_000 // len(unit)))"
+    )
+    units = "a", "a/", "key '", "key=(", "-u=", "a@://", "a=a:", "\\"
+    execute("sh", "-c", 'ulimit -t 20; exec "$@"', "sh", *python(code), *units, check=True)
 
 
 def test_masked_names_stay_apart():

@@ -7,9 +7,8 @@ import pytest
 
 import tracecorr
 from testkit.answers import codes, named
-from testkit.commands import cli, importing, python, record, torchrun
+from testkit.commands import importing, python, record, torchrun
 from testkit.paths import EXAMPLES, SCRIPTS, TRAIN
-from tracecorr.readers.formats.recorded.log import Log
 
 
 def test_windows_are_captured_on_the_collectors_clock(tmp_path):
@@ -40,6 +39,9 @@ def test_windows_are_captured_on_the_collectors_clock(tmp_path):
     alone = tracecorr.analyze(tracecorr.load(*tmp_path.glob("*.steps-*")))
     assert (alone.job.steps, [rank.matched_collectives for rank in alone.ranks]) == (7, [7, 7])
 
+    next(tmp_path.glob("*.steps-*")).unlink()
+    assert "profile_missing" in codes(tracecorr.load(tmp_path))
+
 
 def test_the_scripts_own_profiler_keeps_its_trace_which_gives_the_same_verdict(tmp_path):
     theirs, ours = tmp_path / "theirs", tmp_path / "ours"
@@ -48,19 +50,13 @@ def test_the_scripts_own_profiler_keeps_its_trace_which_gives_the_same_verdict(t
     record(ours, *job, flags=flags, env=importing(EXAMPLES))
     recorded, traced = tracecorr.load(ours), tracecorr.load(theirs)
     assert "profiler_gave_way" in codes(recorded)
-    assert {3, 4, 20, 21} <= set(recorded.operators["step"].to_pylist()) - {10, 11}
+    profiled = set(recorded.operators["step"].to_pylist())
+    assert profiled & {3, 4, 10, 11, 20, 21} == {3, 4, 20, 21}
     assert set(traced.steps["step"].to_pylist()) == set(range(8, 16))
     assert all(traced.communications["matched"].to_pylist())
     assert (
         named(tracecorr.analyze(traced)) == named(tracecorr.analyze(recorded)) == [([2], "forward")]
     )
-
-
-@pytest.mark.parametrize("window", ["5", "5:5", "7:3", "-1:2", "a:b"])
-def test_a_bad_window_is_refused_before_the_job_starts(tmp_path, window):
-    done = cli("run", "-o", tmp_path, f"--profile-steps={window}", "--", "echo", "started")
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "A:B" in done.stderr
 
 
 def test_the_suggested_window_holds_a_step_of_a_periodic_fault(tmp_path):
@@ -83,9 +79,7 @@ dist.destroy_process_group()
 
 
 def noted(folder):
-    return {
-        note["code"] for log in folder.glob("rank*.tclog") for note in Log(log).notes["warning"]
-    }
+    return codes(tracecorr.load(folder))
 
 
 def on_fake_cuda(folder, windows, *arguments, env=None):
@@ -148,5 +142,5 @@ dist.destroy_process_group()
     )
     record(tmp_path / "run", *torchrun(2, script), flags=["--profile-steps", "2:102"])
     run = tracecorr.load(tmp_path / "run")
-    assert (run.status, "profile_shortened" in noted(tmp_path / "run")) == ("completed", True)
+    assert (run.status, "profile_shortened" in codes(run)) == ("completed", True)
     assert 0 < run.to_pandas("steps").query("rank == 1")["profiled"].sum() < 100

@@ -95,7 +95,9 @@ JOBS = {
 def test_every_page_shows_something_or_says_why_not(name):
     site = Live(JOBS[name]() if name in JOBS else tracecorr.load(SAMPLES / name), name, None)
     page = report.page(site).partition("<script>")[0]
-    for section in page.split("<h1>")[1:]:
+    sections = page.split("<h1>")[1:]
+    assert sections
+    for section in sections:
         assert "data-figure" in section or "card empty" in section
     assert "NaN" not in page
 

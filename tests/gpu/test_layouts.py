@@ -32,7 +32,9 @@ def analysed(bed, job, **settings):
 
 
 def check(result, report, *finding):
-    top = report.findings[0]
+    """A moment in which the host froze may add a small finding, and nothing else may."""
+    top, *others = report.findings
+    assert not [each.summary for each in others if each.speedup_if_fixed > 1.1]
     assert (top.kind, top.cause, top.ranks)[: len(finding)] == finding
     assert top.speedup_if_fixed == pytest.approx(result["speedup"], rel=0.03)
 

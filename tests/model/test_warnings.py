@@ -1,4 +1,8 @@
-from testkit.paths import ROOT
+import os
+from pathlib import Path
+
+import pytest
+
 from tracecorr.model.warnings import CATALOGUE, merge, warn_each
 
 
@@ -8,7 +12,9 @@ def test_the_gravest_come_first():
     assert severities == sorted(severities, key=["error", "warning", "info"].index)
 
 
+@pytest.mark.last
+@pytest.mark.skipif("WARNINGS_SEEN" not in os.environ, reason="needs the whole of .ci/run")
 def test_something_raises_each_code():
-    files = [path for part in ("tracecorr", "collectors") for path in (ROOT / part).rglob("*.py")]
-    source = "".join(path.read_text("utf-8") for path in files if path.name != "warnings.py")
-    assert [code for code in CATALOGUE if f'"{code}"' not in source] == []
+    """Some test's input must have drawn each from `tracecorr.load` or `tracecorr.analyze`."""
+    seen = Path(os.environ["WARNINGS_SEEN"]).read_text().split()
+    assert set(CATALOGUE) - set(seen) == set()

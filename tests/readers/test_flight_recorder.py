@@ -176,7 +176,7 @@ def test_dumps_join_profiler_traces_and_not_a_recorded_run(tmp_path, sample):
     traces.write(folder, Simulation(4, 8, ddp(4)))
     report = tracecorr.analyze(tracecorr.load(folder))
     assert report.job.steps == 8
-    assert (report.findings[0].ranks, report.findings[0].steps) == ([3], None)
+    assert [(finding.ranks, finding.steps) for finding in report.findings] == [([3], None)]
 
 
 GLOO_JOB = """
@@ -212,3 +212,11 @@ def test_public_dumps(tmp_path, name, cause):
     for rank in (9, 14):
         (tmp_path / f"_dump_{rank}").unlink()
     assert found(tmp_path) == [("missing_rank", [9, 14])]
+
+
+def test_what_dumps_cannot_say_is_warned_of(tmp_path):
+    gloo = entry("0", "all_reduce", 8, profiling_name="gloo:all_reduce", op_id=11)
+    write(tmp_path, {0: [gloo], 1: [gloo], 2: [gloo], 3: [done("0", 7)]})
+    assert {"hang_assumed", "messages_unseen"} <= codes(tracecorr.load(tmp_path))
+    write(tmp_path, {0: [entry("0", "all_reduce", 8)], 1: [], 2: [], 3: []})
+    assert "progress_guessed" in codes(tracecorr.load(tmp_path))

@@ -37,11 +37,13 @@ def test_damage_is_counted(tmp_path):
     (tmp_path / "t.json").write_text(text[:-500])
     report = tracecorr.analyze(tracecorr.load(tmp_path))
     assert {"truncated_file", "damaged_records"} <= codes(report)
-    assert report.findings[0].ranks == [2]
+    assert [finding.ranks for finding in report.findings] == [[2]]
 
 
 def test_public_timelines():
-    for file in corpus("horovod").rglob("*.json"):
+    files = list(corpus("horovod").rglob("*.json"))
+    assert files
+    for file in files:
         if "NEGOTIATE" in file.read_text():
             run = tracecorr.load(file)
             assert 4 in run.ranks["rank"].to_pylist()

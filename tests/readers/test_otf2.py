@@ -189,3 +189,42 @@ def test_the_real_hip_program_has_its_kernels_and_power():
     assert rank.top_kernels[0].name.startswith("heavy_kernel")
     watts = [row["value"] for row in run.counters.to_pylist() if row["name"] == "gpu_power_w:0"]
     assert (min(watts), max(watts)) == pytest.approx((148, 502))
+
+
+def warned(folder):
+    return {each.code: each.count for each in tracecorr.load(folder).warnings}
+
+
+def test_what_an_archive_leaves_open_is_counted(tmp_path):
+    with archive(tmp_path / "a", 2) as job:
+        job.all_reduce()  # between two ranks, its sizes also fit MPI_IN_PLACE
+        job.ring(completions=False)
+        job.writers[0].leave(job.now[0], job.defined.region("never entered"))
+    assert {"bytes_guessed", "requests_unfinished", "unbalanced_regions"} <= set(
+        warned(tmp_path / "a")
+    )
+
+
+def test_a_pause_in_the_measurement_is_counted(tmp_path):
+    with archive(tmp_path / "a", 2) as job:
+        job.all_reduce()
+        for mode in (otf2.MeasurementMode.OFF, otf2.MeasurementMode.ON):
+            job.work("solve")
+            job.writers[0].measurement_on_off(job.now[0], mode)
+        job.work("solve")
+        job.all_reduce()
+    assert warned(tmp_path / "a")["measurement_paused"] == 1
+
+
+def test_a_process_of_no_rank_and_dense_counters_are_left_out(tmp_path):
+    with archive(tmp_path / "a", 2) as job:
+        node = job.defined.system_tree_node("login")
+        group = job.defined.location_group("helper", otf2.LocationGroupType.PROCESS, node)
+        job.defined.location("thread", group=group)
+        metric = job.defined.metric("cycles", value_type=otf2.Type.DOUBLE)
+        for at in range(10_100):
+            job.writers[0].metric(MS + at, metric, float(at))
+        job.now = [30 * MS] * 2
+        job.all_reduce()
+    found = warned(tmp_path / "a")
+    assert (found["locations_left_out"], found["counters_thinned"]) == (1, 100)

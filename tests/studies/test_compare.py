@@ -4,8 +4,6 @@ import dataclasses
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tracecorr
 from testkit.commands import cli
@@ -85,12 +83,14 @@ def test_a_faster_step_that_learns_less_is_later_at_the_target_and_costs_follow(
     assert compared(*runs, target="loss<=0.001").runs[0].target_s is None
 
 
-@given(st.integers(0, 1000), st.sampled_from([0.01, 0.1, 0.3]))
-def test_two_runs_of_one_job_show_no_regression(seed, noise):
-    runs = (Simulation(2, 40, ddp(2), noise, seed + at).run() for at in (0, 5000))
-    changes = compared(*runs).runs[1].changes
-    assert changes.step.low_s < 0.002
-    assert noise > 0.01 or changes.regression is False
+@pytest.mark.parametrize("noise", [0.01, 0.1, 0.3])
+def test_two_runs_of_one_job_show_no_regression(noise):
+    runs = [Simulation(2, 40, ddp(2), noise, seed).run() for seed in range(40)]
+    for before, after in zip(runs[::2], runs[1::2], strict=True):
+        assert compared(before, after).runs[1].changes.regression is False
+    # And not because the interval is so wide that nothing could be one.
+    slower = Simulation(2, 40, ddp(2, slow([0, 1], "forward", 15)), noise, 40).run()
+    assert compared(runs[0], slower).runs[1].changes.regression is True
 
 
 def test_an_evaluation_in_one_step_is_not_noise_that_hides_a_regression():

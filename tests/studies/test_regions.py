@@ -1,4 +1,4 @@
-"""Jobs on other links, against arithmetic done by hand; and the units that people type."""
+"""Jobs on other links, against arithmetic done by hand."""
 
 import json
 
@@ -10,7 +10,6 @@ from testkit.paths import SAMPLES
 from testkit.simulated.programs import AwaitAll, Collective, Work, pipeline
 from testkit.simulated.simulation import Simulation
 from tracecorr.studies.network import GOODPUT
-from tracecorr.text import units
 
 WORLD = (0, 1, 2, 3)
 # So that a megabyte takes 10 ms.
@@ -105,32 +104,6 @@ def test_unknown_sizes_predict_nothing():
 def test_an_impossible_placement_says_why(options, words):
     with pytest.raises(tracecorr.InputError, match=words):
         tracecorr.whatif(job(), bandwidth="1Gbit", **options)
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["10Gbit", "10 Gbit/s", "10gbit", "10Gbps", "10Gb/s", "1.25GB/s", "1250 MByte/s", "1e4Mbit"],
-)
-def test_ways_to_type_a_bandwidth(text):
-    assert units.bandwidth(text) == 1.25e9
-
-
-@pytest.mark.parametrize(
-    ("parse", "text", "words"),
-    [
-        *[(units.bandwidth, text, "needs a unit") for text in ("100", "10G", "20ms")],
-        *[(units.bandwidth, text, "bits or bytes; write") for text in ("10gbps", "10GB", "1gb/s")],
-        *[(units.bandwidth, text, "no link's") for text in ("0Gbit", "-1Gbit", "1e30Gbit")],
-        (units.bandwidth, "1,200Mbit", "comma"),
-        (units.bandwidth, "nan", "not a quantity"),
-        (units.latency, "20", "needs a unit"),
-        (units.latency, "-5ms", "no link's"),
-        (units.price, "-1", "not a price"),
-    ],
-)
-def test_an_ambiguous_or_impossible_value_is_refused(parse, text, words):
-    with pytest.raises(tracecorr.InputError, match=words):
-        parse(text)
 
 
 def test_the_command_takes_a_file_and_flags_override_it(tmp_path):
