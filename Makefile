@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+# Or each of the tests' many processes would compile what it imports all over again.
+export PYTHONDONTWRITEBYTECODE =
 # Between them these use every dependency but torch.
 OLDEST_TESTS := tests/studies tests/reports tests/analysis/test_analysis.py tests/analysis/test_hang_tables.py \
 	$(patsubst %,tests/readers/test_%.py,dask otf2 timings trace_reader) tests/dashboards/test_dashboard_server.py \
@@ -21,14 +23,12 @@ test-waiting: .venv/installed
 test-install: .venv/installed
 	$(BIN)/pytest -m install
 
-# uv compiles nothing, so each command that a test runs would do so again.
-test-oldest: export PYTHONDONTWRITEBYTECODE =
 test-oldest: .venv-oldest/installed
 	TRACECORR_CORPUS= .venv-oldest/bin/pytest -n 2 --dist loadfile $(OLDEST_TESTS)
 	.venv-oldest/bin/pytest tests/collectors/test_counters.py -k both_generations
 
 test-frameworks: .venv/installed
-	$(BIN)/pip install --quiet -r requirements-frameworks.txt
+	$(BIN)/uv pip install --quiet -p .venv -r requirements-frameworks.txt
 	$(BIN)/pytest -m frameworks
 
 test-cuda: .venv/installed .venv-cuda/installed .venv-cuda-oldest/installed
@@ -62,8 +62,8 @@ lint: .venv/installed
 	touch $@
 
 # CUDA builds of torch, for the stand-in GPU: the newest release and the oldest that we declare.
-.venv-cuda/installed .venv-cuda-oldest/installed: .venv-%/installed: tests/standin_gpu/requirements-%.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
+.venv-cuda/installed .venv-cuda-oldest/installed: .venv-%/installed: tests/standin_gpu/requirements-%.txt | .venv/installed
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/uv pip install --quiet --no-cache --compile-bytecode -p $(@D) -r $<
 	tests/standin_gpu/run $(@D) true
 	touch $@

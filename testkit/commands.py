@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -45,7 +46,9 @@ def cli(*arguments, **options):
     return execute(*TRACECORR, *arguments, **options)
 
 
-def record(folder, *command, flags=(), check=True, **options):
+def record(folder, *command, flags=(), report=True, check=True, **options):
+    """The closing report takes a second, so a test that never reads it may go without."""
+    flags = flags if report else [*flags, "--no-report"]
     return cli("run", "-o", folder, *flags, "--", *command, check=check, **options)
 
 
@@ -67,6 +70,12 @@ def capped(*arguments, memory="-d 600", seconds=20, **options):
 
 def report_json(*paths):
     return json.loads(cli("analyze", *paths, "--json", check=True).stdout)
+
+
+def side_by_side(function, cases, at_once=None):
+    """The result for each case. It is for jobs that mostly sleep, or that keep no pace."""
+    with ThreadPoolExecutor(at_once or len(cases)) as pool:
+        return dict(zip(cases, pool.map(function, cases), strict=True))
 
 
 def eventually(condition, seconds=60):

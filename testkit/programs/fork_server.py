@@ -95,9 +95,14 @@ if __name__ == "__main__":
     # The first optimizer and the first pipeline would import these in every rank.
     import torch._dynamo
     import torch.distributed as dist
-    import torch.distributed.pipelining  # noqa: F401
+    import torch.distributed.pipelining
 
     if sys.argv[1:] == ["gpu"]:
+        # As DeepSpeed, megatron-core and torch.compile would. The first two cannot be imported
+        # here themselves, as they ask CUDA for its devices, after which no rank can be forked.
+        import torch._dynamo.repro.after_dynamo
+        import torch._inductor.compile_fx  # noqa: F401
+
         import layout_job
 
         _serve(layout_job.main)

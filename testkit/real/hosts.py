@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from testkit.commands import TRACECORR, environment, execute, importing
+from testkit.commands import TRACECORR, eventually, execute, importing, side_by_side
 from testkit.paths import EXAMPLES, PROGRAMS
 
 # Seconds ahead, and rate, of each host's clock.
@@ -58,6 +58,9 @@ class Hosts:
         return self
 
     def __exit__(self, *exception):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
         for name in self._names:
             execute("ip", "netns", "delete", name)
 
@@ -142,33 +145,29 @@ class Hosts:
             *script,
         ]
 
+    def record(self, folders, arguments):
+        """A wrapper on each host, given `arguments(host)` after its folder. Waits for all."""
+
+        def wrap(at):
+            command = self.on(at, *TRACECORR, "run", "-o", folders[at], *arguments(at))
+            return execute(*command, env=VARIABLES)
+
+        return list(side_by_side(wrap, range(self.count)).values())
+
     def train(self, folders, ranks_a_host, *arguments):
-        """A wrapper on each host. Gives each one's stderr, and the true offsets."""
-        wrappers = [
-            subprocess.Popen(
-                self.on(
-                    at,
-                    *TRACECORR,
-                    "run",
-                    "-o",
-                    folder,
-                    "--",
-                    *self.job(at, ranks_a_host, *arguments),
-                ),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-                env=environment(**VARIABLES),
-            )
-            for at, folder in enumerate(folders)
-        ]
-        try:
-            outputs = [wrapper.communicate(timeout=300) for wrapper in wrappers]
-        finally:
-            for wrapper in wrappers:
-                wrapper.kill()
-        assert not any(wrapper.returncode for wrapper in wrappers), outputs
-        return [stderr for _, stderr in outputs], "".join(stdout for stdout, _ in outputs)
+        """Gives each wrapper's stderr, and the true offsets."""
+        done = self.record(folders, lambda at: ["--", *self.job(at, ranks_a_host, *arguments)])
+        assert not any(each.returncode for each in done), done
+        return [each.stderr for each in done], "".join(each.stdout for each in done)
+
+
+def hang_report(folders, arguments):
+    """Records a job that hangs, on a host for each folder. Exactly one wrapper must report it."""
+    with Hosts(len(folders)) as cluster:
+        said = [" ".join(each.stderr.split()) for each in cluster.record(folders, arguments)]
+        eventually(lambda: not cluster.processes())
+    (told,) = (text for text in said if "no rank advances" in text)
+    return told
 
 
 def clock_errors(run, report, printed):

@@ -26,7 +26,7 @@ class Jobs:
     def __init__(self, recorded, *options, gpu_python=None):
         self._scratch = tempfile.TemporaryDirectory()
         self._folder = Path(self._scratch.name)
-        wrapper = [*TRACECORR, "run", "-o", self._folder, *options, "--"]
+        wrapper = [*TRACECORR, "run", "-o", self._folder, "--no-report", *options, "--"]
         server = [*gpu_python, SERVER, "gpu"] if gpu_python else [sys.executable, SERVER]
         self._server = subprocess.Popen(
             [*(wrapper if recorded else []), *server],

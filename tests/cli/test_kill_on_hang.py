@@ -4,14 +4,13 @@ import contextlib
 import os
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 import tracecorr
 from testkit.answers import worst
-from testkit.commands import eventually, execute, python, record, wrapped
+from testkit.commands import eventually, execute, python, record, side_by_side, wrapped
 from testkit.paths import SCRIPTS
 from tracecorr_collectors import records
 from tracecorr_collectors.agent import excerpts
@@ -29,10 +28,9 @@ def saved(tmp_path_factory):
 
     def run(how):
         job = sys.executable, SCRIPTS / "saving.py", how, root / f"{how}.pt"
-        return how, record(root / how, *job, flags=FLAGS, check=False)
+        return record(root / how, *job, flags=FLAGS, check=False)
 
-    with ThreadPoolExecutor(len(SPARED + KILLED)) as pool:
-        return root, dict(pool.map(run, SPARED + KILLED))
+    return root, side_by_side(run, SPARED + KILLED)
 
 
 @pytest.mark.parametrize("how", SPARED)

@@ -249,7 +249,7 @@ def test_memory_stays_flat(tmp_path):
         "import psutil\n"
         + (STEPS.format(100_000) + "print(psutil.Process().memory_info().rss)\n") * 3
     )
-    first, _, last = map(int, record(tmp_path, *python(code)).stdout.split())
+    first, _, last = map(int, record(tmp_path, *python(code), report=False).stdout.split())
     assert last - first < 1 << 20
 
 
@@ -281,7 +281,9 @@ def test_pythonpath_alone_carries_the_settings(tmp_path, path):
     launcher = f'exec env -i PYTHONPATH={path} "$@"'
     windows = [f"--profile-steps={at}:{at + 1}" for at in range(1000, 2000, 2)]
     folder = tmp_path / "a 'long' name: é"
-    record(folder, "sh", "-c", launcher, "sh", *python(STEPS.format(3)), flags=windows)
+    record(
+        folder, "sh", "-c", launcher, "sh", *python(STEPS.format(3)), flags=windows, report=False
+    )
     assert len(tracecorr.load(folder).steps) == 3
 
 

@@ -45,7 +45,9 @@ def on_gpus(folder, uuids, env):
         f'RANK={rank} WORLD_SIZE={len(uuids)} CUDA_VISIBLE_DEVICES={gpu} "$0" -c "$1" &'
         for rank, gpu in enumerate(uuids)
     ]
-    record(folder, "sh", "-c", " ".join([*ranks, "wait"]), sys.executable, RANK, env=env)
+    record(
+        folder, "sh", "-c", " ".join([*ranks, "wait"]), sys.executable, RANK, env=env, report=False
+    )
     return tracecorr.load(folder)
 
 

@@ -103,7 +103,7 @@ def test_a_job_of_many_collectives_is_told_their_cost(jobs, tmp_path):
 
 def test_without_collectives_nothing_is_claimed(tmp_path):
     job = torchrun(2, "-m", "train", "--steps", 10, "--slow", "1:data:30")
-    record(tmp_path, *job, flags=["--no-collectives"], cwd=EXAMPLES)
+    record(tmp_path, *job, flags=["--no-collectives"], cwd=EXAMPLES, report=False)
     report = tracecorr.analyze(tracecorr.load(tmp_path))
     assert (report.verdict.kind, report.job.steps) == ("cannot_tell", 10)
     assert "collectives_off" in codes(report)
@@ -111,7 +111,13 @@ def test_without_collectives_nothing_is_claimed(tmp_path):
 
 
 def test_every_kind_of_communication_is_seen_and_matched(tmp_path):
-    record(tmp_path / "run", sys.executable, SCRIPTS / "collectives.py", tmp_path / "store")
+    record(
+        tmp_path / "run",
+        sys.executable,
+        SCRIPTS / "collectives.py",
+        tmp_path / "store",
+        report=False,
+    )
     run = tracecorr.load(tmp_path / "run")
     table = run.to_pandas("communications")
     assert table["matched"].all()
@@ -134,7 +140,7 @@ def test_every_kind_of_communication_is_seen_and_matched(tmp_path):
 def test_torch_compile_does_the_same_with_the_collector(tmp_path):
     job = sys.executable, SCRIPTS / "compiled.py"
     plain = json.loads(execute(*job, check=True).stdout)
-    recorded = record(tmp_path, *job)
+    recorded = record(tmp_path, *job, report=False)
     assert json.loads(recorded.stdout) == plain
     assert (plain["module"]["graphs"], plain["module"]["breaks"]) == (1, 0)
     assert "probe is off" not in recorded.stderr
@@ -142,12 +148,12 @@ def test_torch_compile_does_the_same_with_the_collector(tmp_path):
 
 
 def test_a_hook_that_chains_collectives(tmp_path):
-    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "chained"))
+    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "chained"), report=False)
     assert named(tracecorr.analyze(tracecorr.load(tmp_path))) == [([1], "forward")]
 
 
 def test_polling_is_not_health_and_an_unawaited_collective_does_not_abort_the_exit(tmp_path):
-    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "polling"))
+    record(tmp_path, *torchrun(2, SCRIPTS / "awkward.py", "polling"), report=False)
     report = tracecorr.analyze(tracecorr.load(tmp_path))
     assert (report.job.status, report.verdict.kind) == ("completed", "cannot_tell")
 

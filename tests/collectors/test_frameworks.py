@@ -24,7 +24,7 @@ elsewhere = pytest.mark.frameworks
 )
 def test_steps_loss_and_straggler(tmp_path, framework, phase):
     job = torchrun(2, SCRIPTS / "frameworks.py", framework)
-    done = record(tmp_path, *job, env={"HF_HUB_OFFLINE": "1"})
+    done = record(tmp_path, *job, env={"HF_HUB_OFFLINE": "1"}, report=False)
     assert "probe is off" not in done.stderr
     run = tracecorr.load(tmp_path)
     report, steps = tracecorr.analyze(run), run.to_pandas("steps").query("rank == 1")

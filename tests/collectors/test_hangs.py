@@ -14,12 +14,11 @@ import pytest
 import tracecorr
 from testkit.answers import codes, worst
 from testkit.commands import (
-    TRACECORR,
-    environment,
     eventually,
     lives,
     python,
     record,
+    side_by_side,
     torchrun,
     wrapped,
 )
@@ -34,6 +33,8 @@ from tracecorr_dashboards.live import Live
 FAULTS = SCRIPTS / "faults.py"
 HANGS = "grid", "pipeline", "gil", "SIGSTOP", "barrier"
 CRASHES = "raise", "leave", "SIGKILL", "size", "timeout", "slow_then_raise"
+LEFT = "left", "left_on_nfs", "twice"
+CUT_SHORT = "left_a_subgroup", "saving", "launcher_fails"
 KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 keeps_status = pytest.mark.skipif(
     KERNEL < (6, 16), reason="before Linux 6.16, a launcher can take the exit status first"
@@ -168,18 +169,26 @@ def test_an_agent_that_starts_after_the_crash_still_tells_who_was_killed(tmp_pat
     assert worst(run) == ("crash", "killed", [1])
 
 
-@pytest.mark.parametrize("how", ["left", "left_on_nfs", "twice"])
-def test_a_rank_that_left_in_good_order_may_be_reaped(tmp_path, how):
-    record(tmp_path / "run", sys.executable, SCRIPTS / "reaped.py", how, tmp_path / "store")
-    run = tracecorr.load(tmp_path / "run", attempt=0)
-    assert (run.status, "log_cut_short" in codes(run)) == ("completed", False)
+@pytest.fixture(scope="module")
+def reaped(tmp_path_factory):
+    root = tmp_path_factory.mktemp("reaped")
+
+    def run(how):
+        job = sys.executable, SCRIPTS / "reaped.py", how, root / f"{how}.store"
+        record(root / how, *job, check=how in LEFT)
+        return tracecorr.load(root / how, attempt=0)
+
+    return side_by_side(run, LEFT + CUT_SHORT, at_once=2)
 
 
-@pytest.mark.parametrize("how", ["left_a_subgroup", "saving", "launcher_fails"])
-def test_any_other_kill_is_still_told(tmp_path, how):
-    job = sys.executable, SCRIPTS / "reaped.py", how, tmp_path / "store"
-    record(tmp_path / "run", *job, check=False)
-    assert "log_cut_short" in codes(tracecorr.load(tmp_path / "run"))
+@pytest.mark.parametrize("how", LEFT)
+def test_a_rank_that_left_in_good_order_may_be_reaped(reaped, how):
+    assert (reaped[how].status, "log_cut_short" in codes(reaped[how])) == ("completed", False)
+
+
+@pytest.mark.parametrize("how", CUT_SHORT)
+def test_any_other_kill_is_still_told(reaped, how):
+    assert "log_cut_short" in codes(reaped[how])
 
 
 def test_a_job_that_recovers_is_not_hung_and_never_felt_the_dump(tmp_path):
@@ -224,7 +233,7 @@ def test_what_is_no_hang_is_not_killed(tmp_path, code):
         "loop = startup.annotations_api._loop\nloop.claim()\n"
     )
     flags = "--hang-timeout", 1, "--kill-on-hang"
-    done = record(tmp_path, *python(prelude + code), flags=flags)
+    done = record(tmp_path, *python(prelude + code), flags=flags, report=False)
     assert "no rank advances" not in done.stderr
     assert not any(Log(log).notes["stacks"] for log in tmp_path.glob("agent-*"))
 
@@ -265,28 +274,10 @@ def test_ending_all_ranks_at_once_names_nobody(tmp_path, number, findings):
 @pytest.mark.skipif(bool(hosts.unavailable()), reason=str(hosts.unavailable()))
 def test_hosts_with_a_folder_each_wait_for_one_at_work_and_one_wrapper_speaks(tmp_path):
     folders = [tmp_path / f"host{at}" for at in range(2)]
-    with hosts.Hosts(2) as cluster:
-        wrappers = [
-            subprocess.Popen(
-                cluster.on(
-                    at,
-                    *[*TRACECORR, "run", "-o", folder, "--hang-timeout", 2, "--kill-on-hang", "--"],
-                    *["env", f"RANK={at}", "WORLD_SIZE=2", f"MASTER_ADDR={hosts.MASTER}"],
-                    *["MASTER_PORT=29500", sys.executable, FAULTS, "work_then_sleep"],
-                ),
-                stderr=subprocess.PIPE,
-                text=True,
-                env=environment(GLOO_SOCKET_IFNAME="eth0"),
-            )
-            for at, folder in enumerate(folders)
-        ]
-        try:
-            said = [" ".join(each.communicate(timeout=120)[1].split()) for each in wrappers]
-            eventually(lambda: not cluster.processes())
-        finally:
-            for pid in cluster.processes():
-                os.kill(int(pid), signal.SIGKILL)
-    (told,) = (text for text in said if "no rank advances" in text)
+    flags = "--hang-timeout", 2, "--kill-on-hang"
+    place = "WORLD_SIZE=2", f"MASTER_ADDR={hosts.MASTER}", "MASTER_PORT=29500"
+    job = sys.executable, FAULTS, "work_then_sleep"
+    told = hosts.hang_report(folders, lambda at: [*flags, "--", "env", f"RANK={at}", *place, *job])
     assert "Rank 1 never entered all_reduce #5 of group 0: it is at stuck_here" in told
     run = tracecorr.load(*folders)
     assert (run.status, worst(run)) == ("hung", ("hang", "never_entered", [1]))

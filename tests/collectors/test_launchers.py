@@ -45,6 +45,7 @@ def test_deepspeeds_launcher_takes_the_collector_to_other_hosts(tmp_path):
         *[deepspeed, *options, TRAIN, "--slow", "1:data:60"],
         env={"PATH": f"{tmp_path}:{os.environ['PATH']}", "DS_ACCELERATOR": "cpu"},
         cwd=tmp_path,
+        report=False,
     )
     report = tracecorr.analyze(tracecorr.load(tmp_path / "run"))
     assert (report.job.status, named(report)) == ("completed", [([1], "data")])

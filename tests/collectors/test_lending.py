@@ -30,7 +30,7 @@ def bare(tmp_path):
 
 
 def test_annotations_are_recorded_and_our_other_packages_stay_hidden(tmp_path, bare):
-    done = record(tmp_path / "run", bare, "-c", SCRIPT, cwd=tmp_path)
+    done = record(tmp_path / "run", bare, "-c", SCRIPT, cwd=tmp_path, report=False)
     assert done.stdout == f"None {tracecorr.__version__}\n"
     steps = tracecorr.summarize(tracecorr.load(tmp_path / "run"))
     assert steps["accuracy"].tolist() == [2, 2, 2]

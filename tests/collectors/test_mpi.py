@@ -26,7 +26,7 @@ OPEN_MPI = {
 
 def recorded(folder, program, ranks=4):
     job = "mpiexec", "-n", ranks, sys.executable, "-W", "error", SCRIPTS / "mpi_job.py", program
-    assert "probe is off" not in record(folder, *job, env=OPEN_MPI).stderr
+    assert "probe is off" not in record(folder, *job, env=OPEN_MPI, report=False).stderr
     return tracecorr.load(folder)
 
 

@@ -12,7 +12,7 @@ from tracecorr_collectors.torch_probes.gpu.timebase import Timebase
 
 
 def recorded(folder, name):
-    done = record(folder, *torchrun(2, SCRIPTS / "probes.py", name))
+    done = record(folder, *torchrun(2, SCRIPTS / "probes.py", name), report=False)
     return done, tracecorr.load(folder)
 
 

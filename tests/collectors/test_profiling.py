@@ -47,7 +47,7 @@ def test_the_scripts_own_profiler_keeps_its_trace_which_gives_the_same_verdict(t
     theirs, ours = tmp_path / "theirs", tmp_path / "ours"
     job = torchrun(4, SCRIPTS / "own_profiler.py", theirs, "--steps", 26, "--slow", "2:forward:25")
     flags = [f"--profile-steps={window}" for window in ("3:8", "10:12", "20:22")]
-    record(ours, *job, flags=flags, env=importing(EXAMPLES))
+    record(ours, *job, flags=flags, env=importing(EXAMPLES), report=False)
     recorded, traced = tracecorr.load(ours), tracecorr.load(theirs)
     assert "profiler_gave_way" in codes(recorded)
     profiled = set(recorded.operators["step"].to_pylist())
@@ -85,7 +85,7 @@ def noted(folder):
 def on_fake_cuda(folder, windows, *arguments, env=None):
     flags = [f"--profile-steps={window}" for window in windows]
     job = sys.executable, SCRIPTS / "fake_cuda_profile.py", *arguments
-    return json.loads(record(folder, *job, flags=flags, env=env).stdout)
+    return json.loads(record(folder, *job, flags=flags, env=env, report=False).stdout)
 
 
 def test_a_window_neither_starts_nor_stops_during_a_capture(tmp_path):
@@ -120,7 +120,9 @@ for step in range(300):
     tracecorr.step()
 """
     flags = "--profile-steps", "1:290", "--hang-timeout", 1, "--kill-on-hang"
-    assert "no rank advances" not in record(tmp_path, *python(code), flags=flags).stderr
+    assert (
+        "no rank advances" not in record(tmp_path, *python(code), flags=flags, report=False).stderr
+    )
     assert tracecorr.load(tmp_path).status == "completed"
 
 
@@ -140,7 +142,7 @@ for step in range(104):
 dist.destroy_process_group()
 """
     )
-    record(tmp_path / "run", *torchrun(2, script), flags=["--profile-steps", "2:102"])
+    record(tmp_path / "run", *torchrun(2, script), flags=["--profile-steps", "2:102"], report=False)
     run = tracecorr.load(tmp_path / "run")
     assert (run.status, "profile_shortened" in codes(run)) == ("completed", True)
     assert 0 < run.to_pandas("steps").query("rank == 1")["profiled"].sum() < 100

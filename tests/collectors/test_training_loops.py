@@ -22,7 +22,7 @@ LOOPS = ["accumulation", "sharded_checkpoint", "traced", *FIVE_STEPS]
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("loops")
-    done = record(folder, sys.executable, SCRIPTS / "loops.py", *LOOPS)
+    done = record(folder, sys.executable, SCRIPTS / "loops.py", *LOOPS, report=False)
     assert "probe is off" not in done.stderr
     return {name: tracecorr.load(folder, attempt=at) for at, name in enumerate(LOOPS)}
 

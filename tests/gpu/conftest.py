@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import pytest
 
@@ -28,11 +29,18 @@ class Bed:
         return result, folder and tracecorr.load(folder)
 
 
-def _bed(name, tmp_path_factory):
-    if reason := gpus.unavailable(name):
-        pytest.skip(reason)
+@pytest.fixture(scope="session")
+def beds(tmp_path_factory):
+    """Gives the bed of a name. Each is made once, as importing torch takes longer than a job."""
+
+    @functools.cache
+    def bed_of(name):
+        if reason := gpus.unavailable(name):
+            pytest.skip(reason)
+        return Bed(name, tmp_path_factory, stack)
+
     with contextlib.ExitStack() as stack:
-        yield Bed(name, tmp_path_factory, stack)
+        yield bed_of
 
 
 @pytest.fixture(
@@ -42,16 +50,16 @@ def _bed(name, tmp_path_factory):
         pytest.param(gpus.HARDWARE, marks=pytest.mark.gpu),
     ],
 )
-def bed(request, tmp_path_factory):
+def bed(request, beds):
     """The stand-in, and then real GPUs."""
-    yield from _bed(request.param, tmp_path_factory)
+    return beds(request.param)
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    yield from _bed(gpus.NEWEST, tmp_path_factory)
+@pytest.fixture
+def stand_in(beds):
+    return beds(gpus.NEWEST)
 
 
-@pytest.fixture(scope="module")
-def oldest(tmp_path_factory):
-    yield from _bed(gpus.OLDEST, tmp_path_factory)
+@pytest.fixture
+def oldest(beds):
+    return beds(gpus.OLDEST)

@@ -74,7 +74,7 @@ def recorded(folder, code):
         "from tracecorr_collectors import channels, records, startup\n"
         "recorder = startup.annotations_api._loop.recorder\n"
     )
-    record(folder, *python(prelude + code))
+    record(folder, *python(prelude + code), report=False)
     return counts(folder)
 
 

@@ -109,7 +109,7 @@ def test_without_lengths_or_a_cost_that_follows_them_nothing_is_predicted():
 def test_lengths_are_recorded_however_the_job_pads(tmp_path):
     pytest.importorskip("torch")
     ways = {"mask": 8, "padding": None, "packed": None, "packing": 8, "log": 8}
-    record(tmp_path, sys.executable, SCRIPTS / "lengths.py", *ways)
+    record(tmp_path, sys.executable, SCRIPTS / "lengths.py", *ways, report=False)
     for attempt, padded in enumerate(ways.values()):
         run = tracecorr.load(tmp_path, attempt=attempt)
         found = [

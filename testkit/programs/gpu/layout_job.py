@@ -1,16 +1,21 @@
 """Trains one of the layouts beside this file, on real GPUs or the stand-in, perhaps with a fault.
 
 torchrun --nproc-per-node 4 layout_job.py fsdp2 --slow-gpu 1.5
+
+Without a launcher it forks WORLD_SIZE ranks, which spares each the import of torch.
 """
 
 import argparse
 import ctypes
 import datetime
+import gc
+import importlib
 import itertools
 import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 
 import torch
@@ -144,8 +149,24 @@ def main(rank, size, meeting, arguments):
     return result
 
 
-if __name__ == "__main__":
-    rank = int(os.environ["RANK"])
-    result = main(rank, int(os.environ["WORLD_SIZE"]), "env://", sys.argv[1:])
+def run_rank(rank, size, meeting):
+    result = main(rank, size, meeting, sys.argv[1:])
     if rank == 0:
         print(json.dumps(result))
+
+
+def fork_ranks(size):
+    importlib.import_module("torch._dynamo")  # the first optimizer would, in every rank
+
+    gc.freeze()  # or a rank's first full collection would copy every page that it shares with us
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(
+            run_rank, (size, f"file://{folder}/store"), size, start_method="fork"
+        )
+
+
+if __name__ == "__main__":
+    if "RANK" in os.environ:
+        run_rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), "env://")
+    else:
+        fork_ranks(int(os.environ["WORLD_SIZE"]))
