@@ -4,223 +4,161 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tracecorr.model.coverage import FULL, Coverage
 
-# "info" changes no figure; "warning" may; "error" means that part of the job is unseen.
 Severity = Literal["info", "warning", "error"]
 
-
-class Problem(NamedTuple):
-    severity: Severity
-    text: str
-    # What a source with this problem cannot show.
-    hides: Coverage = ~FULL
-
-
-# Reports list them in this order, and some show only the first.
-CATALOGUE = {
-    "unreadable_file": Problem(
-        "error", "Files that could not be read were left out", Coverage.RANKS
+# Part of the job is unseen.
+_ERRORS = {
+    "unreadable_file": "Files that could not be read were left out",
+    "missing_ranks": (
+        "Ranks have no data, so waits are lower bounds and the culprit may be among them"
     ),
-    "missing_ranks": Problem(
-        "error",
-        "Ranks have no data, so waits are lower bounds and the culprit may be among them",
-        Coverage.RANKS,
+    "probe_off": "A probe failed and was switched off",
+    "device_time_missing": (
+        "Most of a rank's collectives ran on a device whose times were not recorded"
     ),
-    "probe_off": Problem("error", "A probe failed and was switched off", Coverage.PROBES),
-    "device_time_missing": Problem(
-        "error",
-        "Most of a rank's collectives ran on a device whose times were not recorded",
-        Coverage.DEVICE_TIMES,
-    ),
-    "graphs_unseen": Problem(
-        "error", "What happens inside some CUDA graphs was not timed", Coverage.GRAPHS
-    ),
-    "operator_unknown": Problem(
-        "error",
+    "graphs_unseen": "What happens inside some CUDA graphs was not timed",
+    "operator_unknown": (
         "The job communicates through operators that are not recorded, so waiting in them passes "
-        "for work",
-        Coverage.ARRIVALS,
+        "for work"
     ),
-    "mpi_unseen": Problem(
-        "error", "The program uses MPI calls that are not recorded", Coverage.MPI_CALLS
+    "mpi_unseen": "The program uses MPI calls that are not recorded",
+    "messages_unseen": (
+        "Gloo's dumps leave out sends and receives, so a rank that waits in one looks absent"
     ),
-    "messages_unseen": Problem(
-        "error",
-        "Gloo's dumps leave out sends and receives, so a rank that waits in one looks absent",
-        Coverage.ARRIVALS,
+    "ready_times_missing": (
+        "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0"
     ),
-    "ready_times_missing": Problem(
-        "error",
-        "Operations do not say when each rank was ready; record with HOROVOD_CACHE_CAPACITY=0",
-        Coverage.ARRIVALS | Coverage.SEQUENCE,
-    ),
-    "graphs_opaque": Problem(
-        "error",
+    "graphs_opaque": (
         "CUDA graphs were traced whole, so any communication inside them counts as compute; "
-        "capture with --cuda-graph-trace=node",
-        Coverage.ARRIVALS,
+        "capture with --cuda-graph-trace=node"
     ),
-    "progress_guessed": Problem(
-        "warning", "Dumps do not say how far some ranks got in some groups"
+}
+# These may change a figure.
+_WARNINGS = {
+    "progress_guessed": "Dumps do not say how far some ranks got in some groups",
+    "processes_left_out": (
+        "Processes that used a GPU but never communicated were not taken for ranks"
     ),
-    "processes_left_out": Problem(
-        "warning", "Processes that used a GPU but never communicated were not taken for ranks"
-    ),
-    "silence_passed": Problem("warning", "No rank advanced for a while, and then the job went on"),
-    "gpu_lost": Problem("warning", "GPUs fell off the bus during the run"),
-    "gpu_mig": Problem(
-        "warning", "GPUs are split by MIG, which has no utilisation and shares power"
-    ),
-    "counters_off": Problem("warning", "Some hardware counters were not recorded"),
-    "counters_left_out": Problem("warning", "Counter logs were left out"),
-    "baseline_left_out": Problem("warning", "Logs of nccl-tests were left out"),
-    "option_unused": Problem("warning", "Options had nothing to apply to"),
-    "gpu_ranks_inferred": Problem(
-        "warning",
+    "silence_passed": "No rank advanced for a while, and then the job went on",
+    "gpu_lost": "GPUs fell off the bus during the run",
+    "gpu_mig": "GPUs are split by MIG, which has no utilisation and shares power",
+    "counters_off": "Some hardware counters were not recorded",
+    "counters_left_out": "Counter logs were left out",
+    "baseline_left_out": "Logs of nccl-tests were left out",
+    "option_unused": "Options had nothing to apply to",
+    "gpu_ranks_inferred": (
         "Ranks were put on GPUs by their CUDA device numbers; if CUDA_VISIBLE_DEVICES reordered "
-        "them, give --gpu-ranks",
+        "them, give --gpu-ranks"
     ),
-    "time_zone_inferred": Problem(
-        "warning",
-        "Logs name no time zone, so the one that fits the job was taken; --time-zone sets it",
+    "time_zone_inferred": (
+        "Logs name no time zone, so the one that fits the job was taken; --time-zone sets it"
     ),
-    "columns_unnamed": Problem("warning", "Logs have no header, so only evident columns were read"),
-    "gpus_unnamed": Problem("warning", "Logs do not say which GPU a line is of; query index too"),
-    "times_missing": Problem(
-        "warning",
-        "Logs have no times to the second, so samples are drawn 1 s apart and energy is unknown",
-        Coverage.SAMPLE_TIMES,
+    "columns_unnamed": "Logs have no header, so only evident columns were read",
+    "gpus_unnamed": "Logs do not say which GPU a line is of; query index too",
+    "times_missing": (
+        "Logs have no times to the second, so samples are drawn 1 s apart and energy is unknown"
     ),
-    "counters_sparse": Problem("warning", "Counter logs say little of the time that the job ran"),
-    "baseline_unnamed": Problem(
-        "warning", "Logs of nccl-tests do not say their operation; put it in the file's name"
+    "counters_sparse": "Counter logs say little of the time that the job ran",
+    "baseline_unnamed": "Logs of nccl-tests do not say their operation; put it in the file's name",
+    "baseline_wrong": "nccl-tests found wrong values in its results",
+    "truncated_file": "Files are cut off; all before the cut was kept",
+    "damaged_records": "Damaged records were skipped",
+    "impossible_times": "Events with impossible times were dropped",
+    "requests_unfinished": "Non-blocking operations have no recorded completion, and were left out",
+    "measurement_paused": (
+        "Measurement was switched off for a time, and the steps around it were left out"
     ),
-    "baseline_wrong": Problem("warning", "nccl-tests found wrong values in its results"),
-    "truncated_file": Problem("warning", "Files are cut off; all before the cut was kept"),
-    "damaged_records": Problem("warning", "Damaged records were skipped"),
-    "impossible_times": Problem("warning", "Events with impossible times were dropped"),
-    "requests_unfinished": Problem(
-        "warning", "Non-blocking operations have no recorded completion, and were left out"
+    "bytes_guessed": (
+        "Collectives were taken not to use MPI_IN_PLACE; if they did, they are n/(n-1) as large"
     ),
-    "measurement_paused": Problem(
-        "warning",
-        "Measurement was switched off for a time, and the steps around it were left out",
-        Coverage.SEQUENCE,
+    "locations_left_out": "Parts of the trace were left out",
+    "rank_guessed": "Traces name no rank, so they were numbered in order of their names and GPUs",
+    "several_devices": "A process uses several GPUs, and its GPU time is their union",
+    "groups_inferred": "The files do not list some process groups' members, so those were inferred",
+    "files_left_out": (
+        "Files that are another recording of the ranks were left out; analyse them on their own"
     ),
-    "bytes_guessed": Problem(
-        "warning",
-        "Collectives were taken not to use MPI_IN_PLACE; if they did, they are n/(n-1) as large",
+    "unknown_format": "Files in no format that tracecorr reads were left out",
+    "profile_missing": "Profiler windows left no trace file",
+    "profiler_gave_way": "The script runs its own profiler, so ours gave way",
+    "profile_shortened": "Profiler windows lack steps that were asked for",
+    "profiler_attached": (
+        "CUPTI stayed attached after a profiler window, which may have slowed the later steps"
     ),
-    "locations_left_out": Problem("warning", "Parts of the trace were left out"),
-    "rank_guessed": Problem(
-        "warning", "Traces name no rank, so they were numbered in order of their names and GPUs"
-    ),
-    "several_devices": Problem(
-        "warning", "A process uses several GPUs, and its GPU time is their union"
-    ),
-    "groups_inferred": Problem(
-        "warning", "The files do not list some process groups' members, so those were inferred"
-    ),
-    "files_left_out": Problem(
-        "warning",
-        "Files that are another recording of the ranks were left out; analyse them on their own",
-    ),
-    "unknown_format": Problem("warning", "Files in no format that tracecorr reads were left out"),
-    "profile_missing": Problem("warning", "Profiler windows left no trace file"),
-    "profiler_gave_way": Problem("warning", "The script runs its own profiler, so ours gave way"),
-    "profile_shortened": Problem("warning", "Profiler windows lack steps that were asked for"),
-    "profiler_attached": Problem(
-        "warning",
-        "CUPTI stayed attached after a profiler window, which may have slowed the later steps",
-    ),
-    "steps_sampled": Problem(
-        "warning",
+    "steps_sampled": (
         "With CUDA_DEVICE_MAX_CONNECTIONS=1, timing every step would hold back this job's "
-        "prefetches, so the figures are of a sample",
+        "prefetches, so the figures are of a sample"
     ),
-    "records_dropped": Problem(
-        "warning", "Records made before a process became a rank did not all fit"
-    ),
-    "log_cut_short": Problem(
-        "warning",
+    "records_dropped": "Records made before a process became a rank did not all fit",
+    "log_cut_short": (
         "Logs stop without an exit record: the rank was killed, its disk was full, or its host "
-        "cannot be heard from",
-        Coverage.EXITS,
+        "cannot be heard from"
     ),
-    "other_attempts": Problem("warning", "The input holds more than one attempt or job"),
-    "unmatched_collectives": Problem("warning", "Communications lack a partner and were left out"),
-    "mismatched_collectives": Problem(
-        "warning", "Ranks entered different collectives at the same point"
+    "other_attempts": "The input holds more than one attempt or job",
+    "unmatched_collectives": "Communications lack a partner and were left out",
+    "mismatched_collectives": "Ranks entered different collectives at the same point",
+    "await_unseen": "It is not known where the job waited for some communications",
+    "replay_inexact": "Replay misses the measured time, so nothing is predicted",
+    "causality_violations": "Operations that end before all their members began were left out",
+    "clock_unaligned": "Too little ties some clocks to the others to bound their offset",
+    "clock_not_shared": "Ranks that claim one clock disagree, so each was fitted alone",
+    "clock_stepped": "Clocks were set during the run, and times near then may be off",
+    "collector_overhead": "Recording took more than 1% of the step time",
+}
+# These change no figure.
+_NOTES = {
+    "forward_inferred": (
+        "The model runs inside compiled code, so forward is taken as the gap before backward"
     ),
-    "await_unseen": Problem(
-        "warning", "It is not known where the job waited for some communications"
+    "columns_inferred": "Headers are home-made, so columns were read by their words",
+    "lines_skipped": "Lines that hold no sample were skipped",
+    "values_missing": "Some samples lack a value",
+    "logging_paused": "Logging paused, and the pauses count for nothing",
+    "counters_twice": "Counters were sampled twice, and the first source was kept",
+    "repaired_events": "Invalid JSON was repaired",
+    "unbalanced_regions": (
+        "Regions that were never left end with their caller; those never entered were dropped"
     ),
-    "replay_inexact": Problem(
-        "warning", "Replay misses the measured time, so nothing is predicted"
+    "counters_thinned": "Dense counters were thinned",
+    "too_many_names": 'A trace has too many distinct names; the rest are "(other)"',
+    "steps_renumbered": "Ranks count steps differently, and were renumbered to agree",
+    "agent_off": "A host's agent did not start: no counters, clock probes or watchdog",
+    "watchdog_off": "A host was not watched for hangs",
+    "interrupted": "The job was told to stop, by Ctrl-C or a signal, so no rank is at fault",
+    "untraced_syncs": (
+        "Gaps that end at one instant on several ranks were taken for unrecorded collectives"
     ),
-    "causality_violations": Problem(
-        "warning", "Operations that end before all their members began were left out"
+    "hang_assumed": (
+        "A dump does not say how long its operations had waited, so the job is taken to be hung"
     ),
-    "clock_unaligned": Problem(
-        "warning",
-        "Too little ties some clocks to the others to bound their offset",
-        Coverage.CLOCKS,
-    ),
-    "clock_not_shared": Problem(
-        "warning", "Ranks that claim one clock disagree, so each was fitted alone"
-    ),
-    "clock_stepped": Problem(
-        "warning", "Clocks were set during the run, and times near then may be off"
-    ),
-    "collector_overhead": Problem("warning", "Recording took more than 1% of the step time"),
-    "forward_inferred": Problem(
-        "info",
-        "The model runs inside compiled code, so forward is taken as the gap before backward",
-    ),
-    "columns_inferred": Problem(
-        "info", "Headers are home-made, so columns were read by their words"
-    ),
-    "lines_skipped": Problem("info", "Lines that hold no sample were skipped"),
-    "values_missing": Problem("info", "Some samples lack a value"),
-    "logging_paused": Problem("info", "Logging paused, and the pauses count for nothing"),
-    "counters_twice": Problem("info", "Counters were sampled twice, and the first source was kept"),
-    "repaired_events": Problem("info", "Invalid JSON was repaired"),
-    "unbalanced_regions": Problem(
-        "info",
-        "Regions that were never left end with their caller; those never entered were dropped",
-    ),
-    "counters_thinned": Problem("info", "Dense counters were thinned"),
-    "too_many_names": Problem(
-        "info", 'A trace has too many distinct names; the rest are "(other)"'
-    ),
-    "steps_renumbered": Problem(
-        "info", "Ranks count steps differently, and were renumbered to agree"
-    ),
-    "agent_off": Problem(
-        "info", "A host's agent did not start: no counters, clock probes or watchdog"
-    ),
-    "watchdog_off": Problem("info", "A host was not watched for hangs"),
-    "interrupted": Problem(
-        "info", "The job was told to stop, by Ctrl-C or a signal, so no rank is at fault"
-    ),
-    "untraced_syncs": Problem(
-        "info",
-        "Gaps that end at one instant on several ranks were taken for unrecorded collectives",
-    ),
-    "hang_assumed": Problem(
-        "info",
-        "A dump does not say how long its operations had waited, so the job is taken to be hung",
-    ),
-    "steps_inferred": Problem(
-        "info", "Steps were inferred from the pattern of communications or phases"
-    ),
-    "metric_skipped": Problem("info", "Metrics were neither numbers nor plain one-element tensors"),
-    "collectives_off": Problem(
-        "info", "Collectives were not recorded (--no-collectives)", Coverage.COLLECTIVES
-    ),
+    "steps_inferred": "Steps were inferred from the pattern of communications or phases",
+    "metric_skipped": "Metrics were neither numbers nor plain one-element tensors",
+    "collectives_off": "Collectives were not recorded (--no-collectives)",
+}
+# Reports list them in this order, and some show only the first.
+CATALOGUE = _ERRORS | _WARNINGS | _NOTES
+# What a source cannot show if it has one of these problems.
+_HIDDEN_BY = {
+    Coverage.RANKS: {"unreadable_file", "missing_ranks"},
+    Coverage.PROBES: {"probe_off"},
+    Coverage.DEVICE_TIMES: {"device_time_missing"},
+    Coverage.GRAPHS: {"graphs_unseen"},
+    Coverage.MPI_CALLS: {"mpi_unseen"},
+    Coverage.ARRIVALS: {
+        "operator_unknown",
+        "messages_unseen",
+        "ready_times_missing",
+        "graphs_opaque",
+    },
+    Coverage.COLLECTIVES: {"collectives_off"},
+    Coverage.CLOCKS: {"clock_unaligned"},
+    Coverage.SAMPLE_TIMES: {"times_missing"},
+    Coverage.EXITS: {"log_cut_short"},
+    Coverage.SEQUENCE: {"ready_times_missing", "measurement_paused"},
 }
 MAX_DETAILS = 4
 
@@ -233,14 +171,14 @@ class RunWarning:
 
     @property
     def severity(self) -> Severity:
-        return CATALOGUE[self.code].severity
+        return "error" if self.code in _ERRORS else "warning" if self.code in _WARNINGS else "info"
 
     @property
     def message(self) -> str:
         details = list(self.details[:MAX_DETAILS])
         if len(self.details) > MAX_DETAILS:
             details.append(f"and {len(self.details) - MAX_DETAILS} more")
-        return CATALOGUE[self.code].text + (f": {'; '.join(details)}." if details else ".")
+        return CATALOGUE[self.code] + (f": {'; '.join(details)}." if details else ".")
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -271,8 +209,10 @@ def merge(warnings: Iterable[RunWarning]) -> tuple[RunWarning, ...]:
 
 
 def coverage_left(warnings: Iterable[RunWarning], coverage: Coverage = FULL) -> Coverage:
-    for warning in warnings:
-        coverage &= ~CATALOGUE[warning.code].hides
+    codes = {warning.code for warning in warnings}
+    for part, problems in _HIDDEN_BY.items():
+        if codes & problems:
+            coverage &= ~part
     return coverage
 
 

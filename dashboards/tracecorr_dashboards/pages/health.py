@@ -112,7 +112,7 @@ def _warnings(scene: Scene) -> Part:
         [
             each.severity,
             each.code,
-            CATALOGUE[each.code].text + ".",
+            CATALOGUE[each.code] + ".",
             "; ".join(each.details[:MAX_DETAILS]) + ("; ..." if each.details[MAX_DETAILS:] else ""),
             f"{each.count:,}",
         ]
