@@ -33,6 +33,11 @@ def last_alarm(rank: History) -> StackDump | None:
     return next((dump for dump in reversed(rank.dumps) if dump.of_silence), None)
 
 
+def last_dump(rank: History, silence: Span) -> StackDump | None:
+    during = (dump for dump in reversed(rank.dumps) if silence[0] <= dump.time <= silence[1])
+    return next((dump for dump in during if dump.of_silence or dump.threads), None)
+
+
 def standing_alarms(ranks: Ranks, status: Status) -> Alarms:
     """The watchdog's last report of each rank, unless a rank of its host has gone on since."""
     last = {rank: dump for rank in ranks if (dump := last_alarm(rank))}

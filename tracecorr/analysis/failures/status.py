@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,20 +17,11 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.model import schemas
 from tracecorr.model.histories import Frame, History, Snapshot
-from tracecorr.model.run import Run, Status, warned
+from tracecorr.model.run import Run, warned
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.text import wording
 
 _OURS = re.compile(r"[/\\]tracecorr_collectors[/\\]")
-
-
-class _Rows(NamedTuple):
-    """One rank's part of the three tables."""
-
-    rank: int
-    silence: tuple[int | None, int | None, str | None] | None
-    exit: Exit | None
-    threads: list[list[Frame]]
 
 
 def judge(run: Run) -> Run:
@@ -38,8 +29,14 @@ def judge(run: Run) -> Run:
     if run.histories:
         return _judge_histories(replace(run, histories=()), run.histories)
     if any(each.queued for each in run.snapshots):
-        rows = list(map(_of_snapshot, run.snapshots))
-        return _filled(replace(run, snapshots=()), "hung", rows, warn("hang_assumed"))
+        silent = [(each.rank, each.last_issued_ns, None, _state(each)) for each in run.snapshots]
+        return replace(
+            warned(run, warn("hang_assumed")),
+            snapshots=(),
+            status="hung",
+            silences=_table(schemas.SILENCES, silent),
+            stacks=_stacks({each.rank: [each.frames] for each in run.snapshots}),
+        )
     return run
 
 
@@ -57,11 +54,23 @@ def _judge_histories(run: Run, histories: Sequence[History]) -> Run:
         # Only in a job that succeeded is a rank that left and never exited taken to be reaped.
         cut = [rank.rank for rank in ranks if rank.end.has_left and rank.end.closed_ns is None]
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
-    rows = []
+    quiet, exits, threads = [], [], {}
     for rank, end in ranks.items():
-        listed = (over or bool(silent)) and (end.known or status == "failed")
-        rows.append(_of_history(rank, end, silent.get(rank), listed))
-    return _filled(run, "hung" if silent else status, rows, warnings)
+        if span := silent.get(rank):
+            dump = silences.last_dump(rank, span)
+            quiet.append((rank.rank, *span, silences.state(rank, end, dump, span)))
+            threads[rank.rank] = dump.threads if dump else []
+        if (over or silent) and (end.known or status == "failed"):
+            exits.append((rank.rank, *end))
+            if end.error and rank.end.raised and not any(threads.get(rank.rank, ())):
+                threads[rank.rank] = [rank.end.raised.frames]
+    return replace(
+        warned(run, warnings),
+        status="hung" if silent else status,
+        silences=_table(schemas.SILENCES, quiet),
+        exits=_table(schemas.EXITS, exits),
+        stacks=_stacks(threads),
+    )
 
 
 def _was_struck(rank: History, end: Exit) -> bool:
@@ -89,40 +98,20 @@ def _recoveries(ranks: silences.Ranks, standing: silences.Alarms) -> list[RunWar
     return warn("silence_passed", f"{wording.duration((end - start) / 1e9)}, {where}", count)
 
 
-def _of_history(rank: History, end: Exit, span: silences.Span | None, with_exit: bool) -> _Rows:
-    silence, threads = None, []
-    if span:
-        during = [dump for dump in rank.dumps if span[0] <= dump.time <= span[1]]
-        dump = next((dump for dump in reversed(during) if dump.of_silence or dump.threads), None)
-        silence = *span, silences.state(rank, end, dump, span)
-        threads = dump.threads if dump else []
-    if with_exit and end.error and rank.end.raised and not any(threads):
-        threads = [rank.end.raised.frames]
-    return _Rows(rank.rank, silence, end if with_exit else None, threads)
-
-
-def _of_snapshot(rank: Snapshot) -> _Rows:
+def _state(rank: Snapshot) -> str:
     if not rank.queued:
-        state = "not_issuing"
-    else:
-        state = "communicating" if rank.entered and not rank.overtaken else "gpu_stalled"
-    return _Rows(rank.rank, (rank.last_issued_ns, None, state), None, [rank.frames])
+        return "not_issuing"
+    return "communicating" if rank.entered and not rank.overtaken else "gpu_stalled"
 
 
-def _filled(run: Run, status: Status, ranks: list[_Rows], warnings: list[RunWarning]) -> Run:
-    stacks = [
-        (each.rank, thread, depth, *frame)
-        for each in ranks
-        for thread, frames in enumerate(each.threads)
+def _stacks(by_rank: dict[int, list[list[Frame]]]) -> pa.Table:
+    rows = [
+        (rank, thread, depth, *frame)
+        for rank, threads in by_rank.items()
+        for thread, frames in enumerate(threads)
         for depth, frame in enumerate(frame for frame in frames if not _OURS.search(frame.file))
     ]
-    return replace(
-        warned(run, warnings),
-        status=status,
-        silences=_table(schemas.SILENCES, [(r.rank, *r.silence) for r in ranks if r.silence]),
-        exits=_table(schemas.EXITS, [(r.rank, *r.exit) for r in ranks if r.exit]),
-        stacks=_table(schemas.STACKS, stacks),
-    )
+    return _table(schemas.STACKS, rows)
 
 
 def _table(schema: pa.Schema, rows: list[tuple[Any, ...]]) -> pa.Table:

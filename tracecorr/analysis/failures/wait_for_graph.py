@@ -11,6 +11,7 @@ import numpy as np
 from tracecorr.analysis.failures.exits import ended_before_silence
 from tracecorr.analysis.failures.pending import Pending, distinct, pending
 from tracecorr.analysis.failures.places import by_rank, places
+from tracecorr.analysis.replay.longest_path import components
 from tracecorr.arrays import columns
 from tracecorr.model.run import Run, missing_ranks
 
@@ -72,12 +73,8 @@ class WaitForGraph:
                 self.inside.update({rank: reached} if reached else {})
 
     def _add_rendezvous(self, run: Run) -> None:
-        phases = run.phases
-        calls = Counter(
-            columns.ints(phases, "rank")[
-                columns.categorical(phases, "name").among(RENDEZVOUS)
-            ].tolist()
-        )
+        rendezvous = columns.categorical(run.phases, "name").among(RENDEZVOUS)
+        calls = Counter(columns.ints(run.phases, "rank")[rendezvous].tolist())
         # A later call is the one that leaves the group.
         joining = [r for r, at in self.places.items() if at.phase == RENDEZVOUS and calls[r] == 1]
         operation = Pending("init_process_group", inside=joining, unseen=missing_ranks(run))
@@ -162,8 +159,6 @@ class WaitForGraph:
 
     def _cycles(self) -> list[list[int]]:
         """Sets of ranks that wait for each other and for nobody else."""
-        from scipy.sparse import coo_array, csgraph  # slow to import, and few runs hang
-
         # Operations are nodes too, or n ranks that wait for m would make n * m edges.
         size = max(self.places, default=0) + 1
         node = {operation: size + at for at, operation in enumerate(distinct(self.blocked))}
@@ -172,9 +167,7 @@ class WaitForGraph:
         if not edges:
             return []
         source, target = np.array(edges, np.int32).T
-        shape = (size + len(node),) * 2
-        graph = coo_array((np.ones(len(edges)), (source, target)), shape).tocsr()
-        _, part = csgraph.connected_components(graph, connection="strong")
+        part = components(target, source, size + len(node))
         closed = np.setdiff1d(part[source], part[source][part[source] != part[target]])
         return [np.flatnonzero(part[:size] == each).tolist() for each in closed]
 

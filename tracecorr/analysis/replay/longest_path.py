@@ -36,7 +36,7 @@ class LongestPaths:
         elif not large and (in_turn := _in_turn(tails, heads, nodes)) is not None:
             order = in_turn
         else:
-            self._node = _components(tails, heads, nodes)
+            self._node = components(tails, heads, nodes)
             tails, heads = self._node[tails], self._node[heads]
             order = order_by(heads)
             order = order[(tails != heads)[order]]
@@ -98,7 +98,7 @@ def _in_turn(tails: Ints, heads: Ints, nodes: int) -> Ints | None:
     return np.array(order, np.int64) if len(order) == len(edges) else None
 
 
-def _components(tails: Ints, heads: Ints, nodes: int) -> Indices:
+def components(tails: Ints, heads: Ints, nodes: int) -> Indices:
     """Numbers that never fall along an edge, and are one on a cycle."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
