@@ -18,7 +18,7 @@ from tracecorr.model.run import missing_ranks, without_job
 
 
 class Doubt(Enum):
-    """Why a job cannot be called healthy, or be replayed. `reports/verdicts.py` words each."""
+    """Why a job cannot be called healthy, or a change be predicted. The reports word each."""
 
     NO_JOB = auto()
     ONE_OF_MANY_RANKS = auto()
@@ -41,6 +41,12 @@ class Doubt(Enum):
     PARTLY_RECORDED = auto()
     NOTHING_TO_REPLAY = auto()
     INEXACT_REPLAY = auto()
+    UNKNOWN_SIZES = auto()
+    NO_LENGTHS = auto()
+    SHARED_DATA = auto()
+    FEW_BATCHES = auto()
+    ONE_LENGTH = auto()
+    POOR_FIT = auto()
 
 
 def doubt(job: Attribution) -> Doubt | None:

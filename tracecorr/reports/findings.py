@@ -51,7 +51,7 @@ def describe(evidence: object, loss: Loss) -> Description:
 
 @describe.register
 def _straggler(evidence: Straggler, loss: Loss) -> Description:
-    cause, lines = signs.explain(evidence.sign) if evidence.sign else (evidence.cause, [])
+    cause, lines = evidence.cause, list(signs.explain(evidence))
     who, phases = numbered("rank", loss.rank_numbers), list(evidence.phases.items())
     spend, their = ("spends", "its") if len(loss.rank_numbers) == 1 else ("spend", "their")
     peers = "the other stages" if cause == "stage_imbalance" else f"{their} peers"

@@ -6,45 +6,20 @@ from collections.abc import Sequence
 
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.measures.samples import Batches
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Buckets, Placement, Placements
 from tracecorr.reports.rows import Rows, known, money, sized
 from tracecorr.reports.verdicts import doubtful
-from tracecorr.studies.whatif import Obstacle, Outcome
+from tracecorr.studies.whatif import Outcome
 from tracecorr.text import wording
-
-_OBSTACLES = {
-    Obstacle.UNKNOWN_SIZES: (
-        "The sizes of the transfers are not known, so neither is their time on other links."
-    ),
-    Obstacle.NO_LENGTHS: (
-        "No sequence lengths were recorded. They come from attention masks, pad_sequence, packed "
-        "sequences, or tracecorr.log(lengths=...)."
-    ),
-    Obstacle.SHARED_DATA: (
-        "Bucketing is predicted only where each rank has its own data, and its lengths."
-    ),
-    Obstacle.FEW_BATCHES: "There are too few batches to fit their cost to their length.",
-    Obstacle.POOR_FIT: "Compute time does not follow the lengths closely enough.",
-}
 
 
 def worded(job: Attribution, outcome: Outcome) -> Prediction:
     """A study's prediction, or an empty one that says why there is none."""
     if isinstance(outcome, Prediction):
         return outcome
-    if isinstance(outcome, verdict.Doubt):
-        reason = doubtful(job, outcome)
-    elif outcome is Obstacle.ONE_LENGTH:
-        reason = (
-            f"All batches are padded to {Batches(job).padded[0]:,}, so the cost of a shorter one "
-            "is not known. Pad each to its own longest sequence, and record again."
-        )
-    else:
-        reason = _OBSTACLES[outcome]
     step_s = job.graph.steps.mean_s if job.graph.steps.steady.any() else None
-    return Prediction(step_s, None, None, verdict.replay_error(job), reason)
+    return Prediction(step_s, None, None, verdict.replay_error(job), doubtful(job, outcome))
 
 
 def link(links: Placements) -> str:

@@ -1,9 +1,10 @@
-"""The verdict on a job with no finding: that it is healthy, or why that cannot be told."""
+"""That a job with no finding is healthy; or why that cannot be told, or a change be predicted."""
 
 from __future__ import annotations
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.measures.samples import Batches
 from tracecorr.analysis.verdict import Doubt, unawaited, waiting_shares
 from tracecorr.model.run import missing_ranks
 from tracecorr.text.wording import count, numbered, percent
@@ -31,6 +32,18 @@ _PLAIN = {
     ),
     Doubt.PARTLY_RECORDED: "No rank stands out, but part of the job was not recorded.",
     Doubt.NOTHING_TO_REPLAY: "There are no steps to replay.",
+    Doubt.UNKNOWN_SIZES: (
+        "The sizes of the transfers are not known, so neither is their time on other links."
+    ),
+    Doubt.NO_LENGTHS: (
+        "No sequence lengths were recorded. They come from attention masks, pad_sequence, packed "
+        "sequences, or tracecorr.log(lengths=...)."
+    ),
+    Doubt.SHARED_DATA: (
+        "Bucketing is predicted only where each rank has its own data, and its lengths."
+    ),
+    Doubt.FEW_BATCHES: "There are too few batches to fit their cost to their length.",
+    Doubt.POOR_FIT: "Compute time does not follow the lengths closely enough.",
 }
 
 
@@ -80,6 +93,11 @@ def doubtful(job: Attribution, doubt: Doubt) -> str:
             return (
                 f"Replay misses the measured step time by {percent(job.replay.error)}, since "
                 "too much of the waiting is unmatched."
+            )
+        case Doubt.ONE_LENGTH:
+            return (
+                f"All batches are padded to {Batches(job).padded[0]:,}, so the cost of a shorter "
+                "one is not known. Pad each to its own longest sequence, and record again."
             )
     return _PLAIN[doubt]
 

@@ -14,7 +14,7 @@ from tracecorr.arrays.grouping import ordinals
 from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Bucketing, Buckets
-from tracecorr.studies.whatif import Obstacle, Outcome
+from tracecorr.studies.whatif import Outcome
 from tracecorr.training import buckets
 
 MAX_BUCKETS, EACH_COUNT_TO, CANDIDATES = 64, 8, 256
@@ -91,14 +91,14 @@ def predict(job: Attribution, count: int) -> Outcome:
         raise InputError(f"the number of buckets must be from 1 to {MAX_BUCKETS}, not {count}")
     batches = samples.Batches(job)
     if batches.waste is None:
-        return Obstacle.NO_LENGTHS
+        return verdict.Doubt.NO_LENGTHS
     if reason := verdict.replay_doubt(job) or _obstacle(job, batches):
         return reason
     # Some frameworks fetch a batch one turn before they train on it.
     either = batches, samples.Batches(job, prefetched=True)
     fitted = max((_Fitted(job, each) for each in either), key=lambda each: each.cost.fit)
     if fitted.cost.fit < thresholds.LENGTH_FIT:
-        return Obstacle.POOR_FIT
+        return verdict.Doubt.POOR_FIT
     bounds = best_bounds(np.sort(fitted.pool), fitted.size, count, fitted.cost)
     found = [
         fitted.bucketed(number, bounds[number - 1])
@@ -110,13 +110,13 @@ def predict(job: Attribution, count: int) -> Outcome:
     return Prediction(*times, last.speedup, job.replay.error, reason=None, buckets=figures)
 
 
-def _obstacle(job: Attribution, batches: samples.Batches) -> Obstacle | None:
+def _obstacle(job: Attribution, batches: samples.Batches) -> verdict.Doubt | None:
     ranks = len(job.graph.ranks)
     if not samples.feeders(job).all() or len(np.unique(batches.rank)) < ranks:
-        return Obstacle.SHARED_DATA
+        return verdict.Doubt.SHARED_DATA
     if len(batches.rank) < max(thresholds.FIT_BATCHES, thresholds.FIT_BATCHES_A_RANK * ranks):
-        return Obstacle.FEW_BATCHES
-    return None if np.ptp(batches.padded) else Obstacle.ONE_LENGTH
+        return verdict.Doubt.FEW_BATCHES
+    return None if np.ptp(batches.padded) else verdict.Doubt.ONE_LENGTH
 
 
 def best_bounds(ordered: Ints, batch_size: int, most: int, cost: StepCost) -> list[list[int]]:

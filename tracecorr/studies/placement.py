@@ -19,7 +19,7 @@ from tracecorr.model.report import Prediction
 from tracecorr.model.studies import Placement, Placements
 from tracecorr.studies.measured import gpus
 from tracecorr.studies.network import Network
-from tracecorr.studies.whatif import Obstacle, Outcome
+from tracecorr.studies.whatif import Outcome
 from tracecorr.text import wording
 
 SWEEP = (0.1, 0.25, 0.5, 1, 2, 4, 10)
@@ -43,7 +43,7 @@ def predict(job: Attribution, plan: Plan) -> Outcome:
         return doubt
     region, step_s = _regions(job, plan.regions), job.graph.steps.mean_s
     if plan.bandwidth is not None and _unsized(job) > thresholds.MAX_UNSIZED_SHARE:
-        return Obstacle.UNKNOWN_SIZES
+        return verdict.Doubt.UNKNOWN_SIZES
     study = _Study(job, plan)
     given = study.placed("as given" if plan.regions else "by host", region, plan.bandwidth)
     sweep = [

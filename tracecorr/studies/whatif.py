@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from enum import Enum, auto
 
 import numpy as np
 
@@ -16,19 +15,7 @@ from tracecorr.errors import InputError
 from tracecorr.model.report import Prediction
 from tracecorr.text import wording
 
-
-class Obstacle(Enum):
-    """Why a change cannot be predicted for a job that replays well."""
-
-    UNKNOWN_SIZES = auto()
-    NO_LENGTHS = auto()
-    SHARED_DATA = auto()
-    FEW_BATCHES = auto()
-    ONE_LENGTH = auto()
-    POOR_FIT = auto()
-
-
-Outcome = Prediction | verdict.Doubt | Obstacle
+Outcome = Prediction | verdict.Doubt
 
 
 def predict(job: Attribution, fix_ranks: Collection[int] = (), balance: bool = False) -> Outcome:

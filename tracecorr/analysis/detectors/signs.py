@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tracecorr.analysis import thresholds
-from tracecorr.analysis.graph import causes
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.search import Search
 from tracecorr.analysis.search.delays import Delay
@@ -16,6 +14,10 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats
 from tracecorr.arrays.grouping import find, group_sum
 from tracecorr.model.counters import THROTTLED
+
+Figure = Literal[
+    "queued", "cpu", "throttled", "clock", "temperature", "idle", "busy", "samples", "elements"
+]
 
 
 class Versus(NamedTuple):
@@ -29,65 +31,33 @@ class Versus(NamedTuple):
         return self.own - self.peers
 
 
-@dataclass(frozen=True)
-class Contention:
-    queued_s: Versus
-    cpu_s: Versus
+class Sign(NamedTuple):
+    """A cause, and the figures that show it. Batches' `elements` are relative to the peers'."""
+
+    cause: str
+    figures: dict[Figure, Versus]
 
 
-@dataclass(frozen=True)
-class Throttling:
-    share: Versus
-    clock_mhz: Versus
-    temperature_c: Versus
-
-
-@dataclass(frozen=True)
-class LateLaunches:
-    idle_s: Versus
-    busy_s: Versus
-
-
-@dataclass(frozen=True)
-class LargerBatches:
-    samples: Versus
-
-
-@dataclass(frozen=True)
-class LongerSequences:
-    elements: Versus
-
-
-@dataclass(frozen=True)
-class HeavyStage:
-    """`stages` count from 0. Without replicas, a slower device would look the same."""
-
-    stages: list[int]
-    depth: int
-    replicated: bool
-    speedup_if_even: float | None = None
-
-
-def behind(search: Search, delay: Delay) -> object:
+def behind(search: Search, delay: Delay) -> Sign | None:
     """The first sign that fits, or None."""
     if delay.cause != "compute":
         return contention(search, delay) if delay.cause == "cpu_contention" else None
-    looks = _throttling, _launches, _batches, _stage
-    return next((sign for look in looks if (sign := look(search, delay))), None)
+    return _throttling(search, delay) or _launches(search, delay) or _batches(search, delay)
 
 
-def contention(search: Search, delay: Delay) -> Contention | None:
-    sampled = counters.by_rank(search.job, delay.steps, "run_queue_s", "cpu_s")
+def contention(search: Search, delay: Delay) -> Sign | None:
+    sampled = counters.by_rank(search.job, delay.steps, "run_queue_s", "cpu_s").values()
     queued, used = (_versus(search, delay, each / delay.steps.sum()) for each in sampled)
     net = delay.mean(search.delays.excess(search.delays.own_labels)) / 1e9
     explained = queued.excess >= thresholds.EXPLAINED_SHARE * net > 0
     same_work = used.excess < thresholds.EXTRA_CPU_SHARE * net
-    return Contention(queued, used) if explained and same_work else None
+    sign = Sign("cpu_contention", {"queued": queued, "cpu": used})
+    return sign if explained and same_work else None
 
 
-def _throttling(search: Search, delay: Delay) -> Throttling | None:
+def _throttling(search: Search, delay: Delay) -> Sign | None:
     names = THROTTLED, "gpu_sm_clock_mhz", "gpu_temperature_c"
-    sampled = counters.by_rank(search.job, delay.steps, *names)
+    sampled = counters.by_rank(search.job, delay.steps, *names).values()
     share, clock, temperature = (_versus(search, delay, each) for each in sampled)
     drop = 1 - clock.own / clock.peers if clock.peers else np.nan
     slower = delay.mean(search.delays.excess(delay.labels, delay.across_stages))
@@ -96,11 +66,13 @@ def _throttling(search: Search, delay: Delay) -> Throttling | None:
         explained = share.excess >= thresholds.THROTTLED_BEYOND_PEERS
     else:
         explained = drop >= max(thresholds.CLOCK_DROP, thresholds.CLOCK_DROP_OF_SLOWDOWN * slower)
-    throttled = share.own >= thresholds.THROTTLED_SHARE
-    return Throttling(share, clock, temperature) if throttled and explained else None
+    levels: dict[Figure, Versus] = {"clock": clock, "temperature": temperature}
+    differing = {name: level for name, level in levels.items() if abs(level.excess) >= 1}
+    sign = Sign("gpu_throttling", {"throttled": share, **differing})
+    return sign if explained and share.own >= thresholds.THROTTLED_SHARE else None
 
 
-def _launches(search: Search, delay: Delay) -> LateLaunches | None:
+def _launches(search: Search, delay: Delay) -> Sign | None:
     table, graph, steps = search.job.run.gpu, search.job.graph, search.job.graph.steps
     rank = find(graph.ranks, columns.ints(table, "rank"))
     step = find(steps.numbers, columns.ints(table, "step"))
@@ -115,41 +87,26 @@ def _launches(search: Search, delay: Delay) -> LateLaunches | None:
 
     idle, busy = a_step("idle_host_ns"), a_step("compute_ns")
     explained = idle.excess >= max(thresholds.EXPLAINED_SHARE * delay.mean_ns / 1e9, busy.excess)
-    return LateLaunches(idle, busy) if explained else None
+    return Sign("kernel_launch", {"idle": idle, "busy": busy}) if explained else None
 
 
-def _batches(search: Search, delay: Delay) -> LargerBatches | LongerSequences | None:
+def _batches(search: Search, delay: Delay) -> Sign | None:
     job = search.job
     size, count = (
         _versus(search, delay, grid[:, delay.steps].mean(axis=1))
         for grid in (search.once(batch_elements), job.step_column("samples"))
     )
-    if _across_stages(search, delay) or not size.own > thresholds.LARGER_BATCH * size.peers:
+    if search.delays.of_stage(delay) or not size.own > thresholds.LARGER_BATCH * size.peers:
         return None
     if count.own > thresholds.LARGER_BATCH * count.peers:
-        return LargerBatches(count)
-    return LongerSequences(size)
-
-
-def _stage(search: Search, delay: Delay) -> HeavyStage | None:
-    role, steady = search.job.replicas.role, search.job.graph.steps.steady
-    seldom = delay.steps.sum() < thresholds.HEAVY_STAGE_STEPS_SHARE * steady.sum()
-    if seldom or not _across_stages(search, delay):
-        return None
-    if not delay.across_stages:
-        # More layers cost more in both passes.
-        for name in ("forward", "backward"):
-            labels = causes.with_meaning(delay.labels, name)
-            extra = delay.mean(search.delays.excess(labels))
-            if labels and extra < thresholds.HEAVY_STAGE_PASS_SHARE * delay.mean_ns:
-                return None
-    stages = np.unique(role[delay.ranks]).tolist()
-    return HeavyStage(stages, int(role.max()) + 1, replicated=delay.across_stages)
+        return Sign("compute", {"samples": count})
+    return Sign("sequence_length", {"elements": Versus(size.own / size.peers, 1)})
 
 
 def long_by_chance(search: Search, delay: Delay) -> bool:
     """Whether the ranks drew long batches now and then, but no more of them than anyone may."""
-    if delay.cause != "compute" or not isinstance(behind(search, delay), LongerSequences):
+    sign = behind(search, delay) if delay.cause == "compute" else None
+    if not sign or sign.cause != "sequence_length":
         return False
     first, last = np.flatnonzero(delay.steps)[[0, -1]]
     during = search.once(batch_elements)[:, first : last + 1]
@@ -165,11 +122,6 @@ def batch_elements(search: Search) -> Floats:
     of = np.repeat(np.arange(len(dimensions)), dimensions)
     product = np.exp(np.bincount(of, np.log(sizes.clip(1)), len(dimensions))).round()
     return search.job.graph.steps.grid(np.where(dimensions > 0, product, np.nan))
-
-
-def _across_stages(search: Search, delay: Delay) -> bool:
-    replicas = search.job.replicas
-    return delay.across_stages or bool(replicas.pipeline and replicas.alone[delay.ranks].all())
 
 
 def _versus(search: Search, delay: Delay, by_rank: Floats) -> Versus:

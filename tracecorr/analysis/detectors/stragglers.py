@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.detectors import signs
+from tracecorr.analysis.graph import causes
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.replay.balance import evened
 from tracecorr.analysis.replay.simulator import Change
@@ -21,14 +23,24 @@ from tracecorr.arrays.grouping import group_ids, group_quantile, group_sum, pick
 MAX_STRAGGLERS, MAX_PHASES = 6, 3
 
 
+class HeavyStage(NamedTuple):
+    """`stages` count from 0. Without replicas, a slower device would look the same."""
+
+    stages: list[int]
+    depth: int
+    replicated: bool
+    speedup_if_even: float | None
+
+
 @dataclass(frozen=True)
 class Straggler:
-    """`cause` is what the phases point to. `sign` is one of `signs`, and says more, or None."""
+    """`cause` is what the phases point to, unless `figures` or `stage` say more."""
 
     cause: str
+    figures: dict[signs.Figure, signs.Versus]
+    stage: HeavyStage | None
     # Seconds a step by label, the one with the largest excess first.
     phases: dict[str, signs.Versus]
-    sign: object
     # Of all waiting in those steps; in a pipeline, of that beyond its bubbles.
     blame_share: float | None
     pipeline: bool
@@ -38,10 +50,10 @@ def detect(search: Search) -> Iterator[Suspect]:
     job = search.job
     for delay in search.once(delays_of_ranks):
         sign = signs.behind(search, delay)
-        if isinstance(sign, signs.HeavyStage) and job.replay.trusted:
-            sign = replace(sign, speedup_if_even=_speedup_if_even(job, delay))
+        stage = None if sign else _heavy_stage(search, delay)
+        cause, figures = sign or signs.Sign("stage_imbalance" if stage else delay.cause, {})
         phases, blamed = _phases(search, delay), _blame_share(job, delay)
-        evidence = Straggler(delay.cause, phases, sign, blamed, job.replicas.pipeline)
+        evidence = Straggler(cause, figures, stage, phases, blamed, job.replicas.pipeline)
         fix = Change(-search.delays.cuts(delay))
         if delay.cause == "cpu_contention":
             fix += _unhindered_transfers(search, delay)
@@ -113,7 +125,19 @@ def _unhindered_transfers(search: Search, delay: Delay) -> Change:
     return Change(transfers=-beyond * np.clip(rest / max(beyond.sum(), 1), 0, 1))
 
 
-def _speedup_if_even(job: Attribution, delay: Delay) -> float:
-    everyone = np.zeros(len(job.graph.ranks), np.int64)
-    pieces = job.work.label.among(*delay.labels)
-    return job.replay.speedup_with(Change(evened(job.graph, job.work, pieces, everyone)))
+def _heavy_stage(search: Search, delay: Delay) -> HeavyStage | None:
+    job, role, steady = search.job, search.job.replicas.role, search.job.graph.steps.steady
+    seldom = delay.steps.sum() < thresholds.HEAVY_STAGE_STEPS_SHARE * steady.sum()
+    if seldom or delay.cause != "compute" or not search.delays.of_stage(delay):
+        return None
+    if not delay.across_stages:
+        # More layers cost more in both passes.
+        for name in ("forward", "backward"):
+            labels = causes.with_meaning(delay.labels, name)
+            extra = delay.mean(search.delays.excess(labels))
+            if labels and extra < thresholds.HEAVY_STAGE_PASS_SHARE * delay.mean_ns:
+                return None
+    even = evened(job.graph, job.work, job.work.label.among(*delay.labels), np.zeros_like(role))
+    speedup = job.replay.speedup_with(Change(even)) if job.replay.trusted else None
+    stages = np.unique(role[delay.ranks]).tolist()
+    return HeavyStage(stages, int(role.max()) + 1, delay.across_stages, speedup)

@@ -54,7 +54,7 @@ def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Se
     wanted = [CLOCK_EVENTS if each == THROTTLED else each for each in names]
     rows = np.flatnonzero(name.among(*(wanted or (*COUNTERS, CLOCK_EVENTS))))
     rows = rows[~columns.bools(table, "logged")[rows]]
-    for each in _by_series(rows, rank, name.codes):
+    for each in split_by(rows, rank * len(name.values) + name.codes):
         each = each[np.argsort(time[each], kind="stable")]
         known = np.flatnonzero(np.isfinite(value[each]))
         if len(known) < least:
@@ -62,10 +62,8 @@ def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Se
         each, unbroken = each[known], np.diff(known) == 1
         title, times, values = name.values[name.codes[each[0]]], time[each], value[each]
         if title == CLOCK_EVENTS:
-            title, values = (
-                THROTTLED,
-                (np.fmod(values, 1 << 32).astype(np.int64) & THROTTLE_BITS > 0).astype(float),
-            )
+            throttled = np.fmod(values, 1 << 32).astype(np.int64) & THROTTLE_BITS > 0
+            title, values = THROTTLED, throttled.astype(float)
         counter, gaps = COUNTERS.get(title, LEVEL), np.diff(times)
         # A total that falls was reset, which is no negative use.
         steps = np.diff(values).clip(0) if counter.total else gaps * (values[1:] + values[:-1]) / 2
@@ -80,11 +78,6 @@ def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Se
             covered=np.append(0.0, np.cumsum(gaps * unbroken)),
             peak=float(values.max()),
         )
-
-
-def _by_series(rows: Ints, rank: Ints, name: Ints) -> Iterator[Ints]:
-    for own in split_by(rows, rank):
-        yield from split_by(own, name)
 
 
 def over(
@@ -122,28 +115,24 @@ def over(
     return found
 
 
-def over_steps(job: Attribution, steps: Bools, names: Collection[str] = ()) -> dict[str, Floats]:
-    """For each rank, each level's mean and each total's increase over these steps."""
-    grid, size = job.graph.steps, len(job.graph.ranks)
+def by_rank(job: Attribution, steps: Bools, *names: str) -> dict[str, Floats]:
+    """Each level's mean and each total's increase over these steps; NaN where none was sampled.
+
+    It holds the counters that are named, in that order; or else all that were sampled.
+    """
+    grid, ranks = job.graph.steps, job.graph.ranks
     rows = np.flatnonzero(steps[grid.step])
     rank = grid.rank[rows]
-    spans = job.graph.ranks[rank], grid.start[rows], grid.end[rows]
-    found = over(job.run, *spans, rank, names=names)
-    return {
-        name: np.pad(each.values, (0, size - len(each.values)), constant_values=np.nan)
-        for name, each in found.items()
-    }
-
-
-def by_rank(job: Attribution, steps: Bools, *names: str) -> list[Floats]:
-    """The same for these counters, in turn; NaN where one was not sampled."""
-    found = over_steps(job, steps, names)
-    return [found.get(name, np.full(len(job.graph.ranks), np.nan)) for name in names]
+    sampled = over(job.run, ranks[rank], grid.start[rows], grid.end[rows], rank, names=names)
+    found = {name: np.full(len(ranks), np.nan) for name in names or sampled}
+    for name, each in sampled.items():
+        found[name][: len(each.values)] = each.values
+    return found
 
 
 def queued_ns(job: Attribution, steps: Bools) -> Floats:
     """For each rank, the time spent ready to run but without a core; 0 where it is not known."""
-    return np.nan_to_num(by_rank(job, steps, "run_queue_s")[0]) * 1e9
+    return np.nan_to_num(by_rank(job, steps, "run_queue_s")["run_queue_s"]) * 1e9
 
 
 def energy(run: Run, start: int, time: Ints) -> Floats | None:

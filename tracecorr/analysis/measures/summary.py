@@ -60,7 +60,7 @@ def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
 def _step_counters(job: Attribution) -> list[dict[str, float]]:
     count = job.graph.steps.steady_by_rank
     found: list[dict[str, float]] = [{} for _ in count]
-    for name, values in counters.over_steps(job, job.graph.steps.steady).items():
+    for name, values in counters.by_rank(job, job.graph.steps.steady).items():
         for at in np.flatnonzero(np.isfinite(values)).tolist():
             divisor = count[at] if COUNTERS.get(name, LEVEL).total else 1
             found[at][name] = float(values[at] / divisor)

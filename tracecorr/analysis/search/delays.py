@@ -85,6 +85,11 @@ class Delays:
         alike = np.setdiff1d(self._replicas.peers(int(delay.ranks[0])), delay.ranks)
         return alike if len(alike) else np.delete(np.arange(len(self._replicas.role)), delay.ranks)
 
+    def of_stage(self, delay: Delay) -> bool:
+        """Whether it is measured against a pipeline's other stages, which differ by design."""
+        replicas = self._replicas
+        return delay.across_stages or bool(replicas.pipeline and replicas.alone[delay.ranks].all())
+
     def by_cause(self) -> Iterator[tuple[str, Labels]]:
         """The labels that are searched together. Those of no known cause go one by one."""
         time = self._work.steady_by_label.sum(axis=0)
