@@ -106,7 +106,7 @@ def blind_spot(job: Attribution) -> Doubt | None:
 
 def _unexplained(job: Attribution) -> Doubt | None:
     graph, steps = job.graph, job.graph.steps
-    if (steps.steady & steps.shared).sum() < thresholds.VERDICT_STEPS:
+    if steps.compared.sum() < thresholds.VERDICT_STEPS:
         return Doubt.FEW_STEPS if len(steps.numbers) else Doubt.NO_STEPS
     if _unseen_wait_ns(job) / len(graph.ranks) > thresholds.LOSS_SHARE * max(steps.training_ns, 1):
         return Doubt.UNSEEN_WAITS
@@ -145,7 +145,7 @@ def unawaited(graph: Graph) -> int:
     On a host, a wait that is not recorded leaves a gap. A GPU's passes for its kernels' time.
     """
     table, steps = graph.table, graph.steps
-    counted = among(columns.ints(table, "step"), steps.numbers[steps.steady & steps.shared])
+    counted = among(columns.ints(table, "step"), steps.numbers[steps.compared])
     counted &= columns.bools(table, "on_gpu")
     return int((counted & (columns.ints(table, "await_start_ns") == NULL)).sum())
 

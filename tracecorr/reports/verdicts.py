@@ -71,7 +71,7 @@ def doubtful(job: Attribution, doubt: Doubt) -> str:
         case Doubt.NO_STEPS:
             return f"With no steps to compare, no rank can be shown to be slow.{_lead(job)}"
         case Doubt.FEW_STEPS:
-            steps = count(int((graph.steps.steady & graph.steps.shared).sum()), "step")
+            steps = count(int(graph.steps.compared.sum()), "step")
             return f"{steps} cannot show a rank to be slow beyond noise.{_lead(job)}"
         case Doubt.UNAWAITED:
             return (

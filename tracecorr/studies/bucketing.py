@@ -6,7 +6,6 @@ import numpy as np
 
 from tracecorr.analysis import thresholds, verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph import causes
 from tracecorr.analysis.measures import samples
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.arrays.columns import Floats, Ints
@@ -61,9 +60,8 @@ class _Fitted:
     """The recorded batches, and what their compute cost."""
 
     def __init__(self, job: Attribution, batches: samples.Batches) -> None:
-        self._job, self.batches, labels = job, batches, job.work.label
-        compute = (each for each in labels.values if causes.of(each) == "compute")
-        self._passes = labels.among("train_step", *compute) & ~labels.among("optimizer")
+        self._job, self.batches = job, batches
+        self._passes = job.pieces("compute") & ~job.work.label.among("optimizer")
         each = StepCost.terms(batches.count, batches.padded, batches.tokens)
         self._terms = np.stack([batches.grid(term) for term in each.T], -1)
         self._cells = self._terms[..., 0] > 0

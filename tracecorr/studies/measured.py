@@ -36,9 +36,8 @@ class Measured:
         self.step_s = steps.mean_s
         batch = samples.by_step(self.job)[steps.steady]
         known = batch[np.isfinite(batch)]
-        self.batch = (
-            float(np.median(known)) if len(known) > len(batch) / 2 and known.any() else None
-        )
+        mostly_known = len(known) > len(batch) / 2 and known.any()
+        self.batch = float(np.median(known)) if mostly_known else None
         self.rate = float(known.mean()) / self.step_s if self.batch else None
         self.samples = float(known.mean()) * len(steps.numbers) if self.batch else None
         self.wall_s = float(self.parts.mean(axis=1).sum())
@@ -106,5 +105,5 @@ class Measured:
 def _part(label: str) -> str:
     if label in ("init", "process_group_init"):
         return "init"
-    cause = "compute" if label == "train_step" else causes.of(label)
+    cause = causes.of(label)
     return label if label in (BLOCKED, WAITING) else _PART_OF.get(cause, cause)

@@ -82,7 +82,7 @@ class Network:
         edges = group_sum(match, here != there, graph.matches)
         hops = np.ceil(self._turns * edges / transfers.members)
         if self._gloo:  # each turn of its ring waits for a notice, and then for the data
-            hops = np.where(graph.paired[transfers.row], hops, 2 * self._turns * (edges > 0))
+            hops = np.where(transfers.paired, hops, 2 * self._turns * (edges > 0))
         apart = group_sum(match, elsewhere, graph.matches) > 0
         hops = np.where(transfers.op.among("all_to_all"), apart, hops)
         used = np.tile(size > 0, 2)
@@ -159,8 +159,7 @@ class Network:
                 fixed[family == family[rows[0]]] = np.clip(
                     np.polyfit(x, y, 1, w=1 / y)[1], 0, y.min()
                 )
-        found: Floats = np.where(size > 0, np.minimum(fixed, transfers.length), transfers.length)
-        return found
+        return np.where(size > 0, np.minimum(fixed, transfers.length), transfers.length)
 
 
 def _served(link: Ints, begin: Floats, length: Floats) -> Floats:
@@ -171,5 +170,4 @@ def _served(link: Ints, begin: Floats, length: Floats) -> Floats:
     each = np.diff(times[order]) / active.clip(1) * (active > 0)
     total = np.empty(len(order))
     total[order] = np.append(0, np.cumsum(each))
-    served: Floats = (total[len(begin) :] - total[: len(begin)]).clip(1e-3)
-    return served
+    return (total[len(begin) :] - total[: len(begin)]).clip(1e-3)

@@ -42,9 +42,10 @@ def predict(job: Attribution, plan: Plan) -> Outcome:
     if doubt := verdict.replay_doubt(job):
         return doubt
     region, step_s = _regions(job, plan.regions), job.graph.steps.mean_s
-    if plan.bandwidth is not None and _unsized(job) > thresholds.MAX_UNSIZED_SHARE:
+    sized = _unsized(job) <= thresholds.MAX_UNSIZED_SHARE
+    if plan.bandwidth is not None and not sized:
         return verdict.Doubt.UNKNOWN_SIZES
-    study = _Study(job, plan)
+    study = _Study(job, plan, sized)
     given = study.placed("as given" if plan.regions else "by host", region, plan.bandwidth)
     sweep = [
         given if factor == 1 else study.placed(given.name, region, plan.bandwidth * factor)
@@ -62,9 +63,8 @@ def predict(job: Attribution, plan: Plan) -> Outcome:
 
 
 class _Study:
-    def __init__(self, job: Attribution, plan: Plan) -> None:
-        self._job, self._plan, self._network = job, plan, Network(job)
-        self._sized = _unsized(job) <= thresholds.MAX_UNSIZED_SHARE
+    def __init__(self, job: Attribution, plan: Plan, sized: bool) -> None:
+        self._job, self._plan, self._sized, self._network = job, plan, sized, Network(job)
 
     def placed(self, name: str, region: Ints, bandwidth: float | None) -> Placement:
         job, plan, steady = self._job, self._plan, self._job.graph.steps.steady

@@ -25,7 +25,7 @@ def detect(search: Search) -> Iterator[Suspect]:
     if not exposed or not exposed.reaches(thresholds.OVERLAP_SHARE):
         return
     transfers, labels, steady = job.transfers, job.work.label, job.graph.steps.steady
-    bulky = (transfers.bytes >= thresholds.BULKY_BYTES) & ~job.graph.paired[transfers.row]
+    bulky = (transfers.bytes >= thresholds.BULKY_BYTES) & ~transfers.paired
     overlap = 1 - exposed.exposed_ns / exposed.moving_ns
     if overlap >= thresholds.POOR_OVERLAP or not exposed.mostly(bulky):
         return

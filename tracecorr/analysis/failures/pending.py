@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from tracecorr.analysis.failures.places import moments
+from tracecorr.analysis.failures.places import latest, moments
 from tracecorr.analysis.thresholds import MOST_PENDING_A_RANK
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools
-from tracecorr.arrays.grouping import find, group_ids, group_max, ordinals, pick
+from tracecorr.arrays.grouping import group_ids, group_max, ordinals
 from tracecorr.model.run import Run, directions, group_members
 
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
@@ -86,20 +87,15 @@ def distinct(by_rank: dict[int, list[Pending]]) -> list[Pending]:
     return list(dict.fromkeys(each for operations in by_rank.values() for each in operations))
 
 
-def _unfinished(run: Run, table: Any) -> Bools:
+def _unfinished(run: Run, table: pa.Table) -> Bools:
     """Without those that the rank has left behind, such as a send that it never waited for."""
-    ranks = columns.ints(run.ranks, "rank")
-    owner, start = find(ranks, columns.ints(table, "rank")), columns.ints(table, "start_ns")
-    end = columns.ints(table, "end_ns")
+    rank, start, end = (columns.ints(table, name) for name in ("rank", "start_ns", "end_ns"))
     finished = (end != NULL) & (end <= moments(run, table))
-    latest = group_max(owner[finished], start[finished], len(ranks))
-    stepper = find(ranks, columns.ints(run.steps, "rank"))
-    step_end = columns.ints(run.steps, "end_ns")
-    before = step_end <= pick(latest, stepper)
-    behind = group_max(stepper[before], step_end[before], len(ranks))
-    rows = np.flatnonzero(~finished & (start >= pick(behind, owner)))[::-1]
+    reached = latest(run, table, "start_ns", finished)[columns.ints(run.steps, "rank")]
+    behind = latest(run, run.steps, "end_ns", columns.ints(run.steps, "end_ns") <= reached)
+    rows = np.flatnonzero(~finished & (start >= behind[rank]))[::-1]
     unfinished = np.zeros(len(table), bool)
-    unfinished[rows[ordinals(owner[rows]) < MOST_PENDING_A_RANK]] = True
+    unfinished[rows[ordinals(rank[rows]) < MOST_PENDING_A_RANK]] = True
     return unfinished
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Ints
-from tracecorr.arrays.grouping import find, group_max, pick
+from tracecorr.arrays.columns import NULL, Bools, Ints
+from tracecorr.arrays.grouping import group_max
 from tracecorr.model.histories import NEVER, Frame
 from tracecorr.model.run import Run
 
@@ -37,20 +37,21 @@ def moments(run: Run, table: pa.Table) -> Ints:
 
     What a rank does once it is killed, such as a last barrier, says nothing about the hang.
     """
-    ranks = columns.ints(run.ranks, "rank")
-    moment = np.full(len(ranks), NEVER)
-    start, end = (columns.ints(run.silences, name) for name in ("start_ns", "end_ns"))
-    known = (start != NULL) & (end != NULL)
-    at = find(ranks, columns.ints(run.silences, "rank"))
-    moment[at[known]] = (start + (end - start + 1) // 2)[known]
-    return pick(moment, find(ranks, columns.ints(table, "rank")), NEVER)
+    rank, start, end = (columns.ints(run.silences, name) for name in ("rank", "start_ns", "end_ns"))
+    moment, known = np.full(run.world_size, NEVER), (start != NULL) & (end != NULL)
+    moment[rank[known]] = (start + (end - start + 1) // 2)[known]
+    return moment[columns.ints(table, "rank")]
+
+
+def latest(run: Run, table: pa.Table, name: str, rows: Bools) -> Ints:
+    """By rank number, the highest value of a column in these rows; or NULL."""
+    rank, values = (columns.ints(table, each)[rows] for each in ("rank", name))
+    return group_max(rank, values, run.world_size)
 
 
 def places(run: Run) -> dict[int, Place]:
-    ranks = columns.ints(run.ranks, "rank")
     done = columns.ints(run.steps, "end_ns") <= moments(run, run.steps)
-    owner = find(ranks, columns.ints(run.steps, "rank"))
-    last = group_max(owner[done], columns.ints(run.steps, "step")[done], len(ranks))
+    last = latest(run, run.steps, "step", done).tolist()
 
     moment = moments(run, run.phases)
     inside = ~columns.bools(run.phases, "finished") | (columns.ints(run.phases, "end_ns") > moment)
@@ -64,12 +65,12 @@ def places(run: Run) -> dict[int, Place]:
     # A silence with no end was not watched: it comes from a dump.
     dumped = set(columns.ints(run.silences, "rank")[columns.ints(run.silences, "end_ns") == NULL])
     found = {}
-    for rank, step in zip(ranks.tolist(), last.tolist(), strict=True):
+    for rank in run.ranks["rank"].to_pylist():
         stack = frames.get(rank, [])
         own = (frame for frame in stack if not _LIBRARY.search(frame.file))
         innermost = next(iter(stack), None)
         found[rank] = Place(
-            None if step == NULL or rank in dumped else step + 1,
+            None if last[rank] == NULL or rank in dumped else last[rank] + 1,
             phases.get(rank, {}).get("name"),
             next(own, innermost),
             innermost,

@@ -63,7 +63,7 @@ def _alike(neighbours: list[list[int]]) -> Ints:
 def _stages(graph: Graph, neighbours: list[list[int]]) -> Ints | None:
     """A pipeline is a chain of ranks in which only the first sends before it has received."""
     size = len(graph.ranks)
-    shared = np.flatnonzero(graph.steps.steady & graph.steps.shared)
+    shared = np.flatnonzero(graph.steps.compared)
     if not len(shared) or not all(1 <= len(each) <= 2 for each in neighbours):
         return None
     in_step = graph.step == shared[len(shared) // 2]

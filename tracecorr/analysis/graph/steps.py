@@ -7,7 +7,7 @@ import numpy as np
 from tracecorr.analysis import thresholds
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
-from tracecorr.arrays.grouping import find, pick
+from tracecorr.arrays.grouping import find, group_sum, pick
 from tracecorr.model.run import Run
 
 
@@ -23,9 +23,8 @@ class Steps:
         self.present[self.rank, self.step] = True
         # The steps that every rank has.
         self.shared: Bools = np.logical_and.reduce(self.present)
-        self.duration: Floats = np.bincount(self.step, self.end - self.start) / np.bincount(
-            self.step
-        )
+        lengths = self.end - self.start
+        self.duration: Floats = np.bincount(self.step, lengths) / np.bincount(self.step)
         self._from_launch = "init" in columns.categorical(run.phases, "name").values
         self.warmup = _warmup(self.duration, least=int(self._from_launch))
         self.steady: Bools = np.arange(len(self.numbers)) >= self.warmup
@@ -37,6 +36,8 @@ class Steps:
         self.untimed[self.step[columns.bools(table, "untimed")]] = True
         self.untimed &= self.steady
         self.steady &= ~self.untimed
+        # Those in which all ranks can be set side by side.
+        self.compared: Bools = self.steady & self.shared
 
     @property
     def training_ns(self) -> float:
@@ -61,6 +62,11 @@ class Steps:
         grid = np.full(self.present.shape, np.nan)
         grid[self.rank, self.step] = values
         return grid
+
+    def summed(self, rank: Ints, step: Ints, values: Ints | Floats) -> Floats:
+        """By rank and step. What has no step is left out."""
+        cell = np.where(step < 0, -1, rank * len(self.numbers) + step)
+        return group_sum(cell, values, self.present.size).reshape(self.present.shape)
 
     def counts(self, numbers: Ints) -> Bools:
         """Whether what happened in these steps counts. Start-up, warm-up and shutdown do not,

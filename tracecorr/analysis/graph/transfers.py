@@ -37,6 +37,7 @@ class Transfers:
         # A message goes by its send.
         self.row = group_max(graph.match, np.where(graph.op.among("recv"), -1, own), size)
         self.op, self.channel = graph.op.take(self.row), graph.channel[self.row]
+        self.paired = graph.paired[self.row]
         self.group = columns.categorical(graph.table, "group").take(graph.rows[self.row])
         self.step, self.counted = graph.step[self.row], graph.counted[self.row]
         self.in_steps = self.counted & (self.step >= 0)
@@ -96,11 +97,8 @@ class Transfers:
     def _lane(self) -> Ints:
         """What takes operations in turn: a group, or one direction between two ranks."""
         graph = self._graph
-        return 2 * self.channel + np.where(graph.paired[self.row], self._upward(), 0)
-
-    def _upward(self) -> Bools:
-        graph = self._graph
-        return graph.rank[self.row] < group_max(graph.match, graph.rank, graph.matches)
+        upward = graph.rank[self.row] < group_max(graph.match, graph.rank, graph.matches)
+        return 2 * self.channel + (self.paired & upward)
 
     def _queue(self) -> tuple[Ints, tuple[Ints, Ints, Ints]]:
         """When each began; and each one, the next in its lane, and how long it held the lane."""
@@ -120,10 +118,5 @@ class Transfers:
         in a buffer before its receive began."""
         graph, members = self._graph, group_members(run)
         sizes = np.array([len(members.get(name, ())) for name in self.group.values], np.int64)
-        paired = graph.paired[self.row]
-        whole: Bools = np.where(
-            paired,
-            graph.needs_all[self.row],
-            (self.members == pick(sizes, self.group.codes)) & (self.members > 1),
-        )
-        return whole
+        recorded = (self.members == pick(sizes, self.group.codes)) & (self.members > 1)
+        return np.where(self.paired, graph.needs_all[self.row], recorded)

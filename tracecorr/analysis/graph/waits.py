@@ -114,10 +114,7 @@ class Graph:
         return group_sum(self.rank, values, len(self.ranks))
 
     def by_step(self, values: Ints | Floats) -> Floats:
-        """Summed by rank and step."""
-        grid = self.steps.present
-        cell = np.where(self.step < 0, -1, self.rank * grid.shape[1] + self.step)
-        return group_sum(cell, values, grid.size).reshape(grid.shape)
+        return self.steps.summed(self.rank, self.step, values)
 
     def _tighten_ends(self, rows: Ints) -> None:
         """Some ends are known only as the return of a wait, which need not have been for them.

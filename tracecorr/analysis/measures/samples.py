@@ -9,7 +9,6 @@ from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Floats
 from tracecorr.arrays.grouping import find, group_sum, pick, run_starts, split_by
-from tracecorr.arrays.intervals import Intervals
 from tracecorr.model.run import missing_ranks
 
 
@@ -18,10 +17,8 @@ def in_forward(job: Attribution) -> Bools:
     phases, graph = job.run.phases, job.graph
     rows = columns.categorical(phases, "name").among("forward")
     rank = find(graph.ranks, columns.ints(phases, "rank")[rows])
-    spans: Intervals = graph.union(
-        rank, *(columns.ints(phases, t)[rows] for t in ("start_ns", "end_ns"))
-    )
-    return spans.holding(graph.axis.place(graph.rank, graph.start)) >= 0
+    start, end = (columns.ints(phases, name)[rows] for name in ("start_ns", "end_ns"))
+    return graph.union(rank, start, end).holding(graph.axis.place(graph.rank, graph.start)) >= 0
 
 
 def feeders(job: Attribution) -> Bools:
@@ -68,11 +65,10 @@ class Batches:
         self.count, self.lengths = columns.flattened(table, "lengths")
         self.batch = np.repeat(np.arange(len(table)), self.count)
         self.tokens = group_sum(self.batch, self.lengths, len(table))
-        self._shape = graph.steps.present.shape
+        self._steps = graph.steps
 
     def grid(self, values: Floats) -> Floats:
-        cells = self.rank * self._shape[1] + self.step
-        return group_sum(cells, values, self._shape[0] * self._shape[1]).reshape(self._shape)
+        return self._steps.summed(self.rank, self.step, values)
 
     @property
     def waste(self) -> float | None:

@@ -103,13 +103,13 @@ class Delays:
         yield from (("unknown", (label,)) for label in unexplained)
 
     def find(self) -> list[Delay]:
-        """The largest first. Ranks that are slow alike, in the same steps, share one delay."""
+        """Ranks that are slow alike, in the same steps, share one delay."""
         found, net = [], self.excess(self.own_labels)
         for cause, labels in self.by_cause():
             found += self.standing_out(cause, labels, net)
             if cause == "compute" and self._replicas.pipeline and not self._replicas.alone.any():
                 found += self._heavy_stages(labels)
-        return sorted(found, key=lambda delay: -delay.size_ns)
+        return found
 
     def standing_out(self, cause: str, labels: Labels, net: Floats) -> list[Delay]:
         excess = self.excess(labels)
@@ -151,8 +151,7 @@ class Delays:
     def _slow(self, excess: Floats, least_spikes: int) -> Bools:
         steady, affected = self._steps.steady, np.zeros(excess.shape, bool)
         slow = outliers.slow_steps(excess[:, steady], self._steps.typical_ns, least_spikes)
-        for rank, steps in slow.items():
-            affected[rank, steady] = steps
+        affected[:, steady] = slow
         return affected
 
     def _beyond_other_stages(self, labels: Labels) -> Floats:

@@ -59,7 +59,7 @@ def _exposed(search: Search) -> Exposed | None:
     small = (transfers.bytes >= 0) & (transfers.bytes < thresholds.SMALL_BYTES)
     return Exposed(
         length=length,
-        small=timed & small & ~graph.paired[transfers.row],
+        small=timed & small & ~transfers.paired,
         share=exposed / (steps.training_ns - before),
         queued_share=counters.queued_ns(job, steps.steady).max() / steps.training_ns,
         moving_ns=moving.mean(),

@@ -11,17 +11,14 @@ from tracecorr.analysis import thresholds
 from tracecorr.arrays.columns import Bools, Floats
 
 
-def slow_steps(excess: Floats, step_ns: float, least_spikes: int) -> dict[int, Bools]:
-    """For each rank that stands out, the steps in which it does. `excess` is ranks by steps."""
-    found = _spikes(excess, step_ns, least_spikes)
-    for rank, steps in _sustained(excess, step_ns).items():
-        found[rank] = steps | found.get(rank, False)
-    return found
+def slow_steps(excess: Floats, step_ns: float, least_spikes: int) -> Bools:
+    """By rank and step, as `excess` is."""
+    return _spikes(excess, step_ns, least_spikes) | _sustained(excess, step_ns)
 
 
-def _sustained(excess: Floats, step_ns: float) -> dict[int, Bools]:
+def _sustained(excess: Floats, step_ns: float) -> Bools:
     needed = thresholds.LOG_LIKELIHOOD + np.log(excess.size)
-    best: dict[int, tuple[float, Bools]] = {}
+    best, found = np.zeros(len(excess)), np.zeros(excess.shape, bool)
     for level in thresholds.SLOW_LEVELS:
         slow = excess > level * step_ns
         chance = np.maximum(_among_others(slow.mean(axis=1)), thresholds.CHANCE_RATE)
@@ -34,11 +31,10 @@ def _sustained(excess: Floats, step_ns: float) -> dict[int, Bools]:
             gain = total - np.minimum.accumulate(total, axis=1)
             peak = gain.max(axis=1)
             bar = np.maximum(needed, thresholds.PEER_MARGIN * _among_others(peak))
-            for rank in np.flatnonzero(peak > bar).tolist():
-                if peak[rank] > best.get(rank, (0.0,))[0]:
-                    stretches = _stretches(gain[rank], bar[rank])
-                    best[rank] = peak[rank], _affected(excess[rank], slow[rank], stretches)
-    return {rank: steps for rank, (_, steps) in best.items()}
+            for rank in np.flatnonzero(peak > np.maximum(bar, best)):
+                best[rank] = peak[rank]
+                found[rank] = _affected(excess[rank], slow[rank], _stretches(gain[rank], bar[rank]))
+    return found
 
 
 def _stretches(gain: Floats, bar: float) -> Bools:
@@ -61,13 +57,12 @@ def _affected(excess: Floats, slow: Bools, stretches: Bools) -> Bools:
     return np.where(clear.sum() > thresholds.SOLID_SHARE * solid.sum(), solid, clear)
 
 
-def _spikes(excess: Floats, step_ns: float, least: int) -> dict[int, Bools]:
+def _spikes(excess: Floats, step_ns: float, least: int) -> Bools:
     usual = _among_others(excess.max(axis=1))
     bar = np.maximum(thresholds.SPIKE_SHARE * step_ns, thresholds.SPIKE_MARGIN * usual)
     spikes = excess > bar[:, None]
     stalls = spikes & (excess > max(thresholds.STALL_NS, thresholds.STALL_STEPS * step_ns))
-    spikes = np.where((spikes.sum(axis=1) >= least)[:, None], spikes, stalls)
-    return {rank: spikes[rank] for rank in np.flatnonzero(spikes.any(axis=1)).tolist()}
+    return np.where((spikes.sum(axis=1) >= least)[:, None], spikes, stalls)
 
 
 def _among_others(values: Floats) -> Floats:

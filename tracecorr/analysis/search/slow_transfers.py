@@ -68,8 +68,7 @@ class TimedTransfers:
         if len(self.hidden):
             kind, taken = np.append(kind, self._hidden_kind), np.append(taken, self._hidden_longest)
             found = np.minimum(found, group_quantile(kind, taken, share))
-        lengths: Floats = found[self.kind]
-        return lengths
+        return found[self.kind]
 
     def suspect(
         self, evidence: type[SlowTransfers], slow: Bools, usual: Floats
