@@ -28,7 +28,7 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest tests/collectors/test_counters.py -k both_generations
 
 test-frameworks: .venv/installed
-	$(BIN)/uv pip install --quiet -p .venv -r requirements-frameworks.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode -p .venv -r requirements-frameworks.txt
 	$(BIN)/pytest -m frameworks
 
 test-cuda: .venv/installed .venv-cuda/installed .venv-cuda-oldest/installed
