@@ -100,8 +100,11 @@ def run(
 ) -> Outcome:
     """With no `environment`, it is not recorded. `on_start` is given the command's process id."""
     wrapper = os.getpid()
+    # Some daemons pass it on ignored, and the kernel would then throw the job's status away.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def tie() -> None:
+        signal.signal(signal.SIGCHLD, on_child)
         tie_to_parent()
         if os.getppid() != wrapper:  # killed before the tie held
             os._exit(1)
@@ -208,7 +211,7 @@ class Relay:
         self._busy = True
         while self._queued and self._job is not None:
             if not self._witnessed(self._queued[0]):
-                with contextlib.suppress(ProcessLookupError):
+                with contextlib.suppress(ProcessLookupError, PermissionError):  # as under sudo
                     os.kill(self._job, self._queued[0])
             del self._queued[0]
         self._busy = False

@@ -25,8 +25,12 @@ _pack = records.RECORD.pack
 
 
 def complain(message: str) -> None:
+    """A full pipe that nobody reads must not keep us from ending the job, or ourselves."""
+    import select  # every Python process of the job imports this module, and few need that
+
     with contextlib.suppress(OSError):
-        os.write(2, f"tracecorr: {message}\n".encode(errors="replace"))
+        if select.select([], [2], [], 1)[1]:
+            os.write(2, f"tracecorr: {message}\n".encode(errors="replace"))
 
 
 class Recorder:

@@ -94,6 +94,14 @@ def test_the_report_stops_before_the_kernel_would_kill_for_memory(tmp_path):
         group.rmdir()
 
 
+@pytest.mark.parametrize(
+    "before", ["trap '' CHLD", "ulimit -s 4000000; ulimit -v 1000000"], ids=["reaped", "no_thread"]
+)
+def test_what_the_wrapper_inherits_leaves_the_status(tmp_path, before):
+    wrapper = *TRACECORR, "run", "-o", tmp_path, "--", "sh", "-c", "exit 3"
+    assert execute("bash", "-c", f'{before}; exec "$@"', "bash", *wrapper).returncode == 3
+
+
 def test_no_report(tmp_path):
     done = record(tmp_path, *python(JOB), flags=["--no-report"])
     assert done.stderr == f"tracecorr: for the verdict: tracecorr analyze {tmp_path}\n"

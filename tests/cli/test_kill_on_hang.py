@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 
 import psutil
@@ -10,14 +11,14 @@ import pytest
 
 import tracecorr
 from testkit.answers import worst
-from testkit.commands import eventually, execute, python, record, side_by_side, wrapped
+from testkit.commands import TRACECORR, eventually, execute, python, record, side_by_side, wrapped
 from testkit.paths import SCRIPTS
 from tracecorr_collectors import records
 from tracecorr_collectors.agent import excerpts
 
 FLAGS = "--hang-timeout", 2, "--kill-on-hang", "--no-report"
-SPARED = "torch", "own_format", "thread", "child", "serialising"
-KILLED = "stuck_in_checkpoint", "on_sigterm", "logging"
+SPARED = "torch", "one_call", "own_format", "thread", "child", "serialising"
+KILLED = "stuck_in_checkpoint", "on_sigterm", "logging", "rewriting"
 STUCK = "import time, tracecorr\nfor _ in range({}): tracecorr.step()\ntime.sleep(600)"
 
 
@@ -67,6 +68,17 @@ def test_the_kill_needs_no_diagnosis(tmp_path):
         eventually(lambda: kill_diagnoses(wrapper) or wrapper.poll() is not None)
     assert "There is no diagnosis, as it was killed" in said()
     assert (wrapper.returncode, worst(tracecorr.load(tmp_path / "run"))[0]) == (-15, "hang")
+
+
+def test_a_job_that_hangs_on_a_full_stderr_is_killed(tmp_path):
+    flood = "import os, tracecorr\ntracecorr.step()\nwhile True: os.write(2, bytes(4096))"
+    command = [*TRACECORR, "run", "-o", tmp_path, *map(str, FLAGS), "--", *python(flood)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as wrapper:
+        try:
+            eventually(lambda: kill_diagnoses(wrapper) or wrapper.poll() is not None)
+        finally:
+            wrapper.kill()
+    assert wrapper.returncode == -15
 
 
 def test_without_a_diagnosis_a_job_with_unseen_ranks_is_spared(tmp_path):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import tracecorr
 
@@ -54,6 +55,13 @@ for _ in range(2):
 if how == "torch":
     with open(path, "wb", 0) as file:
         torch.save([torch.ones(8) for _ in range(10)], SlowDisk(file))
+elif how == "one_call":
+    os.mkfifo(path)
+    # By a process that is no child of ours.
+    drain = 'while [ "$(head -c 4096 | wc -c)" != 0 ]; do sleep 0.1; done <"$0" &'
+    subprocess.run(["sh", "-c", drain, path], check=True)
+    with open(path, "wb", 0) as file:
+        file.write(bytes((1 << 16) + SECONDS * 10 * 4096))
 elif how == "own_format":
     with open(path, "wb") as file:
         dribble(file, 100)
@@ -67,10 +75,15 @@ elif how == "child":
     subprocess.run(["sh", "-c", copy, path], check=True)
 elif how in ("serialising", "stuck_in_checkpoint"):
     with tracecorr.phase("checkpoint"):
+        with tracecorr.phase("checkpoint"):  # as torch.save makes
+            pass
         time.sleep(2 * SECONDS if how == "serialising" else 60)
 elif how == "on_sigterm":
     signal.signal(signal.SIGTERM, save_and_leave)
     time.sleep(60)
+elif how == "rewriting":
+    threading.Thread(target=chatter, args=[Path(path).write_text]).start()
+    time.sleep(30)
 elif how == "logging":
     logging.basicConfig(filename=path)
     with open(path + ".heartbeat", "w", 1) as beats:

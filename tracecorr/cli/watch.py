@@ -38,9 +38,15 @@ class Watch:
         self.killed = False
 
     def start(self, job: int) -> None:
-        if self._settings.hang_timeout:
-            self._thread = threading.Thread(target=self._watch, args=[job], daemon=True)
-            self._thread.start()
+        if not self._settings.hang_timeout:
+            return
+        thread = threading.Thread(target=self._watch, args=[job], daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:  # under a limit on memory or on processes
+            complain(f"a hang will not be reported or ended ({error}); the job runs on")
+        else:
+            self._thread = thread
 
     def stop(self) -> None:
         self._over = True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import select
 import shlex
 import sys
 import time
@@ -81,10 +80,10 @@ def _default_folder(launch_name: str) -> str:
 def _close(folder: Path, name: str, status: int, relay: launch.Relay, report: bool) -> None:
     later = shlex.join(["tracecorr", "analyze", str(folder)])
     if not any(folder.glob(f"rank*{name}*{records.LOG_SUFFIX}")):
-        _say(launch.early_failure(status) if status else NO_RANK)
+        complain(launch.early_failure(status) if status else NO_RANK)
         return
     if not report:
-        _say(f"for the verdict: {later}")
+        complain(f"for the verdict: {later}")
         return
     began = time.monotonic()
 
@@ -97,10 +96,4 @@ def _close(folder: Path, name: str, status: int, relay: launch.Relay, report: bo
     try:
         aside.run("tracecorr.cli.closing", [str(folder), name], why_stop, NICENESS)
     except aside.StoppedError as cause:
-        _say(f"no closing report, as {cause}. For the verdict: {later}")
-
-
-def _say(message: str) -> None:
-    """A full pipe that nobody reads must not keep us from ending."""
-    if select.select([], [2], [], 1)[1]:
-        complain(message)
+        complain(f"no closing report, as {cause}. For the verdict: {later}")

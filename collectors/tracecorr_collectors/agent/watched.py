@@ -27,7 +27,9 @@ class Watched:
     def __init__(self, pid: int, said: str, log: int, asker: int, answers: int) -> None:
         """`said` holds the numbers of the names gc and checkpoint, and the training thread's id."""
         self.pid, self.log, self.excerpt = pid, log, Excerpt(log)
-        self.stepped = self.saving = False
+        self.stepped = False
+        # The job's own phase of that name may hold several calls of torch.save.
+        self._open_checkpoints = 0
         self._gc_name, checkpoint, task = map(int, said.split())
         # The name, flags and kind of a record that begins or ends a checkpoint.
         kinds = bytes([records.BEGIN, records.END])
@@ -36,6 +38,10 @@ class Watched:
         self._asker, self._answers = asker, answers
         self._read = self._asked_at = 0
         os.set_blocking(asker, False)
+
+    @property
+    def saving(self) -> bool:
+        return self._open_checkpoints > 0
 
     def close(self) -> None:
         """The log stays open, for its excerpt."""
@@ -55,7 +61,8 @@ class Watched:
                 self.stepped |= records.STEP in kinds
                 for edge in self._checkpoint.finditer(block):
                     if not edge.end() % size:
-                        self.saving = edge[0][-1] == records.BEGIN
+                        change = 1 if edge[0][-1] == records.BEGIN else -1
+                        self._open_checkpoints = max(self._open_checkpoints + change, 0)
                 rows = records.RECORD.iter_unpack(block[: len(kinds) * size])
                 found = found or any(map(self._is_progress, rows))
             if len(block) < BLOCK:

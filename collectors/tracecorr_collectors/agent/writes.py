@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import mmap
 import os
+import re
 import time
 from typing import Callable, NamedTuple
 
@@ -16,6 +18,11 @@ from .. import host
 
 LEAST_BYTES_A_S = 16 << 10
 LINE_BYTES = 512
+# A line that is synced, or written to a new file, dirties whole pages.
+LINE_DIRTIES = 2 * mmap.PAGESIZE
+
+# The kernel's functions in which a write waits for its pipe, socket or disk.
+_WRITE_WAITS = re.compile(r"pipe_write|alloc_send|writeback")
 
 
 class _Totals(NamedTuple):
@@ -29,12 +36,14 @@ class Writes:
     """`ours` counts the bytes that the process has written for us."""
 
     def __init__(self, pid: int, training_task: int, ours: Callable[[], int] = lambda: 0) -> None:
-        self._pid, self._task, self._ours = pid, training_task, ours
+        self._pid, self._ours = pid, ours
+        self._task = f"/proc/{pid}/task/{training_task}"
         self.forget()
 
     def forget(self) -> None:
         self._since: tuple[float, _Totals] | None = None
         self._by_task: int | None = None
+        self._wakes: str | None = None
         self._files: tuple[dict[str, int], int] = {}, 0
 
     def advanced(self, saving: bool) -> bool:
@@ -48,32 +57,38 @@ class Writes:
         totals = totals._replace(passed=totals.passed - self._ours())
         began, before = self._since = self._since or (now, totals)
         passed, dirtied, calls = (new - old for new, old in zip(totals, before))
-        found = max(passed, dirtied) - LINE_BYTES * calls > LEAST_BYTES_A_S * max(now - began, 1)
+        bulk = max(passed - LINE_BYTES * calls, dirtied - LINE_DIRTIES * calls)
+        found = bulk > LEAST_BYTES_A_S * max(now - began, 1)
         if found or now - began > 1:
             self._since = now, totals
         return found
 
     def _by_training_thread(self, saving: bool) -> bool:
         """However little, unless it goes to the job's output or to a log."""
-        before, self._by_task = self._by_task, self._passed_by_task()
+        before, self._by_task = self._by_task, _totals(self._task).passed
         if before in (None, self._by_task):
-            return False
-        (earlier, by_others), self._files = self._files, self._look_at_files()
+            return self._in_one_call()
+        self._wakes = None
+        earlier, by_others = self._files
+        self._files = self._look_at_files()
         grown = sum(at - earlier.get(file, at) for file, at in self._files[0].items())
         # What other threads cannot have written is this one's.
         return saving or grown > max(self._passed_by_others() - by_others, 0)
+
+    def _in_one_call(self) -> bool:
+        """A tensor is one write, counted at its end. Until then, the thread wakes as it drains."""
+        status = host.counts(f"{self._task}/status")
+        before, self._wakes = self._wakes, status.get("voluntary_ctxt_switches")
+        waits = _WRITE_WAITS.search(host.read(f"{self._task}/wchan"))
+        return bool(waits) and before not in (None, self._wakes)
 
     def _look_at_files(self) -> tuple[dict[str, int], int]:
         by_others = self._passed_by_others()
         return _positions(self._pid), by_others
 
-    def _passed_by_task(self) -> int:
-        return _totals(f"/proc/{self._pid}/task/{self._task}").passed
-
     def _passed_by_others(self) -> int:
         tasks = glob.glob(f"/proc/{self._pid}/task/*")
-        others = (task for task in tasks if os.path.basename(task) != str(self._task))
-        return sum(_totals(task).passed for task in others)
+        return sum(_totals(task).passed for task in tasks if task != self._task)
 
 
 def _totals(folder: str) -> _Totals:
