@@ -1,4 +1,4 @@
-"""Prints the table of letter pairs in masking.py, from the words in torch and Python's library."""
+"""Prints the letter pairs of masking/words.py, from the words in torch and Python's library."""
 
 import math
 import re

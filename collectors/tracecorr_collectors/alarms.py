@@ -8,7 +8,7 @@ import os
 import shutil
 from pathlib import Path
 
-from . import records
+from . import host, records
 from .settings import Settings
 
 _FOLDER, _ALARM, _KILL = ".hang-", ".alarm", "kill"
@@ -83,6 +83,4 @@ class Alarms:
     def _write(self, name: str, content: bytes) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
-            partial = self._folder / f"{os.urandom(4).hex()}.partial"
-            partial.write_bytes(content)
-            partial.replace(self._folder / name)
+            host.write_whole(str(self._folder / name), content)

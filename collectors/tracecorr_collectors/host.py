@@ -24,6 +24,18 @@ def read(path: str) -> str:
         return ""
 
 
+def write_whole(path: str, content: bytes) -> None:
+    """A reader finds all of it or nothing."""
+    partial = os.path.join(os.path.dirname(path), f".{os.urandom(4).hex()}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+
+
 def _field(path: str, pattern: str) -> str | None:
     found = re.search(pattern, read(path), re.MULTILINE)
     return found.group(1).strip() if found else None

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, NoReturn
 
 from . import host, records
@@ -82,14 +81,8 @@ def finish(settings: Settings, outcome: Outcome, killed: bool) -> None:
 
 
 def _write(settings: Settings, prefix: str, content: dict[str, Any]) -> None:
-    path = Path(settings.folder, f"{prefix}{settings.launch}.json")
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(json.dumps(content, indent=2) + "\n")
-        partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    path = os.path.join(settings.folder, f"{prefix}{settings.launch}.json")
+    host.write_whole(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def run(

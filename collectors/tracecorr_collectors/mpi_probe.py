@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import collections
-import functools
 import hashlib
 import itertools
 import os
+from functools import partial, wraps
 from typing import Any, Callable, NamedTuple
 
-from . import records
 from .channels import Group
 from .guard import Guard
 from .loop import Loop
+from .records import AWAIT, BLOCKING
 
 # Method, in its buffer form: the operation, the place of the buffer that gives its size, and of
 # its root. The non-blocking and pickle forms follow from the name.
@@ -100,7 +100,6 @@ class MpiProbe:
         self._made: collections.Counter[tuple[int, ...]] = collections.Counter()
         self._probing: int | None = None
         self._first_poll = self._last_poll = 0
-        self._warned: set[str] = set()
         self._joined = False
         kinds = mpi.Intracomm, mpi.Cartcomm, mpi.Graphcomm, mpi.Distgraphcomm
         self._classes = {kind: self._communicator_class(kind) for kind in kinds}
@@ -142,7 +141,7 @@ class MpiProbe:
         """`before` may add a status to the call, and `after` may replace the result."""
         before, after = self._guard(before), self._guard(after)
 
-        @functools.wraps(original)
+        @wraps(original)
         def tracecorr_probe(*args: Any, **kwargs: Any) -> Any:
             call = Call(args[1:], kwargs)
             token = before(args[0], call)
@@ -158,29 +157,24 @@ class MpiProbe:
         hooks: dict[str, tuple[Any, Any]] = {}
         for name, (op, size, root) in COLLECTIVES.items():
             pickled_root = root and (1 if root == 1 else root - 1)
-            hooks[name] = functools.partial(self._collective, op, size, root, True), self._ended
-            hooks[f"I{name.lower()}"] = (
-                functools.partial(self._collective, op, size, root, False),
-                self._requested,
-            )
-            hooks[name.lower()] = (
-                functools.partial(self._collective, op, None, pickled_root, True),
-                self._ended,
-            )
+            issue = partial(self._collective, op)
+            hooks[name] = partial(issue, size, root, BLOCKING), self._ended
+            hooks[f"I{name.lower()}"] = partial(issue, size, root, 0), self._requested
+            hooks[name.lower()] = partial(issue, None, pickled_root, BLOCKING), self._ended
         for name in (*SENDS, "Recv"):
             start = self._receive if name == "Recv" else self._send
             for form, size in ((name, 0), (name.lower(), None)):
-                hooks[form] = functools.partial(start, size, True), self._ended
+                hooks[form] = partial(start, size, BLOCKING), self._ended
                 later = ("I" if size == 0 else "i") + name.lower()
-                hooks[later] = functools.partial(start, size, False), self._requested
+                hooks[later] = partial(start, size, 0), self._requested
         for name, places in EXCHANGES.items():
-            hooks[name] = functools.partial(self._exchange, name[0] == "S", places), self._ended
+            hooks[name] = partial(self._exchange, name[0] == "S", places), self._ended
         hooks.update(dict.fromkeys(DERIVING, (lambda *_: True, self._derived)))
         hooks.update(dict.fromkeys(("Probe", "probe"), (lambda now, *_: now, self._probed)))
         hooks.update(dict.fromkeys(("Iprobe", "iprobe"), (lambda now, *_: now, self._peeked)))
         for name in dir(base):
             if name[0] != "_" and any(word in name for word in UNSEEN):
-                hooks[name] = functools.partial(self._unseen, name), self._ended
+                hooks[name] = partial(self._unseen, name), self._ended
         methods = {
             name: self._method(getattr(base, name), *hook)
             for name, hook in hooks.items()
@@ -199,25 +193,23 @@ class MpiProbe:
     def _window_class(self, base: Any) -> Any:
         methods = {
             name: self._method(
-                getattr(base, name), functools.partial(self._unseen, f"Win.{name}"), self._ended
+                getattr(base, name), partial(self._unseen, f"Win.{name}"), self._ended
             )
             for name in WINDOW_WAITS
         }
-        return _in_place_of(base, {**methods, "__module__": base.__module__})
+        return _in_place_of(base, methods)
 
     def _request_class(self, base: Any) -> Any:
-        methods: dict[str, Any] = {"__module__": base.__module__}
+        methods: dict[str, Any] = {}
         for verb, (ending, many) in itertools.product(
             ("Wait", "wait", "Test", "test"), COMPLETIONS.items()
         ):
             name = verb + ending
             if hasattr(base, name):
-                hook = functools.partial(self._completing, ending, many)
+                hook = partial(self._completing, ending, many)
                 original = getattr(base, name)
                 if ending:
-                    on_class = functools.wraps(original)(
-                        functools.partial(_without_class, original)
-                    )
+                    on_class = wraps(original)(partial(_without_class, original))
                     methods[name] = classmethod(self._method(on_class, hook, self._completed))
                 else:
                     methods[name] = self._method(original, hook, self._completed)
@@ -228,17 +220,17 @@ class MpiProbe:
         op: str,
         size: int | None,
         root: int | None,
-        blocks: bool,
+        flags: int,
         now: int,
         comm: Any,
         call: Call,
     ) -> Any:
         group, rank = self._group(comm), None if root is None else call.get(root, "root", 0)
-        ref = group.collective(now, op, rank, call.size(size), records.BLOCKING * blocks)
+        ref = group.collective(now, op, rank, call.size(size), flags)
         return [Pending(ref, now, None)], None
 
     def _message(
-        self, now: int, comm: Any, op: str, peer: int, tag: int, size: int, blocks: bool
+        self, now: int, comm: Any, op: str, peer: int, tag: int, size: int, flags: int
     ) -> list[Pending]:
         if peer == self._mpi.PROC_NULL:
             return []
@@ -247,20 +239,18 @@ class MpiProbe:
         group = self._group(comm)
         wildcard = peer == self._mpi.ANY_SOURCE or tag == self._mpi.ANY_TAG
         address = -1 if wildcard else group.address(peer, tag)
-        ref = group.message(now, op, address, size, records.BLOCKING * blocks)
+        ref = group.message(now, op, address, size, flags)
         return [Pending(ref, now, group if wildcard else None)]
 
-    def _send(self, size: int | None, blocks: bool, now: int, comm: Any, call: Call) -> Any:
+    def _send(self, size: int | None, flags: int, now: int, comm: Any, call: Call) -> Any:
         peer, tag = call.get(1, "dest"), call.get(2, "tag", 0)
-        return self._message(now, comm, "send", peer, tag, call.size(size), blocks), None
+        return self._message(now, comm, "send", peer, tag, call.size(size), flags), None
 
-    def _receive(self, size: int | None, blocks: bool, now: int, comm: Any, call: Call) -> Any:
-        peer, tag = (
-            call.get(1, "source", self._mpi.ANY_SOURCE),
-            call.get(2, "tag", self._mpi.ANY_TAG),
-        )
-        status = call.ensure(3, "status", self._mpi.Status) if blocks else None
-        return self._message(now, comm, "recv", peer, tag, call.size(size), blocks), status
+    def _receive(self, size: int | None, flags: int, now: int, comm: Any, call: Call) -> Any:
+        peer = call.get(1, "source", self._mpi.ANY_SOURCE)
+        tag = call.get(2, "tag", self._mpi.ANY_TAG)
+        status = call.ensure(3, "status", self._mpi.Status) if flags & BLOCKING else None
+        return self._message(now, comm, "recv", peer, tag, call.size(size), flags), status
 
     def _exchange(
         self, buffers: bool, places: tuple[int, ...], now: int, comm: Any, call: Call
@@ -270,9 +260,9 @@ class MpiProbe:
         dest, tag, source, wanted = (
             call.get(at, *each) for at, each in zip(places, defaults.items())
         )
-        pending = self._message(now, comm, "recv", source, wanted, -1, True)
+        pending = self._message(now, comm, "recv", source, wanted, -1, BLOCKING)
         # The call's length is the receive's. Charged to the send, it would blame the wrong side.
-        for send in self._message(now, comm, "send", dest, tag, size, True):
+        for send in self._message(now, comm, "send", dest, tag, size, BLOCKING):
             self._await(now, send, now, None)
         return pending, call.ensure(places[4], "status", mpi.Status)
 
@@ -280,7 +270,7 @@ class MpiProbe:
         address = -1
         if pending.wildcard is not None and status is not None:
             address = pending.wildcard.address(status.Get_source(), status.Get_tag())
-        self._recorder.emit(records.AWAIT, now, start, address, pending.ref)
+        self._recorder.emit(AWAIT, now, start, address, pending.ref)
 
     def _ended(self, now: int, token: Any, result: Any) -> None:
         for pending in token[0]:
@@ -347,9 +337,7 @@ class MpiProbe:
         return self._first_poll
 
     def _unseen(self, name: str, now: int, comm: Any, call: Call) -> None:
-        if name not in self._warned:
-            self._warned.add(name)
-            self._recorder.warn("mpi_unseen", name)
+        self._recorder.warn_once("mpi_unseen", name)
 
 
 def _in_place_of(base: Any, methods: dict[str, Any]) -> Any:
@@ -364,7 +352,7 @@ def _in_place_of(base: Any, methods: dict[str, Any]) -> Any:
         def __subclasscheck__(cls, kind: type) -> bool:
             return issubclass(kind, base) if cls is ours else super().__subclasscheck__(kind)
 
-    ours = Kind(base.__name__, (base,), methods)
+    ours = Kind(base.__name__, (base,), {**methods, "__module__": base.__module__})
     return ours
 
 

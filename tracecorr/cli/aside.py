@@ -31,9 +31,9 @@ def run(
     module: str, arguments: Sequence[str], why_stop: Callable[[], str | None], niceness: int = 0
 ) -> int:
     """What the module's `main` returns, which must be 0 or in 3-127."""
-    from tracecorr.cli import memory
+    from tracecorr.cli import headroom
 
-    spare = SPARE_MEMORY * memory.left()
+    spare = SPARE_MEMORY * headroom.left()
     command = [sys.executable, "-c", _START.format(sys.path, __name__), module, *arguments]
     try:
         process = subprocess.Popen(
@@ -43,7 +43,7 @@ def run(
         raise StoppedError(f"it could not start ({error.strerror})") from error
     _put_last(process.pid, niceness)
     while process.poll() is None:
-        if cause := why_stop() or (memory.left() < spare and "memory ran short"):
+        if cause := why_stop() or (headroom.left() < spare and "memory ran short"):
             os.killpg(process.pid, signal.SIGKILL)
             with contextlib.suppress(subprocess.TimeoutExpired):  # a file server may hold it
                 process.wait(1)

@@ -22,9 +22,7 @@ def is_hung(excerpts: Sequence[Path], processes: Sequence[psutil.Process]) -> bo
     """Every rank is there and silent, and the command runs no other. Any doubt says no."""
     try:
         logs = [_notes(file) for file in excerpts]
-        # Only root may ask for a zombie's files, and a hung rank reaps no child.
-        living = [each for each in processes if each.status() != psutil.STATUS_ZOMBIE]
-        held = {os.path.basename(file.path) for each in living for file in each.open_files()}
+        held = {os.path.basename(file.path) for each in processes for file in each.open_files()}
     except (OSError, ValueError, psutil.Error):
         return False
     ranks = [log for log in logs if "agent_of" not in log["process"][0]]

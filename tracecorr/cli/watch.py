@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import signal
 import threading
 import time
-from typing import TYPE_CHECKING
 
 from tracecorr.cli import aside
 from tracecorr_collectors import launch
-from tracecorr_collectors.agent.writes import Writes
 from tracecorr_collectors.alarms import Alarms
 from tracecorr_collectors.recorder import complain
 from tracecorr_collectors.settings import Settings
 
-if TYPE_CHECKING:
-    import psutil
-
 PERIOD_S = 0.5
 # Long enough for the other hosts' agents to hear of a kill before ours ends.
 SPREAD_S = 2.0
-GRACE_S = 10.0
 DIAGNOSIS_S = 120
 RETRY_S = 60.0
 # What the diagnosing process exits with. Only the first two allow a kill.
@@ -102,53 +94,18 @@ class Watch:
             self._diagnosing = False
 
     def _judge_without_diagnosis(self, job: int, cause: aside.StoppedError) -> int | None:
-        from tracecorr.cli import evident
+        from tracecorr.cli import evident, processes
 
-        hung = self._alarms.overdue() and evident.is_hung(self._alarms.shared(), _processes(job))
-        if hung:
+        if self._alarms.overdue() and evident.is_hung(self._alarms.shared(), processes.of(job)):
             complain(f"no rank advances. There is no diagnosis, as {cause}")
             return HUNG_ON_MANY_HOSTS
         complain(f"some ranks do not advance. The diagnosis will be tried again, as {cause}")
         return None
 
     def _end(self, job: int) -> None:
-        import psutil
+        from tracecorr.cli import processes
 
-        if not (processes := _processes(job)):
-            return
-        self.killed = True
-        complain("ending the hung job (--kill-on-hang)")
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.terminate()
-                process.resume()  # a stopped process would never act on it
-
-        def lives(process: psutil.Process) -> bool:
-            with contextlib.suppress(psutil.Error):
-                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-            return False
-
-        # Not psutil's wait, which would take the command's exit status from the main thread.
-        deadline = time.monotonic() + GRACE_S
-        writes = [Writes(process.pid, process.pid) for process in processes]
-        while any(map(lives, processes)) and time.monotonic() < deadline:
-            time.sleep(0.1)
-            # Some jobs answer SIGTERM with a checkpoint.
-            if [each for each in writes if each.advanced(saving=False)]:
-                deadline = time.monotonic() + GRACE_S
-        for process in filter(lives, processes):
-            with contextlib.suppress(psutil.Error):
-                for each in (*process.children(recursive=True), process):
-                    with contextlib.suppress(psutil.Error):
-                        each.kill()
-
-
-def _processes(job: int) -> list[psutil.Process]:
-    """The command and its descendants, and nothing else. psutil sees when an id is reused."""
-    import psutil
-
-    try:
-        root = psutil.Process(job)
-        return [root, *root.children(recursive=True)] if root.ppid() == os.getpid() else []
-    except psutil.Error:
-        return []
+        if family := processes.of(job):
+            self.killed = True
+            complain("ending the hung job (--kill-on-hang)")
+            processes.end(family)

@@ -17,8 +17,8 @@ from ..guard import Guard
 from ..recorder import Recorder
 from ..settings import Settings
 from . import exits, lifeline
-from .joining import CONFIG
-from .probes import Prober, Sample
+from .joining import CONFIG, own_peer
+from .probes import Prober, Reading
 from .sharing import Follower, Leader
 from .watchdog import Watchdog
 from .watched import Watched
@@ -86,8 +86,8 @@ class Agent:
         self._gpus = self._gpus or GpuCounters(self._recorder, 1 / self._recorder.settings.gpu_hz)
         self._gpus.watch(uuid)
 
-    def _record_probe(self, sample: Sample) -> None:
-        clock, ours, theirs, bound = sample
+    def _record_probe(self, reading: Reading) -> None:
+        clock, ours, theirs, bound = reading
         name = self._recorder.name(clock.hex())
         self._recorder.emit(records.PROBE, ours, theirs, bound, name=name)
 
@@ -97,9 +97,8 @@ class Agent:
                 self._admit(listener.accept()[0])
 
     def _admit(self, connection: socket.socket) -> None:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, user, _ = struct.unpack("iII", credentials)
-        if user != os.geteuid():
+        pid = own_peer(connection)
+        if pid is None:
             connection.close()  # another user must not keep us alive
             return
         self._ranks[connection] = pid, exits.handle(pid, connection)

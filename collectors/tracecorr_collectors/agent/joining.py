@@ -76,6 +76,13 @@ def join(
         return lifeline
 
 
+def own_peer(connection: socket.socket) -> int | None:
+    """The id of the process at the other end, unless it is another user's."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, user, _ = struct.unpack("iII", credentials)
+    return pid if user == os.geteuid() else None
+
+
 def _route_to(master: str) -> tuple[socket.AddressFamily, str, str] | None:
     """The family, this host's address and the master's; None if the job has only this host."""
     local, world = os.environ.get("LOCAL_WORLD_SIZE"), os.environ.get("WORLD_SIZE")
@@ -130,8 +137,7 @@ def _connect(name: str) -> socket.socket:
     try:
         lifeline.setblocking(False)
         lifeline.connect(name)
-        credentials = lifeline.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", credentials)[1] != os.geteuid():
+        if own_peer(lifeline) is None:
             raise PermissionError("another user holds the agent's socket")
     except OSError:
         lifeline.close()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import hmac
 import os
 import random
 import socket
@@ -13,6 +11,7 @@ from time import monotonic_ns
 from typing import Any, Callable, Sequence, Tuple
 
 from .. import records
+from .signing import TAG_SIZE, is_signed, signed
 
 BURST = 32
 ANSWER_LIMIT_NS = 200_000_000
@@ -24,11 +23,10 @@ _ASK, _ANSWER = 1, 2
 # Kind, nonce, the answerer's clock, its times of receipt and reply. A question is as long as its
 # answer, so nobody can use an agent to multiply traffic.
 _BODY = struct.Struct("<B8s8sqq")
-_TAG = 16
 
 Address = Tuple[Any, ...]
 # The other clock, and a reading of ours and of theirs at the same instant, give or take a bound.
-Sample = Tuple[bytes, int, int, int]
+Reading = Tuple[bytes, int, int, int]
 
 
 class Prober:
@@ -40,14 +38,14 @@ class Prober:
         secret: bytes,
         clock: str,
         peers: Sequence[Address],
-        record: Callable[[Sample], None],
+        record: Callable[[Reading], None],
     ) -> None:
         link.setblocking(False)
         self._link, self._secret, self._peers, self._record = link, secret, peers, record
         self._clock = records.clock_digest(clock)
         self._waiting: list[Address] = []
         self._nonce, self._sent, self._left = b"", 0, 0
-        self._best: Sample | None = None
+        self._best: Reading | None = None
         self._began = self._next_round = monotonic_ns()
 
     def tick(self) -> float:
@@ -73,17 +71,15 @@ class Prober:
 
     def receive(self) -> None:
         try:
-            packet, sender = self._link.recvfrom(_BODY.size + _TAG + 1)
+            packet, sender = self._link.recvfrom(_BODY.size + TAG_SIZE + 1)
         except OSError:
             return
-        now, body = monotonic_ns(), packet[:-_TAG]
-        if len(body) != _BODY.size or not hmac.compare_digest(self._signed(body), packet):
+        now = monotonic_ns()
+        if len(packet) != _BODY.size + TAG_SIZE or not is_signed(self._secret, packet):
             return
-        kind, nonce, clock, received, replied = _BODY.unpack(body)
+        kind, nonce, clock, received, replied = _BODY.unpack_from(packet)
         if kind == _ASK:
-            self._send(
-                self._signed(_BODY.pack(_ANSWER, nonce, self._clock, now, monotonic_ns())), sender
-            )
+            self._send(_BODY.pack(_ANSWER, nonce, self._clock, now, monotonic_ns()), sender)
         if kind != _ANSWER or nonce != self._nonce or not self._waiting:
             return
         bound = max(now - self._sent - (replied - received), 0) // 2
@@ -99,11 +95,8 @@ class Prober:
         if self._waiting:
             self._nonce = os.urandom(8)
             self._sent = monotonic_ns()  # before signing, as the answerer's time is
-            self._send(self._signed(_BODY.pack(_ASK, self._nonce, b"", 0, 0)), self._waiting[0])
+            self._send(_BODY.pack(_ASK, self._nonce, b"", 0, 0), self._waiting[0])
 
-    def _signed(self, body: bytes) -> bytes:
-        return body + hashlib.blake2s(body, key=self._secret, digest_size=_TAG).digest()
-
-    def _send(self, packet: bytes, address: Address) -> None:
+    def _send(self, body: bytes, address: Address) -> None:
         with contextlib.suppress(OSError):  # a firewall may refuse outright
-            self._link.sendto(packet, address)
+            self._link.sendto(signed(self._secret, body), address)

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import hashlib
-import hmac
 import json
 import math
 import os
@@ -23,19 +21,20 @@ from typing import Any, Callable, Dict, NamedTuple
 
 from ..alarms import Alarms, Stage
 from ..records import LOG_SUFFIX
+from .signing import TAG_SIZE, is_signed, signed
 
 PATIENCE_S = 5.0
 # A follower that has not called for this long is taken to be gone.
 GONE_AFTER_S = 45.0
-_TAG = 16
+_CHALLENGE_SIZE = 16
 _LENGTH = struct.Struct("<I")
 
 # Gives the excerpts of this host's logs by file name.
 Excerpts = Callable[[], Dict[str, bytes]]
 
 
-class Standing(NamedTuple):
-    """Of one host, or of the job as far as this host has to act on it."""
+class Silence(NamedTuple):
+    """How far it has come, and the job's own timeout, on one host or on all that it speaks for."""
 
     stage: Stage = Stage.NONE
     timeout_s: float = math.inf
@@ -43,7 +42,7 @@ class Standing(NamedTuple):
 
 class _Call(NamedTuple):
     time: float
-    standing: Standing
+    silence: Silence
     files: list[str]
 
 
@@ -51,34 +50,34 @@ class Leader:
     def __init__(self, listener: socket.socket, secret: bytes, alarms: Alarms) -> None:
         self._listener, self._secret, self._alarms = listener, secret, alarms
         self._last_calls: dict[str, _Call] = {}
-        self._own = Standing()
+        self._own = Silence()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def confer(self, own: Standing, excerpts: Excerpts) -> Standing:
+    def confer(self, own: Silence, excerpts: Excerpts) -> Silence:
         self._own = own
         return self._of_all()
 
-    def _of_all(self) -> Standing:
+    def _of_all(self) -> Silence:
         since = time.monotonic() - GONE_AFTER_S
         calls = list(self._last_calls.values())
-        hosts = [self._own, *(call.standing for call in calls if call.time >= since)]
-        return Standing(min(each.stage for each in hosts), min(each.timeout_s for each in hosts))
+        hosts = [self._own, *(call.silence for call in calls if call.time >= since)]
+        return Silence(min(each.stage for each in hosts), min(each.timeout_s for each in hosts))
 
     def _serve(self) -> None:
         while True:
             connection, _ = self._listener.accept()
             with connection, contextlib.suppress(OSError):
                 connection.settimeout(PATIENCE_S)
-                challenge = os.urandom(_TAG)
+                challenge = os.urandom(_CHALLENGE_SIZE)
                 connection.sendall(challenge)
                 key = self._secret + challenge
                 _send(connection, key, self._hear(_receive(connection, key)))
 
     def _hear(self, message: dict[str, Any]) -> dict[str, Any]:
-        standing = Standing(Stage(message["stage"]), message["timeout_s"])
+        silence = Silence(Stage(message["stage"]), message["timeout_s"])
         last = self._last_calls.get(message["from"])
         files = earlier = last.files if last else []
-        if not standing.stage or message["files"]:
+        if not silence.stage or message["files"]:
             files = [
                 self._alarms.share(name, base64.b64decode(content))
                 for name, content in message["files"].items()
@@ -86,7 +85,7 @@ class Leader:
             ]
         for name in set(earlier) - set(files):
             self._alarms.withdraw(name)
-        self._last_calls[message["from"]] = _Call(time.monotonic(), standing, files)
+        self._last_calls[message["from"]] = _Call(time.monotonic(), silence, files)
         return {"kill": self._alarms.kill_ordered(), "timeout_s": self._of_all().timeout_s}
 
 
@@ -100,7 +99,7 @@ class Follower:
         self._files: dict[str, str] = {}
         self._reached = float("-inf")
 
-    def confer(self, own: Standing, excerpts: Excerpts) -> Standing:
+    def confer(self, own: Silence, excerpts: Excerpts) -> Silence:
         if own.stage != self._stage:
             self._stage, logs = own.stage, excerpts() if own.stage else {}
             self._files = {name: base64.b64encode(log).decode() for name, log in logs.items()}
@@ -108,7 +107,7 @@ class Follower:
         # While ranks advance, a firewall that drops our calls must not slow the watch.
         patience = PATIENCE_S if own.stage else PATIENCE_S / 25
         with contextlib.suppress(OSError), socket.create_connection(self._leader, patience) as link:
-            key = self._secret + _read(link, _TAG)
+            key = self._secret + _read(link, _CHALLENGE_SIZE)
             _send(link, key, message)
             reply = _receive(link, key)
             if reply["kill"] and own.stage == Stage.FULL:
@@ -117,23 +116,19 @@ class Follower:
             self._reached = time.monotonic()
         if time.monotonic() - self._reached > GONE_AFTER_S:
             return own
-        return Standing(Stage.NONE, self._timeout_s)
-
-
-def _signed(key: bytes, body: bytes) -> bytes:
-    return body + hashlib.blake2s(body, key=key, digest_size=_TAG).digest()
+        return Silence(Stage.NONE, self._timeout_s)
 
 
 def _send(link: socket.socket, key: bytes, message: dict[str, Any]) -> None:
     body = zlib.compress(json.dumps(message).encode(), 1)
     # The length is signed too, so that a stranger cannot make us read much.
-    link.sendall(_signed(key, _LENGTH.pack(len(body))) + _signed(key, body))
+    link.sendall(signed(key, _LENGTH.pack(len(body))) + signed(key, body))
 
 
 def _receive(link: socket.socket, key: bytes) -> dict[str, Any]:
     def verified(length: int) -> bytes:
-        packet = _read(link, length + _TAG)
-        if not hmac.compare_digest(_signed(key, packet[:length]), packet):
+        packet = _read(link, length + TAG_SIZE)
+        if not is_signed(key, packet):
             raise ConnectionError("not an agent of this job")
         return packet[:length]
 

@@ -10,12 +10,12 @@ import threading
 import time
 from typing import Callable
 
-from .. import alarms, sinks
-from ..alarms import Stage
+from .. import sinks
+from ..alarms import Alarms, Stage
 from ..guard import Guard
 from ..recorder import Recorder
 from .excerpts import Excerpt
-from .sharing import Follower, Leader, Standing
+from .sharing import Follower, Leader, Silence
 from .watched import Watched, dumps
 
 SHORTEST_PERIOD_S, LONGEST_PERIOD_S = 0.1, 10.0
@@ -32,7 +32,7 @@ class Watchdog:
 
     def __init__(self, recorder: Recorder, team: Leader | Follower | None) -> None:
         self._recorder, self._settings, self._team = recorder, recorder.settings, team
-        self._alarms = alarms.Alarms(self._settings)
+        self._alarms = Alarms(self._settings)
         self._name = os.path.basename(recorder.path)
         self._news: collections.deque[Callable[[], object]] = collections.deque()
         # A pipe, since a lock's timeout never ends where the clock is faked, as by libfaketime.
@@ -142,12 +142,12 @@ class Watchdog:
             if not sinks.is_local(self._settings.folder):
                 time.sleep(5 * sinks.FLUSH_PERIOD_S)
             return  # look once more before anyone is told
-        standing = Standing(self._stage, min(self._timeouts_s.values(), default=math.inf))
+        silence = Silence(self._stage, min(self._timeouts_s.values(), default=math.inf))
         if self._team is not None:
-            standing = self._team.confer(standing, self._excerpts)
-        if standing.stage != self._alarmed:
-            self._sound(standing.stage)
-        self._alarmed, self._timeout_s = standing
+            silence = self._team.confer(silence, self._excerpts)
+        if silence.stage != self._alarmed:
+            self._sound(silence.stage)
+        self._alarmed, self._timeout_s = silence
 
     def _sound(self, stage: Stage) -> None:
         if stage:

@@ -13,7 +13,7 @@ from torch.nn.utils import rnn
 from .. import records
 from ..guard import Guard
 from ..loop import Loop, host_lengths
-from .wrapping import around, replace
+from .wrapping import around
 
 MASK = "attention_mask"
 LENGTHS = ("lengths", "input_lengths", "seq_lens")
@@ -34,7 +34,7 @@ class Lengths:
             original = getattr(rnn, name)
             probe: Any = around(original, guard(hook))
             probe.__prepare_scriptable__ = lambda original=original: original
-            replace(name, original, probe, "torch.nn.utils.rnn")
+            setattr(rnn, name, probe)
 
     def next_batch(self) -> None:
         self._seen.clear()

@@ -15,7 +15,7 @@ from ..loop import Loop
 from . import timeouts
 from .collectives import Collectives
 from .timeouts import MODULES
-from .wrapping import around, replace
+from .wrapping import patch_function
 
 
 class ProcessGroups:
@@ -28,8 +28,7 @@ class ProcessGroups:
             ("init_process_group", self._before_init, self._after_init),
             ("destroy_process_group", self._before_destroy, self._after_destroy),
         ):
-            original = getattr(dist, name)
-            replace(name, original, around(original, guard(before), guard(after)), *MODULES)
+            patch_function(dist, name, guard(before), guard(after), MODULES)
         own = Guard(loop.recorder, "timeouts")
         own.attempt(timeouts.follow, loop.lifeline, own)
 

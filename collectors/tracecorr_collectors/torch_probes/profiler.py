@@ -19,7 +19,7 @@ from ..guard import Guard
 from ..loop import Loop
 from . import cupti
 from .gpu.runtime import is_capturing
-from .wrapping import around
+from .wrapping import always, around
 
 STEP_NAME = "ProfilerStep#{}"
 COMMUNICATION_NAME = "tracecorr::communication#{}"
@@ -55,9 +55,7 @@ class Profiler:
         module: Any = profiler
         for name in ("_prepare_profiler", "_enable_profiler"):
             setattr(module, name, around(getattr(module, name), guard(self._give_way)))
-        module._disable_profiler = around(
-            module._disable_profiler, lambda *_: True, guard(self._free)
-        )
+        module._disable_profiler = around(module._disable_profiler, always, guard(self._free))
         loop.on_step = guard(self._on_step)
         recorder.before_close.append(lambda: guard.attempt(self._finish))
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ..agent.lifeline import Lifeline
 from ..guard import Guard
-from .wrapping import around, replace
+from .wrapping import always, around, patch_function
 
 MODULES = (
     "torch.distributed",
@@ -29,11 +29,11 @@ def follow(lifeline: Lifeline, guard: Guard) -> None:
     """At each change and not at steps, as the job may hang before it makes another step."""
     tell = guard(lambda *_: lifeline.use_timeout(min(_of_groups(), default=math.inf)))
     for name in _FUNCTIONS:
-        if original := getattr(dist.distributed_c10d, name, None):
-            replace(name, original, around(original, lambda *_: True, tell), *MODULES)
+        if hasattr(dist.distributed_c10d, name):
+            patch_function(dist.distributed_c10d, name, always, tell, MODULES)
     for owner in filter(None, map(vars(torch._C._distributed_c10d).get, _CLASSES)):
         for name in vars(owner).keys() & _SETTERS:
-            setattr(owner, name, around(getattr(owner, name), lambda *_: True, tell))
+            setattr(owner, name, around(getattr(owner, name), always, tell))
 
 
 def of_rendezvous(args: Any, kwargs: Any) -> float:

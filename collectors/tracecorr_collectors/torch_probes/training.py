@@ -20,7 +20,7 @@ from ..imports import when_imported
 from ..loop import Loop
 from .gpu.device import Device
 from .lengths import Lengths
-from .wrapping import Hook, around, engine, for_subclasses, is_dynamo_compiling, replace
+from .wrapping import Hook, around, engine, for_subclasses, is_dynamo_compiling, patch_function
 
 Args = Tuple[Any, ...]
 Begun = Tuple[int, int, int]
@@ -68,7 +68,7 @@ class Training:
 
     def _forget(self) -> None:
         self._in_optimizer = self._stepped_in_backward = False
-        self._fetched = self._batch_seen = self._differentiated = self._loss_skipped = False
+        self._fetched = self._batch_seen = self._differentiated = False
         self._entered: Begun | None = None
         self._model: int | None = None
         self._scaled_loss: Any = None
@@ -204,9 +204,8 @@ class Training:
     def _record_loss(self, now: int, tensor: Any) -> None:
         loss, self._scaled_loss = self._scaled_loss, None
         loss = tensor if loss is None else loss
-        if not self._loop.record(now, self._loss, loss) and not self._loss_skipped:
-            self._loss_skipped = True
-            self._loop.recorder.warn("metric_skipped", "loss")
+        if not self._loop.record(now, self._loss, loss):
+            self._loop.recorder.warn_once("metric_skipped", "loss")
 
     def _after_backward(self, now: int, begun: Begun, result: Any, returned: bool) -> None:
         self._leave(now, begun)
@@ -289,9 +288,8 @@ class Training:
         before, after = guard(self._before_save), guard(self._leave)
 
         def patch(name: str, modules: list[str], module: ModuleType) -> None:
-            original = getattr(module, name, None)
-            if original is not None:
-                replace(name, original, around(original, before, after), *modules)
+            if hasattr(module, name):
+                patch_function(module, name, before, after, modules)
 
         for name, *modules in SAVERS:
             when_imported(modules[0], functools.partial(guard.attempt, patch, name, modules))

@@ -23,7 +23,7 @@ from .gpu.device import Device
 from .gpu.tapes import Tape
 from .gpu.waits import Queued, Waiting, Waits
 from .operators import Operator
-from .wrapping import around, caller, is_of, patch
+from .wrapping import always, around, caller, is_of, patch
 
 MAX_UNAWAITED = 1024
 # A wait this soon after its call makes one blocking call with it, as in `dist.recv`.
@@ -81,7 +81,7 @@ class Works:
         batches._start_coalescing = around(
             batches._start_coalescing, guard(self._before_batch), ended
         )
-        batches._end_coalescing = around(batches._end_coalescing, lambda *_: True, ended)
+        batches._end_coalescing = around(batches._end_coalescing, always, ended)
         loop.recorder.before_close.append(self._before_exit)
         os.register_at_fork(after_in_child=self._unfinished.clear)
 

@@ -7,7 +7,7 @@ import functools
 import gc
 import sys
 from types import CodeType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
@@ -20,6 +20,11 @@ is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 def _do_nothing(*_: Any) -> None:
     pass
+
+
+def always(*_: Any) -> bool:
+    """The `before` of a probe that acts only after the call."""
+    return True
 
 
 def around(original: Hook, before: Hook, after: Hook = _do_nothing) -> Hook:
@@ -54,6 +59,18 @@ def patch(owner: Any, name: str, before: Hook, after: Hook) -> None:
     except TypeError:  # a class written in C, whose dictionary only the collector can reach
         gc.get_referents(vars(owner))[0][name] = wrapped
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+
+
+def patch_function(
+    owner: Any, name: str, before: Hook, after: Hook, modules: Iterable[str]
+) -> None:
+    """Puts `around` on a function in each module that imported it by name. Its home module must be
+    among them, or pickle would no longer find it."""
+    original = getattr(owner, name)
+    wrapped = around(original, before, after)
+    for module in map(sys.modules.get, modules):
+        if getattr(module, name, None) is original:
+            setattr(module, name, wrapped)
 
 
 def for_subclasses(base: Any, action: Callable[[Any], object]) -> None:
@@ -101,14 +118,6 @@ def below_backend_select() -> Any:
     below: Any = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     below.raw_repr()  # the kernels run unguarded, so a torch without it must fail here
     return below
-
-
-def replace(name: str, original: Hook, replacement: Hook, *modules: str) -> None:
-    """Rebinds a function wherever it was imported by name. Its home module must be among them,
-    or pickle would no longer find it."""
-    for module in map(sys.modules.get, modules):
-        if getattr(module, name, None) is original:
-            setattr(module, name, replacement)
 
 
 def hide_from_dynamo() -> None:

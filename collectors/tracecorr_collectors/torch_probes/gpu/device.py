@@ -30,7 +30,8 @@ class Device:
         self._used_in_step = self._moves = 0
         # A forked child must not free CUDA's objects, so it keeps its parent's.
         self._inherited: list[object] = []
-        self._guarded_mark = self.guard(self._mark)
+        # Given a time, it marks that point of the training loop.
+        self.mark = self.guard(self._mark)
         os.register_at_fork(after_in_child=self._forget)
         loop.recorder.before_close.append(self._close)
 
@@ -62,10 +63,6 @@ class Device:
         """The loop computes on the current stream."""
         if self.live is not None and self.tape() is self.live:
             self.live.training = self.live.current()
-
-    def mark(self, time: int) -> None:
-        """A point of the training loop."""
-        self._guarded_mark(time)
 
     def step_ended(self, time: int) -> None:
         if self.live is not None and self.tape() is self.live:

@@ -12,7 +12,7 @@ import torch
 
 from ...guard import Guard
 from ...loop import Loop
-from ..wrapping import around
+from ..wrapping import always, around
 from .device import Device
 from .tapes import Script
 
@@ -38,13 +38,13 @@ class Graphs:
         graph: Any = torch.cuda.CUDAGraph
         graph.capture_begin = around(graph.capture_begin, guard(self._prepare), guard(self._begun))
         # Unguarded: a capture must be known to have ended, whatever has become of this probe.
-        graph.capture_end = around(graph.capture_end, lambda *_: True, self._ended)
+        graph.capture_end = around(graph.capture_end, always, self._ended)
         graph.replay = around(graph.replay, guard(self._before_replay), guard(self._after_replay))
         graph.reset = around(graph.reset, guard(self._drop))
         if hasattr(graph, BODY_ENDS):
             for name in filter(lambda name: hasattr(graph, name), BODY_BEGINS):
-                setattr(graph, name, around(getattr(graph, name), lambda *_: True, self._in_body))
-            setattr(graph, BODY_ENDS, around(getattr(graph, BODY_ENDS), lambda *_: True, self._out))
+                setattr(graph, name, around(getattr(graph, name), always, self._in_body))
+            setattr(graph, BODY_ENDS, around(getattr(graph, BODY_ENDS), always, self._out))
         loop.recorder.before_close.append(self._note_unplayed)
 
     def _prepare(self, now: int, args: Any, kwargs: Any) -> Any:
