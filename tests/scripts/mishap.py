@@ -40,8 +40,8 @@ def send_half(pipe, data):
     return happen()
 
 
-def sweep_some(spill, packer, host, facts, *rest):
-    return happen() if facts.rank == 1 else sweep(spill, packer, host, facts, *rest)
+def sweep_some(spill, packer, facts, *rest):
+    return happen() if facts.rank == 1 else sweep(spill, packer, facts, *rest)
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may run with it ignored

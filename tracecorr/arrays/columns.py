@@ -182,6 +182,11 @@ def take(source: pa.Table, rows: Ints | Bools) -> pa.Table:
     return source.take(to_arrow(indices, pa.int64(), len(indices)))
 
 
+def sorted_by(source: pa.Table, *names: str) -> pa.Table:
+    """By columns of integers. Rows that tie keep their order."""
+    return take(source, np.lexsort([ints(source, name) for name in reversed(names)]))
+
+
 def ints(source: pa.Table, name: str) -> Ints:
     return from_arrow(source[name], pa.int64(), np.int64, NULL)
 

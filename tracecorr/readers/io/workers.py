@@ -64,6 +64,16 @@ def results(
     return [found[at] for at in range(len(tasks))]
 
 
+def all_results(
+    function: Callable[..., T], tasks: Sequence[Task], source: Source, least_bytes: int = 0
+) -> Iterator[T]:
+    """The same, where no task may fail: the first InputError is raised."""
+    for result in results(function, tasks, source, least_bytes):
+        if isinstance(result, InputError):
+            raise result
+        yield result
+
+
 def _report_nothing(done: int, total: int) -> None:
     pass
 

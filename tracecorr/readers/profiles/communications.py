@@ -3,84 +3,88 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import pick
 from tracecorr.arrays.intervals import Intervals
 from tracecorr.infer.awaits import in_pauses
+from tracecorr.model import schemas
 from tracecorr.readers.profiles.events import Details, Events
+from tracecorr.readers.profiles.facts import Facts, valid_ranks
 from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.spill import Slice
 from tracecorr.readers.profiles.vocabulary import Kind, Role
+from tracecorr.text.wording import MAX_RANK
 
 # Shorter pauses between operators are Python at work.
 LEAST_PAUSE_NS = 100_000
-
-Columns = dict[str, Any]
+_MARKED = schemas.COMMUNICATIONS.append(pa.field("mark", pa.int64()))
+_LARGEST = {"peer": MAX_RANK, "tag": 1 << 62, "root": MAX_RANK, "bytes": 1 << 62}
 
 
 def on_device(
-    kernels: Events,
-    launch: Ints,
-    track: Ints,
-    host: Host,
-    details: Sequence[Details],
-    names: Sequence[str],
-) -> Columns:
+    host: Host, facts: Facts, kernels: Events, launch: Ints, track: Ints, last_compute: Ints
+) -> pa.Table:
     """A kernel's name can hide its operation, so the calls around its launch are asked first."""
-    around = {
-        role: host.having(role) for role in (Role.DETAILS, Role.BACKEND, Role.ISSUE, Role.MARK)
-    }
-    found = {role: _enclosing(events, track, launch) for role, events in around.items()}
-    described = [pick(around[role]["details"], found[role], 0) for role in list(around)[:3]]
-    own = kernels["details"]
-    informed = np.array([each.group is not None or each.bytes is not None for each in details])[own]
-    seq = pick(around[Role.DETAILS]["seq"], found[Role.DETAILS])
-    marks = np.array(
-        [int(names[name].rpartition("#")[2]) for name in around[Role.MARK]["name"]], np.int64
+
+    def around(role: Role, field: str, default: int) -> Ints:
+        calls = host.having(role)
+        return pick(calls[field], _enclosing(calls, track, launch), default)
+
+    own, start, end = kernels["details"], kernels["start"], kernels["end"]
+    informed = np.array([each.group is not None or each.bytes is not None for each in host.details])
+    called = [around(role, "details", 0) for role in (Role.DETAILS, Role.BACKEND, Role.ISSUE)]
+    streams = (re.search(r"\d{1,18}", str(thread)) for _, thread in host.tracks)
+    # In a window that `tracecorr run` captured, a range's name gives the log's id for each.
+    named = around(Role.MARK, "name", 0).tolist()
+    marks = [int(host.names[name].rpartition("#")[2]) if name else NULL for name in named]
+    return _described(
+        host,
+        facts,
+        [np.where(informed[own], own, 0), *called, own],
+        mark=np.array(marks),
+        step=host.steps.at(launch),
+        seq=np.where(kernels["seq"] != NULL, kernels["seq"], around(Role.DETAILS, "seq", NULL)),
+        stream=np.array([int(each[0]) if each else 0 for each in streams])[kernels["track"]],
+        start_ns=start,
+        end_ns=end,
+        # What follows a kernel can have been waiting for it only since compute last ran.
+        await_start_ns=np.clip(last_compute, start, end),
+        await_end_ns=end,
     )
-    return {
-        **_merged(details, np.where(informed, own, 0), *described, own),
-        "seq": np.where(kernels["seq"] != NULL, kernels["seq"], seq),
-        "start_ns": kernels["start"],
-        "end_ns": kernels["end"],
-        "launch": launch,
-        "mark": pick(marks, found[Role.MARK]),
-    }
 
 
 class OnHost:
     """Gloo's operations, and the pauses of the threads that issued them: those are the waits."""
 
-    def __init__(self, host: Host, details: Sequence[Details], names: Sequence[str]) -> None:
+    def __init__(self, host: Host) -> None:
         work = host.having(Role.BACKEND)
-        on_cpu = [names[name].startswith(("gloo:", "mpi:")) for name in work["name"]]
-        self._work, self._details = work.compress(np.array(on_cpu, bool)), details
+        on_cpu = [host.names[name].startswith(("gloo:", "mpi:")) for name in work["name"]]
+        self._host, self._work = host, work.compress(np.array(on_cpu, bool))
         self._issues = host.having(Role.ISSUE)
-        self._issue = _issue_of_each(self._work, self._issues, details)
+        self._issue = _issue_of_each(self._work, self._issues, host.details)
         self._track = pick(self._issues["track"], self._issue, -1)
         self._blocking = host.having(Role.ISSUE, Role.WAIT)
         self._busy: dict[int, list[Intervals]] = {t: [] for t in set(self._track.tolist()) - {-1}}
 
     def add(self, piece: Slice) -> None:
+        events = piece.events
         for track, busy in self._busy.items():
-            rows = (
-                piece.fresh
-                & (piece.events["track"] == track)
-                & (piece.events["kind"] == Kind.OPERATOR)
-            )
-            start, end = piece.events["start"][rows], piece.events["end"][rows]
+            rows = piece.fresh & (events["track"] == track) & (events["kind"] == Kind.OPERATOR)
+            start, end = events["start"][rows], events["end"][rows]
             # An operator that issues or awaits a communication may be blocked inside.
             calls = self._blocking["start"][self._blocking["track"] == track]
             working = np.searchsorted(calls, start) == np.searchsorted(calls, end, "right")
             busy.append(Intervals.union(start[working], end[working] + LEAST_PAUSE_NS))
 
-    def columns(self) -> Columns:
+    def table(self, facts: Facts) -> pa.Table:
         work, issue = self._work, self._issue
         start = np.where(issue >= 0, pick(self._issues["start"], issue), work["start"])
         await_start, await_end = np.full((2, len(work)), NULL)
@@ -89,15 +93,16 @@ class OnHost:
             rows = np.flatnonzero(self._track == track)
             pauses = np.append(NULL, busy.end - LEAST_PAUSE_NS), np.append(busy.start, -(NULL + 1))
             await_start[rows], await_end[rows] = in_pauses(*pauses, start[rows], work["end"][rows])
-        issued = pick(self._issues["details"], issue, 0)
-        return {
-            **_merged(self._details, issued, work["details"]),
-            "start_ns": start,
-            "end_ns": work["end"],
-            "await_start_ns": await_start,
-            "await_end_ns": await_end,
-            "launch": start,
-        }
+        return _described(
+            self._host,
+            facts,
+            [pick(self._issues["details"], issue, 0), work["details"]],
+            step=self._host.steps.at(start),
+            start_ns=start,
+            end_ns=work["end"],
+            await_start_ns=await_start,
+            await_end_ns=await_end,
+        )
 
 
 def _issue_of_each(work: Events, issues: Events, details: Sequence[Details]) -> Ints:
@@ -129,24 +134,36 @@ def _enclosing(spans: Events, track: Ints, time: Ints) -> Ints:
     return found
 
 
-def _merged(details: Sequence[Details], *sources: Ints) -> Columns:
-    """Each field from the first source that has it."""
+def _described(host: Host, facts: Facts, sources: Sequence[Ints], **given: Ints) -> pa.Table:
+    """Each source has some of `host.details` for each row. The groups are noted in `facts`."""
     combinations, rows = np.unique(np.stack(sources, axis=1), axis=0, return_inverse=True)
-    merged = [
-        Details(
-            *(
-                next((v for v in field if v is not None), None)
-                for field in zip(*(details[at] for at in each), strict=True)
-            )
-        )
-        for each in combinations.tolist()
-    ]
-    return {"details": (merged, rows.ravel())}
+    details = [_merged([host.details[at] for at in each]) for each in combinations.tolist()]
+    for each in details:
+        if each.group is not None and facts.groups.get(each.group) is None:
+            facts.groups[each.group] = _members(each.members)
+    rows = rows.ravel()
+    for field, largest in _LARGEST.items():
+        values = (getattr(each, field) for each in details)
+        given[field] = np.array([NULL if v is None or v > largest else v for v in values])[rows]
+    return columns.table(
+        _MARKED,
+        len(rows),
+        op=columns.encoded([each.op or "unknown" for each in details]).take(rows),
+        group=columns.encoded([each.group for each in details]).take(rows),
+        end_is_bound=False,
+        **given,
+    )
 
 
-def members(text: str | None) -> list[int] | None:
+def _merged(details: Sequence[Details]) -> Details:
+    """Each field from the first that has it."""
+    fields = zip(*details, strict=True)
+    return Details._make(next((v for v in field if v is not None), None) for field in fields)
+
+
+def _members(text: str | None) -> list[int] | None:
     """None also where the profiler shortened a long list with "..."."""
     try:
-        return [int(rank) for rank in json.loads(text or "")] or None
-    except (ValueError, TypeError, OverflowError, RecursionError):
+        return valid_ranks(json.loads(text or ""))
+    except (ValueError, RecursionError):
         return None

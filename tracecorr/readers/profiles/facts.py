@@ -18,6 +18,9 @@ class Facts(msgspec.Struct):
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
+    # Only where it is not the host's.
+    clock: str | None = None
+    gpu: str | None = None
     # The members of each process group that this rank knows; None if they are not listed.
     groups: dict[str, list[int] | None] = {}
     manifest: dict[str, Any] = {}
@@ -29,12 +32,8 @@ class Facts(msgspec.Struct):
 
 
 def valid_ranks(value: Any) -> list[int] | None:
-    ranks = [valid_rank(rank) for rank in value] if isinstance(value, list) else []
-    return (
-        sorted({rank for rank in ranks if rank is not None})
-        if ranks and None not in ranks
-        else None
-    )
+    ranks: set[Any] = set(map(valid_rank, value)) if isinstance(value, list) else set()
+    return sorted(ranks) if ranks and None not in ranks else None
 
 
 def valid_rank(value: Any) -> int | None:

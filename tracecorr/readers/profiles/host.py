@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from tracecorr.arrays.intervals import Intervals
 from tracecorr.infer import step_marks
 from tracecorr.infer.step_rules import at_optimizers
 from tracecorr.infer.steps import Steps
-from tracecorr.readers.profiles.events import Events
+from tracecorr.readers.profiles.events import Catalogue, Events
 from tracecorr.readers.profiles.spill import Spill
 from tracecorr.readers.profiles.vocabulary import Kind, Role
 
@@ -29,13 +28,16 @@ class Marks(NamedTuple):
 class Host:
     """`numbered` says that the steps' numbers are the program's own, and not counted by us."""
 
-    def __init__(self, spill: Spill, names: Sequence[str]) -> None:
+    def __init__(self, spill: Spill, catalogue: Catalogue) -> None:
+        self.names = catalogue.names
+        self.tracks, self.details = list(catalogue.tracks), list(catalogue.details)
         sparse, runs = [], []
-        self.kept, self.first = 0, 0
+        self.kept, self.first, self.last = 0, 0, NULL
         for _, _, events, fresh in spill:
             if not self.kept and len(events):
                 self.first = int(events["start"][0])
             self.kept += int(fresh.sum())
+            self.last = int(events["end"].max(initial=self.last))
             sparse.append(events.compress(fresh & (events["role"] >= Role.STEP)))
             runs.append(_runs(_marks(events, fresh)))
         self._sparse = np.concatenate(sparse)
@@ -44,7 +46,7 @@ class Host:
         if self.numbered:  # by torch's profiler
             steps = steps.compress(steps["seq"] != NULL)
         else:
-            steps, own_ranges = self._chosen(steps, names), True
+            steps, own_ranges = self._chosen(steps), True
         marks = Marks(*map(np.concatenate, zip(*runs, strict=True)))
         kept = (marks.role != Role.STEP) | np.isin(marks.start, steps["start"])
         marks = _runs(Marks._make(field[kept] for field in marks))
@@ -76,9 +78,9 @@ class Host:
     def having(self, *roles: Role) -> Events:
         return self._sparse.compress(np.isin(self._sparse["role"], roles))
 
-    def _chosen(self, ranges: Events, names: Sequence[str]) -> Events:
+    def _chosen(self, ranges: Events) -> Events:
         ranges = ranges.compress(ranges["end"] > ranges["start"])
-        name = Categorical(ranges["name"], names).only_used()
+        name = Categorical(ranges["name"], self.names).only_used()
         rows, numbers = step_marks.chosen(name, ranges["start"], ranges["end"])
         steps = ranges[rows]
         steps["seq"] = np.arange(len(rows)) if numbers is None else numbers

@@ -71,9 +71,8 @@ def _parents(events: Events) -> Ints:
     depth = depths(start, end)
     # The parent is the last span, one level up, that began earlier.
     levels = np.sort(depth * len(rows) + position)
-    above = pick(levels, np.searchsorted(levels, (depth - 1) * len(rows) + position) - 1, 0) % len(
-        rows
-    )
+    above = pick(levels, np.searchsorted(levels, (depth - 1) * len(rows) + position) - 1, 0)
+    above %= len(rows)
     holds = (depth > 0) & (above < position) & (end[above] > start)
     parent[rows[holds]] = rows[above[holds]]
     return parent

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import closing
 from pathlib import Path
 
@@ -10,67 +9,67 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.columns import NULL, Categorical
+from tracecorr.arrays.grouping import pick
 from tracecorr.infer.names import TRAINING
 from tracecorr.model import schemas
 from tracecorr.model.warnings import warn
-from tracecorr.readers.profiles import communications, reduced, totals
-from tracecorr.readers.profiles.dense import DenseWriter
+from tracecorr.readers.profiles import communications, gpu_time, reduced
+from tracecorr.readers.profiles.dense import Dense, DenseWriter
 from tracecorr.readers.profiles.device import Device
 from tracecorr.readers.profiles.events import Catalogue
-from tracecorr.readers.profiles.facts import Facts, valid_ranks
+from tracecorr.readers.profiles.facts import Facts
 from tracecorr.readers.profiles.host import Host
-from tracecorr.readers.profiles.launches import OriginFinder
-from tracecorr.readers.profiles.spill import Spill
+from tracecorr.readers.profiles.launches import OriginFinder, Origins
+from tracecorr.readers.profiles.spill import Slice, Spill
 from tracecorr.readers.profiles.vocabulary import Kind
-from tracecorr.text.wording import MAX_RANK
 
 # A kernel that waited for a collective may be stamped as starting this long before its end.
 HANDOVER_NS = 20_000
+_NO_CALLS = columns.table(schemas.COMMUNICATIONS, 0)
 
 
 def sweep(
     spill: Spill,
     catalogue: Catalogue,
-    host: Host,
     facts: Facts,
     path: Path,
     events: Path,
     base: int,
-    calls: pa.Table | None = None,
-) -> None:
-    """Writes `events`, with the tables and the completed `facts` beside it. Times gain `base`.
+    calls: pa.Table = _NO_CALLS,
+) -> bool:
+    """Writes `events`, with the tables and the completed `facts` beside it; if there are any.
 
-    `calls` are communications that the reader found on the host, such as MPI's.
+    Times count from `base`, unless they already count from the epoch. `calls` are communications
+    that the reader found on the host, such as MPI's.
     """
+    spill.drop_impossible()
+    host = Host(spill, catalogue)
+    if not host.kept:
+        return False
+    base = base if host.first < 1e18 else 0
     device = Device(host, events.parent, spill.size)
-    calls = columns.table(schemas.COMMUNICATIONS, 0) if calls is None else calls
     with closing(device.spill):
-        dense = DenseWriter(events, catalogue, host, base)
-        tables = _tables(spill, catalogue, host, device, facts, dense, calls)
-    facts.first_ns, facts.last_ns = host.first + base, facts.last_ns + base
-    facts.numbered = host.numbered
+        dense = DenseWriter(events, catalogue.names, host.steps, base)
+        tables = _tables(spill, host, device, facts, dense, calls)
     for name, table in tables.items():
         tables[name] = columns.shifted(table, schemas.TIME_COLUMNS.get(name, ()), base)
+    facts.first_ns, facts.last_ns = host.first + base, host.last + base
+    facts.numbered = host.numbered
     impossible = spill.count - host.kept
     facts.warnings += warn("impossible_times", f"{impossible:,} in {path.name}", impossible)
     facts.warnings += warn("too_many_names", path.name, catalogue.overflowed)
     reduced.save(events, facts, tables)
+    return True
 
 
 def _tables(
-    spill: Spill,
-    catalogue: Catalogue,
-    host: Host,
-    device: Device,
-    facts: Facts,
-    dense: DenseWriter,
-    calls: pa.Table,
+    spill: Spill, host: Host, device: Device, facts: Facts, dense: DenseWriter, calls: pa.Table
 ) -> dict[str, pa.Table]:
-    details, tracks = list(catalogue.details), list(catalogue.tracks)
-    finder, gloo = OriginFinder(), communications.OnHost(host, details, catalogue.names)
+    finder, gloo = OriginFinder(), communications.OnHost(host)
+    owners = [owner for owner, _ in host.tracks]
+    tracks = columns.encoded([f"{a}/{str(b).removeprefix('stream ')}" for a, b in host.tracks])
     comm, pids, devices = [], set[str](), set[object]()
-    facts.last_ns = host.first
     with closing(dense):
         for piece in spill:
             events, origins = piece.events, finder.find(piece)
@@ -80,31 +79,32 @@ def _tables(
             rows = gpu & (kind == Kind.COMM_KERNEL)
             comm.append((events.compress(rows), origins.launch[rows], origins.launch_track[rows]))
             gloo.add(piece)
-            dense.add(piece, origins)
-            pids.update(str(tracks[at][0]) for at in np.unique(events["track"][kind < Kind.KERNEL]))
-            devices.update(tracks[at][0] for at in np.unique(events["track"][kind == Kind.KERNEL]))
-            facts.last_ns = int(events["end"].max(initial=facts.last_ns))
+            _write(dense, piece, origins, host, tracks)
+            pids.update(str(owners[at]) for at in np.unique(events["track"][kind < Kind.KERNEL]))
+            devices.update(owners[at] for at in np.unique(events["track"][kind == Kind.KERNEL]))
     facts.pid = min(pids, default=None)
     facts.warnings += warn("several_devices", count=len(devices) > 1)
 
-    steps, phases = device.reached(host.steps.spans), device.reached(host.phases)
+    steps = host.steps._replace(spans=device.reached(host.steps.spans))
+    phases = device.reached(host.phases)
     kernels, launch, track = map(np.concatenate, zip(*comm, strict=True))
-    ends = np.append(kernels["end"] - HANDOVER_NS, columns.ints(calls, "await_end_ns"))
-    times, last_compute = device.measure(steps, ends)
-    last_compute, behind_calls = np.split(last_compute, [len(kernels)])
-    found = communications.on_device(kernels, launch, track, host, details, catalogue.names)
-    # What follows a kernel can have been waiting for it only since compute last ran.
-    found["await_start_ns"] = np.clip(last_compute, kernels["start"], kernels["end"])
-    found["await_end_ns"] = kernels["end"]
-    streams = [re.search(r"\d{1,18}", str(thread)) for _, thread in tracks]
-    found["stream"] = np.array([int(s.group()) if s else 0 for s in streams], np.int64)[
-        kernels["track"]
-    ]
+    waited = columns.ints(calls, "await_start_ns"), columns.ints(calls, "await_end_ns")
+    ends = np.append(kernels["end"] - HANDOVER_NS, waited[1])
+    times, last_compute = gpu_time.measure(device.spill, steps, ends)
+    behind_kernels, behind_calls = np.split(last_compute, [len(kernels)])
     # Where there is a GPU, its timeline is the rank's, and gloo's waits are not on it.
-    if not len(kernels) and not len(calls):
-        found = gloo.columns()
+    if len(kernels) or len(calls):
+        found = communications.on_device(host, facts, kernels, launch, track, behind_kernels)
+    else:
+        found = gloo.table(facts)
+    # A host that waits while its GPU still computes loses nothing.
+    calls = columns.replace(
+        calls,
+        step=host.steps.at(columns.ints(calls, "start_ns")),
+        await_start_ns=np.clip(behind_calls, *waited),
+    )
     return {
-        "steps": host.steps._replace(spans=steps).table(),
+        "steps": steps.table(),
         "phases": columns.table(
             schemas.PHASES,
             len(host.phase),
@@ -114,55 +114,22 @@ def _tables(
             end_ns=phases.end,
             finished=True,
         ),
-        "communications": _in_order(
-            _described(found, host, facts), _placed(calls, host, behind_calls)
-        ),
-        "gpu": totals.gpu(host.steps.numbers, times),
+        "communications": columns.sorted_by(columns.stacked([found, calls]), "start_ns"),
+        "gpu": times,
         "operators": dense.operators(),
     }
 
 
-def _described(found: communications.Columns, host: Host, facts: Facts) -> pa.Table:
-    details, rows = found.pop("details")
-    launch, mark = found.pop("launch"), found.pop("mark", NULL)
-    for each in details:
-        if each.group is not None and facts.groups.get(each.group) is None:
-            facts.groups[each.group] = valid_ranks(communications.members(each.members))
-
-    def numbers(field: str, limit: int) -> Ints:
-        values = (getattr(each, field) for each in details)
-        column: Ints = np.array(
-            [NULL if v is None or v > limit else v for v in values], np.int64
-        ).take(rows)
-        return column
-
-    table = columns.table(
-        schemas.COMMUNICATIONS,
-        len(rows),
-        step=host.steps.at(launch),
-        op=columns.encoded([each.op or "unknown" for each in details]).take(rows),
-        group=columns.encoded([each.group for each in details]).take(rows),
-        peer=numbers("peer", MAX_RANK),
-        tag=numbers("tag", 1 << 62),
-        root=numbers("root", MAX_RANK),
-        bytes=numbers("bytes", 1 << 62),
-        end_is_bound=False,
-        **found,
+def _write(
+    dense: DenseWriter, piece: Slice, origins: Origins, host: Host, tracks: Categorical
+) -> None:
+    events, rows = piece.events, np.flatnonzero(piece.fresh)
+    kind, start, end, launch = events["kind"], events["start"], events["end"], origins.launch
+    name, track = Categorical(events["name"], host.names), tracks.take(events["track"])
+    dense.add(
+        Dense(kind, name, track, start, end, launch, origins.parent),
+        rows,
+        origins.operator[rows],
+        phase=Categorical(pick(host.phase, host.phases.holding(launch[rows]), -1), TRAINING),
+        launch_ns=np.where(kind >= Kind.KERNEL, launch, NULL)[rows],
     )
-    return table.append_column("mark", columns.to_arrow(mark, pa.int64(), len(rows)))
-
-
-def _placed(calls: pa.Table, host: Host, last_compute: Ints) -> pa.Table:
-    """A host that waits while its GPU still computes loses nothing."""
-    waited = (columns.ints(calls, name) for name in ("await_start_ns", "await_end_ns"))
-    calls = columns.replace(
-        calls,
-        step=host.steps.at(columns.ints(calls, "start_ns")),
-        await_start_ns=np.clip(last_compute, *waited),
-    )
-    return calls.append_column("mark", pa.nulls(len(calls), pa.int64()))
-
-
-def _in_order(*parts: pa.Table) -> pa.Table:
-    table = columns.stacked(parts)
-    return columns.take(table, np.argsort(columns.ints(table, "start_ns"), kind="stable"))

@@ -42,20 +42,18 @@ def read(files: Sequence[Path], source: Source) -> Run:
         parts[epoch, "" if epoch else str(file)].append(file)
     recordings = (attempts.Recording(key, key[0], job=key, size=0) for key in sorted(parts))
     (key,), warnings = attempts.choose(recordings, source.attempt, files[0].parent)
-    chosen, epoch = parts[key], key[0]
-    timeline = Timeline(chosen)
+    timeline, path = Timeline(parts[key], epoch=key[0]), parts[key][0]
     seen = [each for each in timeline.operations if each.ready]
     if not seen:
         raise InputError(
-            f"{chosen[0]}: the Horovod timeline never says when a rank was ready; "
+            f"{path}: the Horovod timeline never says when a rank was ready; "
             "record some steps with HOROVOD_CACHE_CAPACITY=0"
         )
     unseen, total = len(timeline.operations) - len(seen), len(timeline.operations)
     # Cached steps would pass for long work between the few that were negotiated.
     rounds = periods.rounds([() if each.end is None or unseen else each.tensors for each in seen])
-    tables = _tables(seen, rounds, chosen[0])
     return assemble(
-        [{n: columns.shifted(t, schemas.TIME_COLUMNS.get(n, ()), epoch) for n, t in tables}],
+        [_tables(seen, rounds, path)],
         world_size=max(max(each.ready) for each in seen) + 1,
         warnings=[
             *warnings,
@@ -71,7 +69,7 @@ def _number(pattern: re.Pattern[bytes], file: Path) -> int:
     return int(found[1]) if found else 0
 
 
-def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> list[tuple[str, pa.Table]]:
+def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> dict[str, pa.Table]:
     of = np.repeat(np.arange(len(seen)), [len(each.ready) for each in seen])
     pairs: Ints = np.array([pair for each in seen for pair in each.ready.items()])
     rank, start = pairs[:, 0], pairs[:, 1]
@@ -123,10 +121,10 @@ def _tables(seen: Sequence[Operation], rounds: Ints, path: Path) -> list[tuple[s
         schemas.PHASES, len(ready), **cells, end_ns=ready, name=name, finished=True
     )
     clock, source = ["coordinator"] * len(ranks), [str(path)] * len(ranks)
-    return [
-        ("ranks", columns.table(schemas.RANKS, len(ranks), rank=ranks, clock=clock, source=source)),
-        ("groups", groups.table()),
-        ("steps", columns.table(schemas.STEPS, len(ready), **cells, end_ns=ends)),
-        ("phases", columns.take(work, ready != NULL)),
-        ("communications", columns.take(table, np.lexsort((start, rank)))),
-    ]
+    return {
+        "ranks": columns.table(schemas.RANKS, len(ranks), rank=ranks, clock=clock, source=source),
+        "groups": groups.table(),
+        "steps": columns.table(schemas.STEPS, len(ready), **cells, end_ns=ends),
+        "phases": columns.take(work, ready != NULL),
+        "communications": columns.sorted_by(table, "rank", "start_ns"),
+    }

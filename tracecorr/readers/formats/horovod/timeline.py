@@ -46,9 +46,10 @@ class _Tensor:
 
 
 class Timeline:
-    """The files are the parts of one timeline, in order. Times count from its start."""
+    """The files are the parts of one timeline, in order. Their times count from `epoch`."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[Path], epoch: int) -> None:
+        self._epoch = epoch
         self.operations: list[Operation] = []
         self.warnings: list[RunWarning] = []
         self._tensors: dict[str, _Tensor] = {}
@@ -74,7 +75,8 @@ class Timeline:
             return
         if not 0 <= event["ts"] < MAX_US:
             raise ValueError
-        time, own = round(event["ts"] * 1000), self._names.get(event["pid"], str(event["pid"]))
+        time = self._epoch + round(event["ts"] * 1000)
+        own = self._names.get(event["pid"], str(event["pid"]))
         tensor = self._tensors.setdefault(own, _Tensor())
         fusing, self._fusing = self._fusing, None
         if phase == "X":

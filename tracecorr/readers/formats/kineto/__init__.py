@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,7 @@ from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
 from tracecorr.infer import attempts
 from tracecorr.model.coverage import FULL, Coverage
-from tracecorr.model.events import EventFile
-from tracecorr.model.run import Run, assemble
+from tracecorr.model.run import Run
 from tracecorr.model.schemas import EXPORT_MARK
 from tracecorr.readers.formats import horovod
 from tracecorr.readers.formats.kineto import reduce, windows
@@ -23,7 +23,7 @@ from tracecorr.readers.formats.kineto.scanner import EVENTS_KEY
 from tracecorr.readers.formats.kineto.windows import Window
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.io import cache, stream
-from tracecorr.readers.profiles.reduced import readable
+from tracecorr.readers.profiles.reduced import assemble_ranks, readable
 from tracecorr.readers.source import Source
 
 _HEADER_KEYS = re.compile(
@@ -57,60 +57,39 @@ def read(files: Sequence[Path], source: Source) -> Run:
     first = chosen[min(chosen)][0].facts
     world_size = max(first.world_size or 0, max(chosen) + 1)
 
-    groups, parts, event_files = Groups(files[0].parent), [], []
+    groups = Groups(files[0].parent)
     for rank, own in chosen.items():
-        parts.append(own[0].rank_row(rank, host=own[0].facts.host, clock=own[0].facts.host))
-        earlier_steps = 0
         for window in own:
-            shift = 0 if window.facts.numbered else earlier_steps
-            tables = {
-                n: columns.shifted(t, ["step"], shift) for n, t in window.of_rank(rank).items()
-            }
-            tables["communications"] = grouped(tables["communications"], window, groups, world_size)
-            parts.append(tables)
-            event_files.append(EventFile(rank, window.events, 0, shift))
-            warnings += window.facts.warnings
-            earlier_steps += len(window.steps)
-    return assemble(
-        [*parts, {"groups": groups.table()}],
+            window.tables["communications"] = _grouped(window, rank, groups, world_size)
+    # Between a rank's windows lies an unknown part of the loop.
+    unbroken = all(len(own) == 1 for own in chosen.values())
+    run = assemble_ranks(
+        chosen,
+        warnings + guesses + others,
         world_size=world_size,
         manifest=first.manifest,
-        # Between a rank's windows lies an unknown part of the loop.
-        coverage=FULL if len(event_files) == len(chosen) else FULL & ~Coverage.SEQUENCE,
-        event_files=tuple(event_files),
-        warnings=warnings + guesses + others,
+        coverage=FULL if unbroken else FULL & ~Coverage.SEQUENCE,
     )
+    return replace(run, groups=groups.table())
 
 
-def grouped(table: pa.Table, window: Window, groups: Groups, world_size: int) -> pa.Table:
+def _grouped(window: Window, rank: int, groups: Groups, world_size: int) -> pa.Table:
     """Names each communication's group, where the trace says it or leaves only one choice."""
-    known, name = window.facts.groups, columns.categorical(table, "group")
+    table, known = window.tables["communications"], window.facts.groups
+    op, name = columns.categorical(table, "op"), columns.categorical(table, "group")
     unique = [groups.name(value, known.get(value)) for value in name.values]
     sizes = {len(members or ()) for members in known.values()} - {1}
     # A job of two ranks has no smaller group that communicates.
     only_world = (sizes == {world_size} or world_size == 2) and len(name.values) < 2
-    unique.append(
-        groups.name(next(iter([*name.values, *known]), "0"), range(world_size))
-        if only_world
-        else None
-    )
+    world = next(iter([*name.values, *known]), "0")
+    unique.append(groups.name(world, range(world_size)) if only_world else None)
 
-    paired, peer = (
-        columns.categorical(table, "op").among("send", "recv", "send_recv"),
-        columns.ints(table, "peer"),
-    )
+    peer = columns.ints(table, "peer")
     if world_size == 2:
-        peer = np.where(
-            columns.categorical(table, "op").among("send", "recv"),
-            1 - columns.ints(table, "rank"),
-            NULL,
-        )
+        peer = np.where(op.among("send", "recv"), 1 - rank, NULL)
     elif not only_world:  # gloo's calls name a peer by its place in a group that they do not name
         peer = np.where(name.codes < 0, NULL, peer)
-    return columns.replace(
-        table.drop_columns("mark"),
-        group=columns.encoded(unique).take(name.codes),
-        peer=peer,
-        # NCCL counts a rank's sends and receives together, whoever the peer is.
-        seq=np.where(paired, NULL, columns.ints(table, "seq")),
-    )
+    # NCCL counts a rank's sends and receives together, whoever the peer is.
+    seq = np.where(op.among("send", "recv", "send_recv"), NULL, columns.ints(table, "seq"))
+    group = columns.encoded(unique).take(name.codes)
+    return columns.replace(table, group=group, peer=peer, seq=seq)

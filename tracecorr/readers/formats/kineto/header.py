@@ -37,11 +37,10 @@ def facts(path: Path, header: dict[str, Any]) -> Facts:
     )
 
 
-def base_ns(header: dict[str, Any], first_ns: int) -> int:
-    """Times count from the base, unless they already count from the epoch."""
+def base_ns(header: dict[str, Any]) -> int:
     base = header.get("baseTimeNanoseconds")
     base = int(base) if isinstance(base, str) and base.isdecimal() and len(base) < 20 else base
-    return int(base) if isinstance(base, int | float) and 0 < base < 4e18 and first_ns < 1e18 else 0
+    return int(base) if isinstance(base, int | float) and 0 < base < 4e18 else 0
 
 
 def _typed(value: Any, kind: type) -> Any:

@@ -10,13 +10,12 @@ from tracecorr.readers.formats.kineto import header
 from tracecorr.readers.formats.kineto.events import Packer
 from tracecorr.readers.formats.kineto.scanner import CHUNK, Scanner
 from tracecorr.readers.profiles.events import EVENT
-from tracecorr.readers.profiles.host import Host
 from tracecorr.readers.profiles.reduced import events_path
 from tracecorr.readers.profiles.spill import SLICE, Spill
 from tracecorr.readers.profiles.sweep import sweep
 
 # Raise it whenever the result for a file changes: it is part of the cache's key.
-VERSION = 4
+VERSION = 5
 
 
 def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE) -> None:
@@ -24,17 +23,10 @@ def reduce(path: Path, folder: Path, chunk: int = CHUNK, slice_size: int = SLICE
     with closing(Spill(folder, EVENT, slice_size)) as spill:
         for parsed in scanner:
             spill.add(packer.pack(parsed))
-        spill.drop_impossible()
-        host = Host(spill, packer.names)
-        if not host.kept:
-            cut = any(warning.code == "truncated_file" for warning in scanner.warnings)
-            cause = (
-                "it is cut off before its first event"
-                if cut
-                else "it holds no PyTorch operators or GPU kernels"
-            )
-            raise InputError(f"{path}: {cause}")
-        facts = header.facts(path, scanner.header)
+        facts, base = header.facts(path, scanner.header), header.base_ns(scanner.header)
         facts.warnings += scanner.warnings
-        base = header.base_ns(scanner.header, host.first)
-        sweep(spill, packer, host, facts, path, events_path(folder), base)
+        if sweep(spill, packer, facts, path, events_path(folder), base):
+            return
+    if any(warning.code == "truncated_file" for warning in scanner.warnings):
+        raise InputError(f"{path}: it is cut off before its first event")
+    raise InputError(f"{path}: it holds no PyTorch operators or GPU kernels")

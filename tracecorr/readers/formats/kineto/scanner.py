@@ -164,7 +164,8 @@ class Scanner:
         boundary = self._search(_BOUNDARY)
         piece = self._buffer[self._at : boundary.start() + 1 if boundary else None]
         whole = self._balanced(piece)
-        if whole is None and boundary and _is_cut_short(piece):  # that boundary is inside the event
+        if whole is None and boundary and "truncated" in str(_failure(piece)):
+            # That boundary is inside the event.
             self._fill(MAX_EVENT)
             whole = self._balanced(self._buffer, self._at)
         if whole is not None and (event := _decoded(whole)):
@@ -185,9 +186,9 @@ class Scanner:
         depth = 0
         for token in _TOKEN.finditer(text, start, start + MAX_EVENT):
             depth += (text[token.start()] in b"[{") - (text[token.start()] in b"]}")
-            if depth > MAX_DEPTH and _overflows(text[start : start + MAX_EVENT]):
-                raise InputError(f"{self._path}: an event is nested too deeply to parse")
             if depth > MAX_DEPTH:
+                if isinstance(_failure(text[start : start + MAX_EVENT]), RecursionError):
+                    raise InputError(f"{self._path}: an event is nested too deeply to parse")
                 return None
             if depth <= 0:
                 return text[start : token.end()]
@@ -217,11 +218,3 @@ def _failure(piece: bytes) -> Exception | None:
     except _BAD as error:
         return error
     return None
-
-
-def _is_cut_short(piece: bytes) -> bool:
-    return "truncated" in str(_failure(piece))
-
-
-def _overflows(piece: bytes) -> bool:
-    return isinstance(_failure(piece), RecursionError)

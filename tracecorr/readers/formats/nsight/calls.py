@@ -42,6 +42,10 @@ class Calls(NamedTuple):
     def of(self, pid: int) -> Calls:
         return self._replace(rows=self.rows[self.rows["thread"] >> ID_BITS == pid])
 
+    def include_init(self) -> bool:
+        inits = [at for at, name in enumerate(self.names) if name.startswith("MPI_Init")]
+        return bool(np.isin(self.rows["name"], inits).any())
+
 
 def read(database: Database) -> Calls:
     parts = [np.empty((0, len(_FIELDS)), np.int64)]

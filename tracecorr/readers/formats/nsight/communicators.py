@@ -33,8 +33,8 @@ def listed(database: Database, session: Session) -> list[Any]:
     wanted = [database.integer(table, name) for name in (*_COLUMNS, "groupRoot", "groupRootUid")]
     rows = sorted(database.select(table, wanted))
     # --ts-normalize moves every time onto the wall clock but these.
-    moved = session.shift_ns > 1e18
-    return [(r, t + session.base_ns(t), *rest) for r, t, *rest in rows] if moved else rows
+    base = session.start_ns or 0 if session.shift_ns > 1e18 else 0
+    return [(rank, time + base if time < 1e18 else time, *rest) for rank, time, *rest in rows]
 
 
 class Communicators:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
+from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.arrays.grouping import group_ids, pick, split_by
-from tracecorr.model.run import groups_table
+from tracecorr.model.coverage import Coverage
+from tracecorr.model.run import Run, groups_table
 from tracecorr.readers.formats.nsight import nccl
 from tracecorr.readers.formats.nsight.communicators import WORLD
-from tracecorr.readers.formats.nsight.export import Profile
+from tracecorr.readers.formats.nsight.reduce import Profile
 
 
-def joined(
-    table: pa.Table, profiles: Mapping[int, Profile], world_size: int
-) -> tuple[pa.Table, pa.Table]:
-    """All the ranks' communications, and their groups."""
+def joined(run: Run, profiles: Mapping[int, Profile]) -> Run:
+    table, world_size = run.communications, run.world_size
     rank, peer, root, size = (
         columns.ints(table, name).copy() for name in ("rank", "peer", "root", "bytes")
     )
@@ -33,7 +33,10 @@ def joined(
         codes[codes < 0] = len(names)
         names.append("world")
 
-    places, groups = _places(profiles), {}
+    places, groups = defaultdict[str, dict[nccl.Place, int]](dict), {}
+    for member, profile in profiles.items():
+        for communicator, place in profile.places.items():
+            places[communicator][place] = member
     for rows in split_by(np.arange(len(table)), codes):
         name = names[codes[rows[0]]] if codes[rows[0]] >= 0 else None
         users = np.unique(rank[rows]).tolist()
@@ -50,26 +53,14 @@ def joined(
         size[rows] = size[rows] * len(members) if members else NULL
 
     counted = all(profile.from_start for profile in profiles.values())
+    coverage = run.coverage if counted else run.coverage & ~Coverage.SEQUENCE
     seq = np.where(counted & (codes >= 0), columns.ints(table, "seq"), NULL)
     seq[_miscounted(table, codes, peer)] = NULL
     used = columns.encoded([name if name in groups else None for name in names] + [None])
     table = columns.replace(
-        table,
-        group=Categorical(used.codes[codes], used.values),
-        peer=peer,
-        root=root,
-        bytes=size,
-        seq=seq,
+        table, group=used.take(codes), peer=peer, root=root, bytes=size, seq=seq
     )
-    return table, groups_table(groups)
-
-
-def _places(profiles: Mapping[int, Profile]) -> dict[str, dict[nccl.Place, int]]:
-    found: dict[str, dict[nccl.Place, int]] = defaultdict(dict)
-    for rank, profile in profiles.items():
-        for name, place in profile.places.items():
-            found[name][place] = rank
-    return found
+    return replace(run, communications=table, groups=groups_table(groups), coverage=coverage)
 
 
 def _members(
@@ -96,10 +87,8 @@ def _members(
 
 def _miscounted(table: pa.Table, group: Ints, peer: Ints) -> Bools:
     """Messages between two ranks, of which a receive from any sender or tag took some."""
-    op, rank, tag = (
-        columns.categorical(table, "op"),
-        *(columns.ints(table, n) for n in ("rank", "tag")),
-    )
+    op = columns.categorical(table, "op")
+    rank, tag = columns.ints(table, "rank"), columns.ints(table, "tag")
     sends, receives = op.among("send"), op.among("recv")
     inbox = group_ids(group, np.where(receives, rank, peer))
     channel = group_ids(inbox, np.where(receives, peer, rank), tag)

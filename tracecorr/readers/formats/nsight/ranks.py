@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from tracecorr.infer.attempts import Recording
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.nsight.export import Export, Profile
+from tracecorr.readers.formats.nsight.reduce import Process
 from tracecorr.readers.profiles.facts import numbers_in_path, rank_in_path
-from tracecorr.readers.profiles.reduced import Reduced
 from tracecorr.text.wording import MAX_RANK
+
+Export = list[Process]
 
 
 class Claim(NamedTuple):
@@ -22,41 +23,36 @@ class Claim(NamedTuple):
     guessed: bool = False
 
 
-class Rank(NamedTuple):
-    export: Export
-    process: Reduced[Profile]
-
-
 def recording(export: Export) -> Recording[Claim]:
-    claim, session, size = _claim(export), export.session, len(export.processes)
+    claim, session, size = _claim(export), export[0].facts.session, len(export)
     whole = claim.ranks is not None and claim.world_size == size
-    communicates = any(len(process.tables["communications"]) for process in export.processes)
+    communicates = any(len(process.tables["communications"]) for process in export)
     return Recording(
         claim,
-        export.first_ns,
+        min(process.facts.first_ns for process in export),
         ranks=claim.ranks or (),
         size=size,
-        name=export.path.name,
-        end_ns=export.last_ns,
+        name=export[0].path.name,
+        end_ns=max(process.facts.last_ns for process in export),
         host=session.host,
         labels=session.job if session.tasks is None else {**session.job, "tasks": session.tasks},
         may_have_peers=communicates and not whole and session.start_ns is not None,
     )
 
 
-def numbered(job: Sequence[Claim]) -> tuple[dict[int, Rank], int, list[RunWarning]]:
+def numbered(job: Sequence[Claim]) -> tuple[dict[int, Process], int, list[RunWarning]]:
     """The ranks by their numbers, and the job's size."""
-    ranks: dict[int, Rank] = {}
+    ranks: dict[int, Process] = {}
     warnings = []
-    for claim in sorted(job, key=lambda c: (c.ranks is None, numbers_in_path(c.export.path))):
-        for at, process in enumerate(claim.export.processes):
+    for claim in sorted(job, key=lambda c: (c.ranks is None, numbers_in_path(c.export[0].path))):
+        for at, process in enumerate(claim.export):
             free = (rank for rank in range(len(ranks) + 1) if rank not in ranks)
             rank = claim.ranks[at] if claim.ranks else next(free)
-            ranks[rank] = Rank(claim.export, process)
+            ranks[rank] = process
             if claim.guessed or not claim.ranks:
                 profile = process.facts
                 gpu = "" if profile.device is None else f" on GPU {profile.device}"
-                who = f"process {profile.process_id}{gpu} in {claim.export.path.name}"
+                who = f"process {profile.process_id}{gpu} in {process.path.name}"
                 warnings += warn("rank_guessed", f"{who} is rank {rank}")
     world_size = max(max(ranks) + 1, *(claim.world_size or 0 for claim in job))
     if warnings and (told := _by_nccl(list(ranks.values()), world_size)):
@@ -64,9 +60,9 @@ def numbered(job: Sequence[Claim]) -> tuple[dict[int, Rank], int, list[RunWarnin
     return dict(sorted(ranks.items())), world_size, warnings if world_size > 1 else []
 
 
-def _by_nccl(everyone: Sequence[Rank], world_size: int) -> list[int] | None:
+def _by_nccl(everyone: Sequence[Process], world_size: int) -> list[int] | None:
     """A communicator that holds the whole job numbers it, if its making was captured."""
-    places = [each.process.facts.places for each in everyone]
+    places = [each.facts.places for each in everyone]
     for name, (_, size) in places[0].items():
         ranks = [each[name][0] for each in places if name in each]
         if size == world_size and len(set(ranks)) == len(places) and max(ranks) < size:
@@ -75,8 +71,8 @@ def _by_nccl(everyone: Sequence[Rank], world_size: int) -> list[int] | None:
 
 
 def _claim(export: Export) -> Claim:
-    profiles = [process.facts for process in export.processes]
-    session, size = export.session, len(profiles)
+    profiles = [process.facts for process in export]
+    session, size = profiles[0].session, len(profiles)
     largest = max((n for p in profiles for _, n in p.places.values()), default=None)
     told = [p.rank for p in profiles if p.rank is not None]
     if len(set(told)) == size:
@@ -86,7 +82,7 @@ def _claim(export: Export) -> Claim:
     # The environment is nsys's own, so with several ranks under it, its task is a host.
     task, tasks = session.task, session.tasks
     # A name such as rank8 may be a host's first rank, so for several it gives only the order.
-    named = rank_in_path(export.path) if size == 1 else None
+    named = rank_in_path(export[0].path) if size == 1 else None
     if named is not None and (task is None or tasks == 1):
         task = named
     world_size = max(largest or 0, (tasks or 0) * size)

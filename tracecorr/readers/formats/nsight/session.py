@@ -38,10 +38,6 @@ class Session(msgspec.Struct):
     version: str | None
     gpus: list[str]
 
-    def base_ns(self, first_ns: int) -> int:
-        """Times count from the session's start, unless the export put them on the wall clock."""
-        return self.start_ns or 0 if first_ns < 1e18 else 0
-
 
 def read(database: Database) -> Session:
     def pairs(*tables: str) -> list[tuple[str, str]]:
@@ -84,8 +80,10 @@ def _task(environment: dict[str, str], arguments: str) -> tuple[int | None, int 
     return task, tasks
 
 
-def gpu_uuid(database: Database, pid: int, device: int, devices_used: int) -> str | None:
+def gpu_uuid(database: Database, pid: int, device: int | None, devices_used: int) -> str | None:
     """A device's number is the process's own, and changes with CUDA_VISIBLE_DEVICES."""
+    if device is None:
+        return None
     gpus = database.rows("TARGET_INFO_GPU", "id", "cuDevice", "uuid")
     seen = database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", "uuid")
     own = [(gpu, uuid) for who, at, gpu, uuid in seen if (who, at) == (pid & ID_MASK, device)]

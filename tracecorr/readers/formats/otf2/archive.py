@@ -17,13 +17,12 @@ from tracecorr.arrays.grouping import group_ids, group_max, group_min
 from tracecorr.errors import InputError
 from tracecorr.infer import attempts
 from tracecorr.infer.steps import agreed_rule
-from tracecorr.model.events import EventFile
-from tracecorr.model.run import Run, assemble, directions, groups_table
+from tracecorr.model.run import Run, directions, groups_table
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats.otf2 import definitions, files, library, phases, reduce, steps
-from tracecorr.readers.formats.otf2.reduce import Facts
+from tracecorr.readers.formats.otf2.reduce import Profile
 from tracecorr.readers.io import cache
-from tracecorr.readers.profiles.reduced import Reduced, readable
+from tracecorr.readers.profiles.reduced import Reduced, assemble_ranks, readable
 from tracecorr.readers.source import Source
 from tracecorr.text import wording
 
@@ -47,37 +46,24 @@ def read(anchors: Sequence[Path], source: Source) -> Run:
     anchor, _, defined = archive
     ranks, rule = _reduced(archive, source, warnings)
     named = phases.agreed([each.facts.shares for each in ranks])
-    hosts = {each.rank: each.host for each in defined.processes}
-    parts = []
     for each in ranks:
-        warnings += each.facts.warnings
-        rank, host = each.facts.rank, hosts[each.facts.rank]
         each.tables["phases"] = phases.only(each.tables["phases"], named)
-        parts.append(each.of_rank(rank) | each.rank_row(rank, host=host, clock=host))
-
-    used = {
-        n
-        for each in ranks
-        for n in columns.categorical(each.tables["communications"], "group").values
-    }
-    groups = {
-        c.name: sorted(c.members + c.remote) for c in defined.comms.values() if c.name in used
-    }
     warnings += warn("steps_inferred", count=rule.startswith(steps.BY_PATTERN))
     if len(ranks) > 1 and not defined.has_mpi:
         warnings += warn("rank_guessed", count=len(ranks))
     outsiders = f"{wording.count(defined.outsiders, 'location group')} of no rank, in {anchor}"
     warnings += warn("locations_left_out", outsiders, defined.outsiders)
-    run = assemble(
-        [*parts, {"groups": groups_table(groups)}],
+    run = assemble_ranks(
+        {each.facts.rank: [each] for each in ranks},
+        warnings,
         world_size=defined.world_size,
         manifest={"software": {"tracer": defined.creator} if defined.creator else {}},
-        event_files=tuple(EventFile(each.facts.rank, each.events, 0, 0) for each in ranks),
-        warnings=warnings,
     )
     if any(each.facts.gaps for each in ranks):
         run = replace(run, communications=_uncounted(run.communications))
-    return run
+    used = set(columns.categorical(run.communications, "group").values)
+    comms = (each for each in defined.comms.values() if each.name in used)
+    return replace(run, groups=groups_table({c.name: sorted(c.members + c.remote) for c in comms}))
 
 
 def _recording(anchor: Path, source: Source) -> attempts.Recording[Archive] | InputError:
@@ -91,16 +77,14 @@ def _recording(anchor: Path, source: Source) -> attempts.Recording[Archive] | In
     if isinstance(packed, InputError):
         return packed
     defined = definitions.decoded(packed)
-    archive, wall_ns = (
-        Archive(anchor, packed, defined),
-        defined.wall_ns or anchor.stat().st_mtime_ns,
-    )
+    archive = Archive(anchor, packed, defined)
+    wall_ns = defined.wall_ns or anchor.stat().st_mtime_ns
     return attempts.Recording(archive, wall_ns, anchor, size=defined.world_size, name=str(anchor))
 
 
 def _reduced(
     archive: Archive, source: Source, warnings: list[RunWarning]
-) -> tuple[list[Reduced[Facts]], str]:
+) -> tuple[list[Reduced[Profile]], str]:
     """Each rank cuts its steps as it finds best. Those that the others outvote are read again."""
     anchor, packed, defined = archive
     paths, every = [], [anchor, anchor.with_suffix(".def")]
@@ -123,10 +107,10 @@ def _reduced(
         )
     identity = files.identity(*every)
 
-    def by(rule: str | None, paths: list[Path]) -> list[Reduced[Facts]]:
+    def by(rule: str | None, paths: list[Path]) -> list[Reduced[Profile]]:
         task = functools.partial(reduce.reduce, anchor.absolute(), packed, rule)
         version = f"otf2 {reduce.VERSION} {identity} {rule}"
-        load = functools.partial(Reduced, Facts)
+        load = functools.partial(Reduced, Profile)
         found, unreadable = readable(cache.reduced(paths, task, version, load, source))
         warnings.extend(unreadable)
         return found

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
@@ -27,15 +25,8 @@ LEAST_UNEXPLAINED_NS = 100_000
 MOST_UNEXPLAINED_SHARE = 0.03
 
 
-class Communications(NamedTuple):
-    """`gaps` says that some are known to be lacking, so that counting may not match the rest."""
-
-    table: pa.Table
-    gaps: bool
-    warnings: list[RunWarning]
-
-
-def read(line: Timeline, rank: int) -> Communications:
+def read(line: Timeline, rank: int) -> tuple[pa.Table, bool, list[RunWarning]]:
+    """Also whether some are known to be lacking, so that counting may not match the rest."""
     calls, marks = Calls(line), line.marks
     issue, done, unfinished = _operations(marks)
     kind = marks["kind"][issue]
@@ -95,13 +86,12 @@ def read(line: Timeline, rank: int) -> Communications:
         await_end_ns=np.where(awaited, end, NULL),
     )
     hidden, warnings = _unexplained(line, calls, explained, start[kept], end[kept])
-    table = pa.concat_tables([columns.take(table, kept), hidden])
-    table = columns.take(table, np.argsort(columns.ints(table, "start_ns"), kind="stable"))
+    table = columns.sorted_by(pa.concat_tables([columns.take(table, kept), hidden]), "start_ns")
     warnings += warn("damaged_records", "MPI events name no known rank or group", damaged.sum())
     warnings += warn("requests_unfinished", count=len(unfinished))
     warnings += warn("bytes_guessed", count=(guessed & kept).sum())
     gaps = len(line.pauses()[0]) or (len(unfinished) and not line.cut)
-    return Communications(table, bool(gaps), warnings)
+    return table, bool(gaps), warnings
 
 
 def _operations(marks: Rows) -> tuple[Ints, Ints, Ints]:

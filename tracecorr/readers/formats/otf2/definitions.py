@@ -16,6 +16,8 @@ from tracecorr.readers.io import limits
 MAX_BYTES = 1 << 30
 FILE = "definitions.msgpack"
 THREAD, STREAM = 1, 2
+# A region's roles.
+FUNCTION, DATA_TRANSFER = 1, 30
 _PROCESS, _SHARED_MEMORY, _MPI = 1, 1, 4
 _COMM_LOCATIONS, _COMM_GROUP, _COMM_SELF, _GLOBAL_MEMBERS = 4, 5, 6, 1
 _VALUE_MASK, _RELATIVE = 15, 2

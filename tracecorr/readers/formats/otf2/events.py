@@ -6,7 +6,7 @@ import enum
 from array import array
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -33,23 +33,13 @@ _FIELDS = {
     "marks": "kind time call request comm peer tag sent received op since",
     "samples": "time metric member type bits",
 }
-Rows = npt.NDArray[Any]
-
-
-class Events(NamedTuple):
-    """Times are still in ticks. `failure` says why the reading stopped early, if it did."""
-
-    spans: Rows
-    marks: Rows
-    samples: Rows
-    failure: str | None
-
-
 _TYPES = {name: np.dtype([(f, "i8") for f in own.split()]) for name, own in _FIELDS.items()}
-NONE = Events._make([*(np.empty(0, kind) for kind in _TYPES.values()), None])
+Rows = npt.NDArray[Any]
+NONE = tuple(np.empty(0, kind) for kind in _TYPES.values())
 
 
-def read(anchor: Path, location: Location, definitions: Definitions, scratch: Path) -> Events:
+def read(anchor: Path, location: Location, definitions: Definitions, scratch: Path) -> str | None:
+    """Leaves the events in `scratch`. Returns why the reading stopped early, if it did."""
     path = files.of_location(anchor, location.ref, ".evt")
     size = files.size(path) or 0
 
@@ -73,9 +63,13 @@ def read(anchor: Path, location: Location, definitions: Definitions, scratch: Pa
         finally:
             listener.close(cut=whole is not None)
 
-    failure = library.isolated(anchor, size, work)
+    return library.isolated(anchor, size, work)
+
+
+def collect(scratch: Path) -> tuple[Rows, Rows, Rows]:
+    """The spans, marks and samples that `read` left. Times are still in ticks."""
     spans, marks, samples = (_taken(scratch / name, own) for name, own in _TYPES.items())
-    return Events(spans[np.argsort(spans["id"])], marks, samples, failure)
+    return spans[np.argsort(spans["id"])], marks, samples
 
 
 def _taken(path: Path, kind: np.dtype[Any]) -> Rows:

@@ -12,6 +12,7 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.grouping import group_ids, split_by
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.formats.otf2 import events
 from tracecorr.readers.formats.otf2.timeline import Timeline
 
 # PAPI's counters come with every Enter and Leave, which is far more than a plot can show.
@@ -36,9 +37,10 @@ _KNOWN = [
 def read(line: Timeline) -> tuple[pa.Table, list[RunWarning]]:
     samples, defined = line.samples, line.definitions.metrics
     series, undefined, thinned = [], 0, 0
-    key = group_ids(samples.track, samples.metric, samples.member)
+    key = group_ids(line.sample_track, samples["metric"], samples["member"])
     for rows in split_by(np.arange(len(key)), key):
-        members, member = defined.get(int(samples.metric[rows[0]]), []), samples.member[rows[0]]
+        first = samples[rows[0]]
+        members, member = defined.get(int(first["metric"]), []), first["member"]
         if member < len(members):
             series.append((members[member], rows))
         else:
@@ -50,10 +52,10 @@ def read(line: Timeline) -> tuple[pa.Table, list[RunWarning]]:
     titles = [f"{name}:{device}" if device and several else name for name, device, _ in known]
     uses, tables = Counter(titles), [columns.table(schemas.COUNTERS, 0)]
     for (metric, rows), title, (_, _, scale) in zip(series, titles, known, strict=True):
-        location = line.locations[samples.track[rows[0]]]
+        location = line.locations[line.sample_track[rows[0]]]
         if uses[title] > 1 and location is not line.locations[0]:
             title = f"{title} ({location.name or location.ref})"
-        value = samples.value[rows] * (metric.scale * scale)
+        value = events.values(samples[rows]) * (metric.scale * scale)
         value = np.cumsum(value) if metric.relative else value
         kept = np.linspace(0, len(rows) - 1, min(len(rows), MOST_SAMPLES)).round().astype(np.int64)
         thinned += len(rows) - len(kept)
@@ -62,15 +64,14 @@ def read(line: Timeline) -> tuple[pa.Table, list[RunWarning]]:
                 schemas.COUNTERS,
                 len(kept),
                 name=columns.Categorical(np.zeros(len(kept), np.int64), [title]),
-                time_ns=samples.time[rows[kept]],
+                time_ns=samples["time"][rows[kept]],
                 value=value[kept],
                 logged=False,
             )
         )
-    table = columns.stacked(tables)
     warnings = warn("damaged_records", "samples of undefined metrics", undefined)
     warnings += warn("counters_thinned", f"to {MOST_SAMPLES:,} a series", thinned)
-    return columns.take(table, np.argsort(columns.ints(table, "time_ns"), kind="stable")), warnings
+    return columns.sorted_by(columns.stacked(tables), "time_ns"), warnings
 
 
 def _known(name: str) -> tuple[str, str | None, float]:

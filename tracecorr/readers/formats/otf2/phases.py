@@ -75,18 +75,15 @@ def candidates(line: Timeline, rule: str, steps: Steps) -> tuple[pa.Table, dict[
             [np.ones(len(launch), bool), line.ending[chosen] == LEFT, np.ones(len(flushes), bool)]
         ),
     )
-    return columns.take(table, np.argsort(start, kind="stable")), shares
+    return columns.sorted_by(table, "start_ns"), shares
 
 
 def agreed(shares: Sequence[Mapping[str, float]]) -> list[str]:
     """Those that own the most time on any rank, since one rank's excess is what is sought."""
+    unfit = {name for own in shares for name, share in own.items() if share == UNFIT}
     most: dict[str, float] = {}
-    unfit = set()
     for own in shares:
-        for name, share in own.items():
-            most[name] = max(share, most.get(name, 0))
-            if share == UNFIT:
-                unfit.add(name)
+        most |= {name: max(share, most.get(name, 0)) for name, share in own.items()}
     names = [name for name, share in most.items() if share >= LEAST_SHARE and name not in unfit]
     return [INIT, FLUSH, *sorted(names, key=lambda name: -most[name])[:MOST_PHASES]]
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import msgspec
-
 from tracecorr.arrays import columns
-from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.model.warnings import warn
 from tracecorr.readers.formats.otf2 import (
     communications,
     definitions,
@@ -18,13 +16,14 @@ from tracecorr.readers.formats.otf2 import (
 )
 from tracecorr.readers.formats.otf2.timeline import Timeline
 from tracecorr.readers.profiles import reduced
+from tracecorr.readers.profiles.facts import Facts
 from tracecorr.readers.profiles.vocabulary import Kind
 
 # Raise it whenever the result for an archive changes: it is part of the cache's key.
-VERSION = 4
+VERSION = 5
 
 
-class Facts(msgspec.Struct):
+class Profile(Facts, kw_only=True):
     """`rule` cut the steps, and `counts` says how many each possible rule would give."""
 
     rank: int
@@ -33,7 +32,6 @@ class Facts(msgspec.Struct):
     shares: dict[str, float]
     cut: bool
     gaps: bool
-    warnings: list[RunWarning]
 
 
 def reduce(anchor: Path, packed: bytes, rule: str | None, path: Path, folder: Path) -> None:
@@ -41,30 +39,38 @@ def reduce(anchor: Path, packed: bytes, rule: str | None, path: Path, folder: Pa
     defined, ref = definitions.decoded(packed), int(path.stem)
     process = next(each for each in defined.processes if each.locations[0].ref == ref)
     line = Timeline(anchor, process, defined, folder)
-    found = communications.read(line, process.rank)
-    options = steps.options(line, found.table)
+    table, gaps, warnings = communications.read(line, process.rank)
+    options = steps.options(line, table)
     rule = rule or next(iter(options))
     own = steps.recorded(line, options.get(rule, options[steps.NO_STEPS]))
 
     kind, events = dense.kinds(line), reduced.events_path(folder)
-    dense.write(events, line, kind, own)
+    totals = dense.write(events, line, kind, own)
     candidates, shares = phases.candidates(line, rule, own)
-    counters, warnings = metrics.read(line)
-    issued = columns.ints(found.table, "start_ns")
+    counters, of_counters = metrics.read(line)
+    issued = columns.ints(table, "start_ns")
     tables = {
         "steps": own.table(),
         "phases": candidates,
-        "communications": columns.replace(found.table, step=own.at(issued)),
+        "communications": columns.replace(table, step=own.at(issued)),
         "counters": counters,
-        "gpu": dense.gpu(line, kind, own),
-        "operators": dense.operators(line, kind, own),
+        **totals,
     }
 
     off, on = line.pauses()
     amid = ((off > issued[0]) & (on < issued[-1])).sum() if len(issued) else 0
-    warnings += [*line.warnings, *found.warnings, *warn("measurement_paused", count=amid)]
+    warnings = of_counters + line.warnings + warnings + warn("measurement_paused", count=amid)
     if (kind == Kind.COMM_KERNEL).any():
         warnings += warn("mpi_unseen", "NCCL's kernels name no communicator in OTF2")
     counts = {name: len(bounds[1:]) for name, bounds in options.items()}
-    facts = Facts(process.rank, rule, counts, shares, line.cut, found.gaps, warnings)
+    facts = Profile(
+        rank=process.rank,
+        rule=rule,
+        counts=counts,
+        shares=shares,
+        cut=line.cut,
+        gaps=gaps,
+        host=process.host,
+        warnings=warnings,
+    )
     reduced.save(events, facts, tables)

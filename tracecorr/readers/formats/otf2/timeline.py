@@ -4,37 +4,21 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Bools, Categorical, Floats, Ints
+from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.arrays.grouping import find, pick
 from tracecorr.errors import InputError
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.otf2 import events, files
-from tracecorr.readers.formats.otf2.definitions import (
-    STREAM,
-    Definitions,
-    Location,
-    Process,
-    Region,
-)
+from tracecorr.readers.formats.otf2 import definitions, events, files
+from tracecorr.readers.formats.otf2.definitions import Definitions, Location, Process, Region
 from tracecorr.readers.formats.otf2.events import Mark, Rows
 
 _MPI_CALL = re.compile(r"(?i)MPI_[a-z_]+$")
 _USER, _MPI = 1, 4
-_DATA_TRANSFER, _FUNCTION = 30, 1
 _MOST_NS = 1 << 61
-
-
-class Samples(NamedTuple):
-    track: Ints
-    time: Ints
-    metric: Ints
-    member: Ints
-    value: Floats
 
 
 class Timeline:
@@ -43,10 +27,8 @@ class Timeline:
     `marks` are the other events, and `mark_call` is the row of the region that each fell in.
     """
 
-    def __init__(
-        self, anchor: Path, process: Process, definitions: Definitions, scratch: Path
-    ) -> None:
-        self.definitions, self.locations, self._anchor = definitions, process.locations, anchor
+    def __init__(self, anchor: Path, process: Process, defined: Definitions, scratch: Path) -> None:
+        self.definitions, self.locations, self._anchor = defined, process.locations, anchor
         self.warnings: list[RunWarning] = []
         self.cut = False
         spans, marks, samples = zip(
@@ -64,21 +46,18 @@ class Timeline:
         def column(name: str) -> Ints:
             return np.concatenate([each[name] for each in spans])
 
-        self.track, self.mark_track = _tracks(spans), _tracks(marks)
+        self.track, self.mark_track, self.sample_track = map(_tracks, (spans, marks, samples))
         self.parent = rows([each["parent"] for each in spans])
         self.mark_call = rows([each["call"] for each in marks])
         self.start, self.end, self.ending = column("start"), column("end"), column("ending")
         self.marks: Rows = np.concatenate(marks)
-        sampled = np.concatenate(samples)
-        time, metric, member = (sampled[name] for name in ("time", "metric", "member"))
-        self.samples = Samples(_tracks(samples), time, metric, member, events.values(sampled))
+        self.samples: Rows = np.concatenate(samples)
 
         refs, self.region = np.unique(column("region"), return_inverse=True)
         self.regions = [self._region(ref) for ref in refs.tolist()]
-        self.name: Categorical = columns.encoded([each.name for each in self.regions]).take(
-            self.region
-        )
-        self.on_stream: Bools = np.array([e.type == STREAM for e in self.locations])[self.track]
+        self.name = columns.encoded([each.name for each in self.regions]).take(self.region)
+        streams = [each.type == definitions.STREAM for each in self.locations]
+        self.on_stream: Bools = np.array(streams)[self.track]
         # EZTrace files MPI's functions under the user's own.
         self.is_mpi = self.where(
             [r.paradigm == _MPI or bool(_MPI_CALL.match(r.name)) for r in self.regions]
@@ -108,16 +87,17 @@ class Timeline:
 
     def _region(self, ref: int) -> Region:
         if ref == events.COPY:
-            return Region("memcpy", _DATA_TRANSFER, 0, 0)
-        return self.definitions.regions.get(ref) or Region(f"region {ref}", _FUNCTION, _USER, 0)
+            return Region("memcpy", definitions.DATA_TRANSFER, 0, 0)
+        known = self.definitions.regions.get(ref)
+        return known or Region(f"region {ref}", definitions.FUNCTION, _USER, 0)
 
     def _read(self, location: Location, scratch: Path, drives: bool) -> tuple[Rows, Rows, Rows]:
         path = files.of_location(self._anchor, location.ref, ".evt")
         cause = self._unreadable(path)
-        found = (
-            events.NONE if cause else events.read(self._anchor, location, self.definitions, scratch)
-        )
-        spans, marks, samples, failure = found
+        (spans, marks, samples), failure = events.NONE, None
+        if not cause:
+            failure = events.read(self._anchor, location, self.definitions, scratch)
+            spans, marks, samples = events.collect(scratch)
         cut = bool((marks["kind"] == Mark.CUT).any())
         marks = marks[marks["kind"] != Mark.CUT]
         if not (len(spans) or len(marks) or len(samples)):

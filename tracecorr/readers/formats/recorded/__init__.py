@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +26,7 @@ from tracecorr.readers.formats.recorded import (
     loop,
     pattern,
     sizes,
+    windows,
 )
 from tracecorr.readers.formats.recorded.log import Log, NewerFormatError, is_log
 from tracecorr.readers.groups import Groups
@@ -35,8 +35,6 @@ from tracecorr.readers.io.workers import Task
 from tracecorr.readers.source import Source
 from tracecorr.text import wording
 from tracecorr_collectors import masking, records
-
-T = TypeVar("T")
 
 # Fewer bytes of logs are read before a pool has started.
 POOL_BYTES = 32 << 20
@@ -81,17 +79,8 @@ def read(given: Sequence[Path], source: Source) -> Run:
     chosen, others = attempts.choose(logs, source.attempt)
     helpers = agents.of(chosen, helpers)
     status = launched.status(chosen, logs, helpers)
-    warnings += others + launched.warnings
-    captured: dict[Log, list[Any]] = {}
-    expected = [str(note.get("file")) for log in chosen for note in log.notes["profile_start"]]
-    found = {trace.name.partition(".json")[0] for trace in traces}
-    for name in expected if status != "running" else ():
-        warnings += warn("profile_missing", name, name.partition(".json")[0] not in found)
-    if traces:
-        from tracecorr.readers.formats.recorded import windows  # most runs need no trace reader
-
-        captured, problems = windows.captured(chosen, traces, source)
-        warnings += problems
+    captured, problems = windows.captured(chosen, traces, status == "running", source)
+    warnings += others + launched.warnings + problems
     excerpt = any(log.notes["excerpt"] for log in chosen)
     inferred = {} if excerpt else pattern.inferred_steps(chosen)
     warnings += warn("steps_inferred", count=bool(inferred))
@@ -102,7 +91,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
     for batch in batches:
         ranks = [(log, inferred.get(log), communications.group_names(log, groups)) for log in batch]
         tasks.append(Task(batch[0].path, (ranks,), sum(log.size for log in batch)))
-    done = _all(_read_ranks, tasks, source)
+    done = workers.all_results(_read_ranks, tasks, source, POOL_BYTES)
     for (log, *_), (tables, refs, noticed) in zip(batches, done, strict=True):
         parts.append(tables)
         warnings += noticed
@@ -116,7 +105,7 @@ def read(given: Sequence[Path], source: Source) -> Run:
         # In a job that succeeded, a rank that had left it was only reaped by its launcher.
         cut = [log.rank for log in unclosed if not (log.has_left and status == "completed")]
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
-    parts += _all(agents.read, agents.tasks(helpers, chosen), source)
+    parts += workers.all_results(agents.read, agents.tasks(helpers, chosen), source, POOL_BYTES)
     eventful = status != "completed" or histories.any_trouble([*chosen, *helpers])
     return assemble(
         [*parts, {"groups": groups.table()}],
@@ -140,13 +129,6 @@ def _batches(logs: Sequence[Log], alone: Collection[Log]) -> Iterator[list[Log]]
             batch = []
         batch.append(log)
     yield batch
-
-
-def _all(function: Callable[..., T], tasks: Sequence[Task], source: Source) -> Iterator[T]:
-    for result in workers.results(function, tasks, source, POOL_BYTES):
-        if isinstance(result, InputError):
-            raise result
-        yield result
 
 
 def _noted(log: Log) -> list[RunWarning]:

@@ -62,15 +62,10 @@ def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) ->
 def _counters(agent: Log, recorded: Records, log: Log) -> pa.Table:
     samples = recorded[records.SAMPLE]
     scope, source = samples["flags"], samples["ref"]
-    gpu = [
-        number
-        for number, name in agent.names.items()
-        if name == log.gpu and isinstance(number, int)
-    ]
     samples = samples.compress(
         (scope == records.OF_HOST)
         | ((scope == records.OF_PROCESS) & (source == log.process["pid"] % (1 << 32)))
-        | ((scope == records.OF_GPU) & np.isin(source, gpu))
+        | ((scope == records.OF_GPU) & np.isin(source, agent.numbers(log.gpu)))
     )
     return columns.table(
         schemas.COUNTERS,

@@ -11,14 +11,7 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
-from tracecorr.arrays.grouping import (
-    find,
-    group_ids,
-    order_by,
-    ordinals,
-    pick,
-    run_starts,
-)
+from tracecorr.arrays.grouping import find, group_ids, order_by, ordinals, pick, run_starts
 from tracecorr.infer.awaits import by_ddp
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
@@ -33,13 +26,12 @@ from tracecorr_collectors import records
 HANDOVER_NS = 1_000_000
 LEAST_WAIT_NS, LEAST_HELD_UP = 50_000, 0.1
 
-GroupNames = dict[Any, str | None]
+GroupNames = dict[int, str | None]
 
 
 def group_names(log: Log, groups: Groups) -> GroupNames:
     """The job's name for the group of each of the log's channels."""
-    channels = {number: each for number, each in log.names.items() if isinstance(each, dict)}
-    return {n: groups.name(str(c.get("group")), _members(c)) for n, c in channels.items()}
+    return {n: groups.name(str(c.get("group")), _members(c)) for n, c in log.channels().items()}
 
 
 def read(
@@ -78,9 +70,8 @@ def read(
 
     aside = issues["flags"] & records.ASIDE > 0
     if aside.any():
-        start = np.where(
-            aside & _queued_behind(group.codes, start, end, gpu.ready), gpu.ready, start
-        )
+        queued = aside & _queued_behind(group.codes, start, end, gpu.ready)
+        start = np.where(queued, gpu.ready, start)
 
     paired = op.among("send", "recv")
     address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
@@ -149,16 +140,14 @@ def _noted_ordinals(log: Log, refs: Ints) -> Ints:
 
 def _channels(log: Log, numbers: Ints, groups: GroupNames) -> tuple[Categorical, Categorical, Ints]:
     distinct, rows = np.unique(numbers, return_inverse=True)
-    channels = [log.names.get(int(number)) for number in distinct]
-    known = [channel if isinstance(channel, dict) else {} for channel in channels]
-
-    roots = [channel.get("root") for channel in known]
+    channels = log.channels()
+    used = [channels.get(number, {}) for number in distinct.tolist()]
+    given = (channel.get("root") for channel in used)
+    roots = [root if isinstance(root, int) and 0 <= root < MAX_RANK else NULL for root in given]
     return (
-        columns.encoded([str(channel.get("op", "unknown")) for channel in known]).take(rows),
+        columns.encoded([str(channel.get("op", "unknown")) for channel in used]).take(rows),
         columns.encoded([groups.get(number) for number in distinct.tolist()]).take(rows),
-        np.array(
-            [r if isinstance(r, int) and 0 <= r < MAX_RANK else NULL for r in roots], np.int64
-        )[rows],
+        np.array(roots, np.int64)[rows],
     )
 
 

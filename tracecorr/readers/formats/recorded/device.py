@@ -42,7 +42,7 @@ class DeviceTime:
         self.uncertainty_ns = int(np.quantile(errors, 0.9)) if len(errors) else NULL
         self._unread = np.empty(0, np.int64)
         recorded = _without_unread_ends(_as_far_as_reached(recorded, marks["time"]), marks["time"])
-        self.records = self._moved(recorded, log.gc_names()) if self.used else recorded
+        self.records = self._moved(recorded, log.numbers("gc")) if self.used else recorded
         issued = recorded[records.ISSUE]["time"]
         times = self._training["time"]
         self._opens_wait = among(times, recorded[records.AWAIT]["a"]) & ~among(times, issued)

@@ -76,7 +76,7 @@ def _progress(log: Log, recorded: Records, call_ends: Ints, writes: list[int]) -
     others = (records.BEGIN, records.STEP, records.METRIC, records.BATCH, records.ISSUE)
     times = [
         np.array([log.process["started_ns"], *writes]),
-        phases["time"][~np.isin(phases["name"], log.gc_names())],
+        phases["time"][~np.isin(phases["name"], log.numbers("gc"))],
         call_ends,
         recorded[records.DEVICE]["a"],
         *(recorded[kind]["time"] for kind in others),

@@ -94,7 +94,8 @@ class Log:
         self.world_size = self.joined.get("world_size", claimed)
         if not all(isinstance(n, int) and 0 <= n <= MAX_RANK for n in (self.rank, self.world_size)):
             raise InputError(f"{path}: the log's rank or world size is not in 0-{MAX_RANK}")
-        self.names = {note.get("id"): note.get("value") for note in self.notes["name"]}
+        named = (note for note in self.notes["name"] if type(note.get("id")) is int)
+        self.names: dict[int, Any] = {note["id"]: note.get("value") for note in named}
         self._check(rows, damaged, torn=len(content) % records.RECORD_SIZE > 0)
         exits = rows["flags"][rows["kind"] == records.EXIT]
         self.exit_flags = int(exits[-1]) if len(exits) else None
@@ -106,10 +107,12 @@ class Log:
         value = self.names.get(number)
         return value if isinstance(value, str) else "unnamed"
 
-    def gc_names(self) -> list[int]:
-        return [
-            number for number, name in self.names.items() if name == "gc" and type(number) is int
-        ]
+    def numbers(self, name: str | None) -> list[int]:
+        return [number for number, each in self.names.items() if each == name]
+
+    def channels(self) -> dict[int, dict[str, Any]]:
+        """The names that describe communications: their operation, group and root."""
+        return {number: each for number, each in self.names.items() if isinstance(each, dict)}
 
     def records(self) -> Records:
         rows = self._rows(self._content(self.size))

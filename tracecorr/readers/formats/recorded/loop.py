@@ -149,23 +149,13 @@ class Training:
         data = self.spans.named("data")
         if not len(data.start):
             return np.full(len(self._numbers), np.nan)
-        passes = np.searchsorted(self._steps.end, data.start[data.flags & records.NEW_PASS > 0])
+        passes = np.searchsorted(self._steps.end, data.start[data.flags & phases.NEW_PASS > 0])
         begun = np.unique(passes[passes > 0])
         return np.searchsorted(begun, np.arange(len(self._numbers)), "right").astype(float)
 
     def _profiled(self) -> Bools:
         """The steps of each window, and the one after, which pays for writing the trace."""
-        starts, ends = (
-            np.array(
-                [
-                    time
-                    for note in self._log.notes[kind]
-                    if isinstance(time := note.get("time_ns"), int) and 0 <= time < 1 << 62
-                ],
-                np.int64,
-            )
-            for kind in ("profile_start", "profile_end")
-        )
+        starts, ends = (_times(self._log.notes[kind]) for kind in ("profile_start", "profile_end"))
         windows = Intervals.union(starts, pick(ends, np.arange(len(starts)), 1 << 62))
         return windows.within(*self._steps) > 0
 
@@ -180,6 +170,11 @@ class Training:
             "collector_ns": np.where(known, total.astype(np.int64), NULL),
             "collector_collectives_ns": np.where(known, collectives.astype(np.int64), NULL),
         }
+
+
+def _times(notes: list[dict[str, Any]]) -> Ints:
+    times = (note.get("time_ns") for note in notes)
+    return np.array([t for t in times if isinstance(t, int) and 0 <= t < 1 << 62], np.int64)
 
 
 def _whole(values: Floats, limit: int) -> Ints:

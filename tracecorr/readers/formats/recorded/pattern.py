@@ -27,8 +27,7 @@ def _activity(log: Log) -> Activity:
     issues, awaits = recorded[records.ISSUE], recorded[records.AWAIT]
     order = np.argsort(issues["ref"])
     row = pick(order, np.searchsorted(issues["ref"][order], awaits["ref"]), 0)
-    channels = {n: c for n, c in log.names.items() if type(n) is int and isinstance(c, dict)}
-    paired = [n for n, channel in channels.items() if channel.get("op") in ("send", "recv")]
+    paired = [n for n, channel in log.channels().items() if channel.get("op") in ("send", "recv")]
     operations = Operations(
         # For a collective `b` counts up, and for a message its upper half is the peer.
         kind=group_ids(issues["name"], issues["b"] >> 32),

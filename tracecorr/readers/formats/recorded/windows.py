@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,29 +17,36 @@ from tracecorr.arrays.grouping import find, pick
 from tracecorr.errors import InputError
 from tracecorr.model.events import EventFile
 from tracecorr.model.schemas import TIME_COLUMNS
-from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats import kineto
-from tracecorr.readers.formats.kineto.windows import Window
+from tracecorr.model.warnings import RunWarning, warn, warn_each
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.source import Source
+
+if TYPE_CHECKING:
+    from tracecorr.readers.formats.kineto.windows import Window
 
 _CAPTURED = re.compile(r"\.steps-\d+-\d+\.json")
 
 
 def captured(
-    logs: Sequence[Log], traces: Sequence[Path], source: Source
+    logs: Sequence[Log], traces: Sequence[Path], running: bool, source: Source
 ) -> tuple[dict[Log, list[Window]], list[RunWarning]]:
     # A trace is also found after someone has compressed it.
     by_name = {trace.name.partition(".json")[0]: trace for trace in traces}
-    owners = {}
+    owners, warnings = {}, []
     for log in logs:
         for name in (str(note.get("file")) for note in log.notes["profile_start"]):
             if trace := by_name.get(name.partition(".json")[0]):
                 owners[trace] = log
+            elif not running:
+                warnings += warn("profile_missing", name)
     foreign = [t.name for t in traces if t not in owners and not _CAPTURED.search(t.name)]
-    warnings = [w for name in foreign for w in warn("files_left_out", name)]
+    warnings += warn_each("files_left_out", foreign)
     windows: dict[Log, list[Window]] = defaultdict(list)
-    for window in kineto.read_windows(list(owners), source) if owners else ():
+    if not owners:
+        return windows, warnings
+    from tracecorr.readers.formats import kineto  # most runs need no trace reader
+
+    for window in kineto.read_windows(list(owners), source):
         if isinstance(window, InputError):
             warnings += warn("unreadable_file", str(window))
         else:
@@ -53,9 +61,8 @@ def join(
 
     Gives what else the window adds.
     """
-    wall, monotonic = (
-        columns.ints(tables["clock_samples"], name) for name in ("wall_ns", "time_ns")
-    )
+    samples = tables["clock_samples"]
+    wall, monotonic = columns.ints(samples, "wall_ns"), columns.ints(samples, "time_ns")
     nearest = np.argsort(np.abs(wall - window.facts.first_ns))[:1]
     shift = int((monotonic - wall)[nearest].sum())
 

@@ -88,10 +88,7 @@ def _stated(paths: Sequence[Path]) -> Run:
             source=[str(paths[at]) for at in source[first]],
         ),
         "phases": columns.table(
-            schemas.PHASES,
-            len(work),
-            finished=True,
-            **{column: work[column] for column in own},
+            schemas.PHASES, len(work), finished=True, **{n: work[n] for n in own}
         ),
         **_communications(columns.take(table, ~compute), rank[first]),
     }
@@ -104,11 +101,8 @@ def _parts(paths: Sequence[Path]) -> list[pa.Table]:
     if not memory.limits():
         return list(map(_part, paths))
     # Arrow's parser aborts its process when it is refused memory.
-    parts = workers.results(_part, [workers.Task(path, (path,)) for path in paths], Source(paths))
-    for part in parts:
-        if isinstance(part, InputError):
-            raise part
-    return parts
+    tasks = [workers.Task(path, (path,)) for path in paths]
+    return list(workers.all_results(_part, tasks, Source(paths)))
 
 
 def _part(path: Path) -> pa.Table:
