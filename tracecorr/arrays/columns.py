@@ -5,7 +5,7 @@ Built on buffers: pyarrow's own converters import pandas, which would triple our
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -189,6 +189,10 @@ def sorted_by(source: pa.Table, *names: str) -> pa.Table:
 
 def ints(source: pa.Table, name: str) -> Ints:
     return from_arrow(source[name], pa.int64(), np.int64, NULL)
+
+
+def ints_of(source: pa.Table, *names: str) -> Iterator[Ints]:
+    return (ints(source, name) for name in names)
 
 
 def floats(source: pa.Table, name: str) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from tracecorr.model.run import Run, one_sided
 MAX_DRIFT = 200e-6
 # Timestamps of one clock may be out of order by this much, as a GPU's are converted to the host's.
 SLACK_NS = 5_000
+
+Pair = tuple[int, int]
 
 
 class Link(NamedTuple):
@@ -49,10 +52,8 @@ class Operations:
         self.rows = selection(
             columns.bools(table, "matched") & (columns.ints(table, "end_ns") != NULL)
         )
-        rank, root, self.match, self.start, self.end = (
-            columns.ints(table, name)[self.rows]
-            for name in ("rank", "root", "match", "start_ns", "end_ns")
-        )
+        fields = columns.ints_of(table, "rank", "root", "match", "start_ns", "end_ns")
+        rank, root, self.match, self.start, self.end = (each[self.rows] for each in fields)
         self.rank, self._size = find(ranks, rank), int(self.match.max(initial=-1)) + 1
         # Times that came from a GPU are only so close to its host's clock.
         self._doubt = columns.ints(run.ranks, "gpu_uncertainty_ns").clip(0)
@@ -94,11 +95,9 @@ class Operations:
         doubted = count >= np.maximum(3, 0.02 * np.bincount(ranks, minlength=len(clock)))
         return np.isin(clock, clock[doubted])
 
-    def evidence(
-        self, clock: Ints
-    ) -> tuple[dict[tuple[int, int], Link], dict[tuple[int, int], Order]]:
+    def evidence(self, clock: Ints) -> tuple[dict[Pair, Link], dict[Pair, Order]]:
         """Links by (lower, higher) clock, and one-sided orders by (first, second) clock."""
-        size, own = int(clock.max()) + 1, clock[self.rank]
+        own = clock[self.rank]
         # The last to arrive waited for nobody, so its duration is the transfer, whatever the clocks
         # say. Members end within half a transfer of each other; arrivals play no part.
         transfer = group_min(self.match, self.end - self.start, self._size)
@@ -107,49 +106,40 @@ class Operations:
         hub, transfer = hub[rows], transfer[self.match[rows]]
         lower = own[rows] < own[hub]
         low, high = np.where(lower, rows, hub), np.where(lower, hub, rows)
-        parts: dict[tuple[int, int], list[Link]] = {}
-        for each in split_by(np.arange(len(rows)), own[low] * size + own[high]):
-            pair = int(own[low[each[0]]]), int(own[high[each[0]]])
-            parts[pair] = [
-                Link(
-                    "communication",
-                    self.end[low[each]],
-                    self.end[high[each]],
-                    transfer[each] / 2,
-                    False,
-                )
-            ]
+        parts: dict[Pair, list[Link]] = {}
+        for pair, each in _by_pair(own[low], own[high]):
+            ends = self.end[low[each]], self.end[high[each]]
+            parts[pair] = [Link("communication", *ends, transfer[each] / 2, round_trips=False)]
 
         first, second = self.causes
         loose = ~(self.together[first] & self._exact[first] & self._exact[second])
         first, second = first[loose], second[loose]
         orders = {
-            (int(own[first[each[0]]]), int(own[second[each[0]]])): Order(
-                self.start[first[each]], self.end[second[each]]
-            )
-            for each in split_by(
-                np.flatnonzero(own[first] != own[second]), own[first] * size + own[second]
-            )
+            pair: Order(self.start[first[each]], self.end[second[each]])
+            for pair, each in _by_pair(own[first], own[second])
         }
         for (one, other), there in orders.items():
             if one < other and (other, one) in orders:
                 parts.setdefault((one, other), []).append(_round_trips(there, orders[other, one]))
-        links = {pair: _joined(found) for pair, found in parts.items()}
-        return links, orders
+        return {pair: _joined(found) for pair, found in parts.items()}, orders
 
 
-def probe_links(run: Run, clock: Ints) -> dict[tuple[int, int], Link]:
+def probe_links(run: Run, clock: Ints) -> dict[Pair, Link]:
     """Links by (lower, higher) clock, from the agents' probes."""
     table, ranks = run.clock_probes, columns.ints(run.ranks, "rank")
     one, other = (clock[find(ranks, columns.ints(table, name))] for name in ("rank", "peer"))
     times = columns.ints(table, "raw_time_ns"), columns.ints(table, "raw_peer_time_ns")
     low, high = np.where(one < other, times, times[::-1])
-    pair = np.minimum(one, other) * len(clock) + np.maximum(one, other)
     bound = columns.floats(table, "bound_ns")
-    return {
-        divmod(int(pair[rows[0]]), len(clock)): Link("probes", low[rows], high[rows], bound[rows])
-        for rows in split_by(np.flatnonzero(one != other), pair)
-    }
+    pairs = _by_pair(np.minimum(one, other), np.maximum(one, other))
+    return {pair: Link("probes", low[rows], high[rows], bound[rows]) for pair, rows in pairs}
+
+
+def _by_pair(one: Ints, other: Ints) -> Iterator[tuple[Pair, Ints]]:
+    """The rows of each pair of different clocks."""
+    size = int(other.max(initial=0)) + 1
+    for rows in split_by(np.flatnonzero(one != other), one * size + other):
+        yield (int(one[rows[0]]), int(other[rows[0]])), rows
 
 
 def _joined(links: list[Link]) -> Link:

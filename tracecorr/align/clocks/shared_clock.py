@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.align.clocks import fitting
-from tracecorr.align.clocks.evidence import SLACK_NS, Link, Operations, Order, probe_links
+from tracecorr.align.clocks.evidence import SLACK_NS, Link, Operations, Order, Pair, probe_links
 from tracecorr.arrays import columns, threads
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import among, distinct, find, order_by, split_by
@@ -20,8 +20,6 @@ from tracecorr.model.run import Run, warned, without_job
 from tracecorr.model.schemas import SCHEMAS, TIME_COLUMNS
 from tracecorr.model.warnings import warn
 from tracecorr.text import wording
-
-Pair = tuple[int, int]
 
 
 class Placed(NamedTuple):
@@ -101,29 +99,25 @@ class _Tree:
         }
 
     def place(self, root: int) -> list[Placed]:
+        reference = Placed(self._by_wall(root), "reference", 0.0, 0.0)
+        middle = self._middle(root, reference.map)
         placed: dict[int, Placed] = {}
-        middle = self._middle(root, self._by_wall(root))
+        queue: list[tuple[float, int, int, int]] = []
+
+        def reach(clock: int, where: Placed, cost: float) -> None:
+            placed[clock] = where
+            for at, (extra, other, _) in enumerate(self._links[clock]):
+                if other not in placed:
+                    heapq.heappush(queue, (cost + extra, other, clock, at))
+
         for start in [root, *range(self._size)]:
-            if start in placed:
-                continue
-            first = (
-                Placed(self._by_wall(start), "reference", 0.0, 0.0)
-                if start == root
-                else self._unlinked(start, placed)
-            )
-            queue: list[tuple[float, int, int, int]] = [(0.0, start, -1, 0)]
+            if start not in placed:
+                reach(start, reference if start == root else self._unlinked(start, placed), 0.0)
             while queue:
                 cost, clock, parent, at = heapq.heappop(queue)
-                if clock in placed:
-                    continue
-                placed[clock] = (
-                    first
-                    if parent < 0
-                    else _extended(placed[parent], self._links[parent][at][2], middle)
-                )
-                for at, (extra, other, _) in enumerate(self._links[clock]):
-                    if other not in placed:
-                        heapq.heappush(queue, (cost + extra, other, clock, at))
+                if clock not in placed:
+                    link = self._links[parent][at][2]
+                    reach(clock, _extended(placed[parent], link, middle), cost)
         return [placed[clock] for clock in range(self._size)]
 
     def describe(self, placed: list[Placed]) -> pa.Table:
@@ -136,17 +130,14 @@ class _Tree:
         drift = np.array([lowest.drift - each.drift for each in placed])
         bound[0] = drift[0] = 0
         known = np.isfinite(bound)
-        methods = [
-            "same_clock",
-            *(lowest.method if p.method == "reference" else p.method for p in placed[1:]),
-        ]
+        whole_ns = np.ceil(np.where(known, bound, 0)).astype(np.int64)
+        methods = [lowest.method if p.method == "reference" else p.method for p in placed]
+        methods[0] = "same_clock"
         return columns.replace(
             self._run.ranks,
             clock_offset_ns=np.where(known, walls - walls[0], NULL)[self._clock],
             clock_drift_ppm=drift[self._clock] * 1e6,
-            clock_uncertainty_ns=np.where(
-                known, np.ceil(np.where(known, bound, 0)).astype(np.int64), NULL
-            )[self._clock],
+            clock_uncertainty_ns=np.where(known, whole_ns, NULL)[self._clock],
             clock_method=[methods[at] for at in self._clock],
         )
 
@@ -164,28 +155,20 @@ class _Tree:
         for table in (self._run.steps, self._run.communications, self._run.phases):
             rows = self._clock_of(table) == clock
             if rows.any():
-                start, end = (
-                    columns.ints(table, "start_ns")[rows],
-                    columns.ints(table, "end_ns")[rows],
-                )
-                first, last = to_shared.to_shared(
-                    np.array([start.min(), max(start.max(), end.max())])
-                )
+                start, end = (each[rows] for each in columns.ints_of(table, "start_ns", "end_ns"))
+                raw = np.array([start.min(), max(start.max(), end.max())])
+                first, last = to_shared.to_shared(raw)
                 return int(first + (last - first) // 2)
         return to_shared.base
 
     def _unlinked(self, clock: int, placed: dict[int, Placed]) -> Placed:
         """By the wall clock, moved as little as keeps each message's receipt after its sending."""
         shift = self._wall(clock).base
-        for (one, other), order in self._orders.items():
+        for (one, other), (before, after) in self._orders.items():
             if other == clock and one in placed:
-                shift = max(
-                    shift, int((placed[one].map.to_shared(order.before) - order.after).max())
-                )
+                shift = max(shift, int((placed[one].map.to_shared(before) - after).max()))
             elif one == clock and other in placed:
-                shift = min(
-                    shift, int((placed[other].map.to_shared(order.after) - order.before).min())
-                )
+                shift = min(shift, int((placed[other].map.to_shared(after) - before).min()))
         return Placed(ClockMap.constant(shift), "wall_clock", np.inf, np.nan)
 
 
@@ -194,12 +177,8 @@ def _extended(parent: Placed, link: Link, middle: int) -> Placed:
     # A chain is named after its weakest link.
     method = link.method if parent.method in ("reference", "probes") else parent.method
     drift = np.nan if fit.drift is None or np.isnan(parent.drift) else fit.drift
-    bound = (
-        parent.bound_ns + fit.bound_ns
-        if link.round_trips
-        else np.hypot(parent.bound_ns, fit.bound_ns)
-    )
-    return Placed(fit.map, method, bound, drift, fit.steps > 0)
+    combined = np.add if link.round_trips else np.hypot
+    return Placed(fit.map, method, combined(parent.bound_ns, fit.bound_ns), drift, fit.steps > 0)
 
 
 def _moved(table: pa.Table, name: str, ranks: Ints, maps: list[ClockMap]) -> pa.Table:
@@ -213,9 +192,8 @@ def _moved(table: pa.Table, name: str, ranks: Ints, maps: list[ClockMap]) -> pa.
         shared, raw = np.empty(len(raw), np.int64), raw[order]
         for first, stop in zip(opens, [*opens[1:], len(maps)], strict=True):
             rows = slice(edges[first], edges[stop])
-            shared[rows if isinstance(order, slice) else order[rows]] = maps[first].to_shared(
-                raw[rows]
-            )
+            into = rows if isinstance(order, slice) else order[rows]
+            shared[into] = maps[first].to_shared(raw[rows])
         return shared
 
     return with_shared_times(table, name, to_shared)

@@ -24,7 +24,7 @@ from tracecorr.model.warnings import warn
 def match(run: Run) -> Run:
     """Sets `match`, one number an operation, and `matched`, where every recorded member has it."""
     table = run.communications
-    rank, seq, peer, tag = (columns.ints(table, name) for name in ("rank", "seq", "peer", "tag"))
+    rank, seq, peer, tag = columns.ints_of(table, "rank", "seq", "peer", "tag")
     op, group = columns.categorical(table, "op"), columns.categorical(table, "group")
     paired = op.among("send", "recv")
     rows = selection((group.codes >= 0) & (seq != NULL) & (~paired | (peer != NULL)))

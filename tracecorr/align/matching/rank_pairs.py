@@ -40,6 +40,9 @@ class Lane(NamedTuple):
     end: Ints
     together: Bools
 
+    def take(self, at: Ints) -> Lane:
+        return Lane._make(field[at] for field in self)
+
 
 Pairs = tuple[Ints, Ints]
 NONE: Pairs = np.empty(0, np.int64), np.empty(0, np.int64)
@@ -100,20 +103,20 @@ def by_step(a: Lane, b: Lane) -> Pairs:
 
 def by_time(a: Lane, b: Lane) -> Pairs:
     search = _Search(a, b)
+    if len(search.b) < LEAST_PAIRS:
+        return NONE
+    # A short burst of queued operations has no jitter, and so fits every step alike.
+    least = max(LEAST_PAIRS, min(WINDOW // 2, len(search.a)))
     unsolved, failures = [(0, len(search.a))], 0
     while unsolved and failures < MAX_FAILED_SEEDS:
         first, stop = unsolved.pop(0)
-        # A short burst of queued operations has no jitter, and so fits every step alike.
-        if (
-            stop - first < max(LEAST_PAIRS, min(WINDOW // 2, len(search.a)))
-            or len(search.b) < LEAST_PAIRS
-        ):
+        if stop - first < least:
             continue
         middle = (first + stop) // 2
         offset = search.seed(middle, first, stop)
-        low, high = (
-            (middle, middle) if offset is None else search.follow(middle, offset, first, stop)
-        )
+        low = high = middle
+        if offset is not None:
+            low, high = search.follow(middle, offset, first, stop)
         failures += high - low < LEAST_PAIRS
         unsolved += [(first, low), (max(high, middle + 1), stop)]
     return _filled(a, b, *search.anchors())
@@ -130,9 +133,8 @@ def _alike(a: Lane, i: Ints, b: Lane, j: Ints) -> Bools:
 
 
 def _overlap(a: Lane, i: Ints, b: Lane, j: Ints, offset: Ints | int) -> Bools:
-    return (b.start[j] - offset <= a.end[i] + SLACK_NS) & (
-        a.start[i] <= b.end[j] - offset + SLACK_NS
-    )
+    start, end = b.start[j] - offset, b.end[j] - offset
+    return (start <= a.end[i] + SLACK_NS) & (a.start[i] <= end + SLACK_NS)
 
 
 class _Search:
@@ -166,16 +168,11 @@ class _Search:
         gap = (self._a_end[near[-1]] - self._a_end[near[0]]) / len(near)
         wobble = np.where(fits[:, 1:] & fits[:, :-1], wobble, np.maximum(wobble, gap))
         pairs = counted.sum(axis=1)
-        cost = (np.log(wobble) * counted).sum(axis=1) / np.maximum(pairs, 1) + 3 / np.sqrt(
-            pairs + 1
-        )
-        best = int(np.where(pairs >= LEAST_PAIRS - 1, cost, np.inf).argmin())
+        cost = (np.log(wobble) * counted).sum(axis=1) / np.maximum(pairs, 1)
+        cost = np.where(pairs >= LEAST_PAIRS - 1, cost + 3 / np.sqrt(pairs + 1), np.inf)
+        best = int(cost.argmin())
         rivals = ((j == j[best]) & inside).sum(axis=1) * 2 < inside[best].sum()
-        rivals &= pairs >= LEAST_PAIRS - 1
-        if (
-            pairs[best] < LEAST_PAIRS - 1
-            or cost[rivals].min(initial=np.log(gap + 1)) - cost[best] < MARGIN
-        ):
+        if cost[best] == np.inf or cost[rivals].min(initial=np.log(gap + 1)) - cost[best] < MARGIN:
             return None
         return int(offsets[best] + np.median(residual[best][inside[best]]))
 
@@ -191,9 +188,8 @@ class _Search:
                 j = _nearest(self._b_end, self._a_end[block] + current)
                 moved = self._b_end[j] - self._a_end[block] - current
                 current += int(np.median(moved)) if len(block) >= LEAST_PAIRS else 0
-                good = _overlap(a, self.a[block], b, self.b[j], current) & _alike(
-                    a, self.a[block], b, self.b[j]
-                )
+                pairs = a, self.a[block], b, self.b[j]
+                good = _overlap(*pairs, current) & _alike(*pairs)
                 if not len(block) or good.mean() < 0.6:
                     break
                 self._offset[block] = current

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from tracecorr.align.matching import rank_pairs
 from tracecorr.align.matching.rank_pairs import Lane
@@ -30,23 +30,17 @@ def number(run: Run) -> Run:
 class _Numbering:
     def __init__(self, run: Run, timed: Bools) -> None:
         self._run, table = run, run.communications
-        self._rank, self._step, self._start, self._end, self._stream = (
-            columns.ints(table, name) for name in ("rank", "step", "start_ns", "end_ns", "stream")
-        )
-        self._seq, self._peer = (
-            columns.ints(table, "seq").copy(),
-            columns.ints(table, "peer").copy(),
-        )
+        self._rank, self._stream = columns.ints_of(table, "rank", "stream")
+        self._seq, self._peer = (each.copy() for each in columns.ints_of(table, "seq", "peer"))
         self._members = group_members(run)
         group, op = columns.categorical(table, "group"), columns.categorical(table, "op")
         self._group, self._group_names = group.codes.copy(), list(group.values)
         self._paired = op.among("send", "recv")
-        self._op = np.where(op.among("unknown", "send_recv") | self._paired, -1, op.codes)
+        kind = np.where(op.among("unknown", "send_recv") | self._paired, -1, op.codes)
+        size, step, start, end = columns.ints_of(table, "bytes", "step", "start_ns", "end_ns")
         # Each member of an all-to-all may move a different amount.
-        self._size = np.where(
-            op.among("all_to_all", "gather", "scatter"), NULL, columns.ints(table, "bytes")
-        )
-        self._together = ~one_sided(table)
+        size = np.where(op.among("all_to_all", "gather", "scatter"), NULL, size)
+        self._all = Lane(np.arange(len(table)), kind, size, step, start, end, ~one_sided(table))
         self._step_links: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._inferred = 0
 
@@ -55,22 +49,19 @@ class _Numbering:
         self._group[loose] = -1
         self._adopt_streams_groups(~loose & ~self._paired)
         todo = timed & (self._seq == NULL)
-        collective = todo & ~self._paired & (self._group >= 0)
         numbered = np.unique(self._group[(self._seq != NULL) & ~self._paired])
-        for rows in split_by(
-            np.flatnonzero(collective & ~np.isin(self._group, numbered)), self._group
-        ):
-            self._number_lanes([self._lane(own) for own in split_by(rows, self._rank)])
+        collective = todo & ~self._paired & (self._group >= 0) & ~np.isin(self._group, numbered)
+        for rows in split_by(np.flatnonzero(collective), self._group):
+            self._number(rows)
         addressed = self._paired & (self._peer != NULL)
         self._discover(np.flatnonzero(todo & (self._group < 0) & ~addressed))
 
         self._shifts = self._step_shifts()
-        self._step = _shifted_steps(self._rank, self._step, self._shifts)
+        self._all = self._all._replace(step=_shifted_steps(table, self._shifts))
         ends = directions(columns.replace(table, peer=self._peer))
         channel = group_ids(self._group, *ends, columns.ints(table, "tag"))
         for rows in split_by(np.flatnonzero(todo & addressed), channel):
-            lanes = [self._lane(own) for own in split_by(rows, self._rank)]
-            self._number_lanes(lanes)
+            self._number(rows)
             if self._group[rows[0]] < 0:
                 self._name_group(rows, [int(ends[0][rows[0]]), int(ends[1][rows[0]])])
 
@@ -83,10 +74,7 @@ class _Numbering:
         if shifts:
             tables = {name: getattr(run, name) for name in SCHEMAS if "step" in SCHEMAS[name].names}
             for name, table in tables.items():
-                steps = _shifted_steps(
-                    columns.ints(table, "rank"), columns.ints(table, "step"), shifts
-                )
-                tables[name] = columns.replace(table, step=steps)
+                tables[name] = columns.replace(table, step=_shifted_steps(table, shifts))
             files = (
                 f._replace(step_shift=f.step_shift + shifts.get(f.rank, 0)) for f in run.event_files
             )
@@ -94,9 +82,8 @@ class _Numbering:
             warnings += warn("steps_renumbered", wording.numbered("rank", shifts), len(shifts))
         return warned(run, warnings)
 
-    def _lane(self, rows: Ints) -> Lane:
-        fields = self._op, self._size, self._step, self._start, self._end, self._together
-        return Lane._make([rows, *(field[rows] for field in fields)])
+    def _rank_of(self, lane: Lane) -> int:
+        return int(self._rank[lane.rows[0]])
 
     def _adopt_streams_groups(self, eligible: Bools) -> None:
         """Kernels queued before the profiler started name no group, but their stream's rest do."""
@@ -107,7 +94,9 @@ class _Numbering:
         agreed = group_min(stream[named], group[named], size) == sole
         self._group[rows] = np.where(~named & agreed[stream], sole[stream], group)
 
-    def _number_lanes(self, lanes: Sequence[Lane]) -> None:
+    def _number(self, rows: Ints) -> None:
+        """The rows of one channel, after the rank that has the most."""
+        lanes = [self._all.take(own) for own in split_by(rows, self._rank)]
         reference = max(lanes, key=lambda lane: len(lane.rows))
         self._seq[reference.rows] = np.arange(len(reference.rows))
         for lane in lanes:
@@ -120,25 +109,23 @@ class _Numbering:
         stepped = (reference.step[i] != NULL) & (lane.step[j] != NULL) & reference.together[i]
         apart = Counter((reference.step[i] - lane.step[j])[stepped].tolist()).most_common(1)
         if apart:
-            one, other = int(self._rank[reference.rows[0]]), int(self._rank[lane.rows[0]])
+            one, other = self._rank_of(reference), self._rank_of(lane)
             self._step_links[one].append((other, apart[0][0]))
             self._step_links[other].append((one, -apart[0][0]))
 
     def _discover(self, rows: Ints) -> None:
         """Finds groups by their timing. A GPU stream serves one group; on a CPU, so may a size."""
         on_cpu = self._stream == NULL
-        key = group_ids(self._rank, self._stream, self._op * on_cpu, self._size * on_cpu)
-        lanes = [
-            self._lane(own) for own in split_by(rows, key) if len(own) >= rank_pairs.LEAST_PAIRS
-        ]
+        key = group_ids(self._rank, self._stream, self._all.op * on_cpu, self._all.size * on_cpu)
+        long = (own for own in split_by(rows, key) if len(own) >= rank_pairs.LEAST_PAIRS)
+        lanes = list(map(self._all.take, long))
         while lanes:
             reference, *rest = lanes
-            joined = {int(self._rank[reference.rows[0]]): reference}
-            own = self._rank[reference.rows[0]]
-            lanes = [lane for lane in rest if self._rank[lane.rows[0]] == own]
-            rest = [lane for lane in rest if self._rank[lane.rows[0]] != own]
+            joined = {self._rank_of(reference): reference}
+            lanes = [lane for lane in rest if self._rank_of(lane) in joined]
+            rest = [lane for lane in rest if self._rank_of(lane) not in joined]
             for lane, pairs in zip(rest, rank_pairs.partners(reference, rest), strict=True):
-                rank = int(self._rank[lane.rows[0]])
+                rank = self._rank_of(lane)
                 if len(pairs[0]) and rank not in joined:
                     joined[rank] = lane
                     self._follow(reference, lane, pairs)
@@ -172,6 +159,7 @@ class _Numbering:
         return {rank: shift for rank, shift in sorted(shifts.items()) if shift}
 
 
-def _shifted_steps(rank: Ints, step: Ints, shifts: dict[int, int]) -> Ints:
+def _shifted_steps(table: pa.Table, shifts: dict[int, int]) -> Ints:
+    rank, step = columns.ints_of(table, "rank", "step")
     by_rank = np.array([*shifts.values(), 0], np.int64)[find(np.array([*shifts], np.int64), rank)]
     return np.where(step == NULL, NULL, step + by_rank)
