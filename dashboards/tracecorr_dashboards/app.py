@@ -91,10 +91,7 @@ def _screen(site: Site, view: View) -> list[Part]:
         ]
     if site.problem:
         body.insert(0, widgets.empty("The job can no longer be read", site.problem))
-    tabs = [
-        dcc.Link(title, href=view.to(each), className="on" if each == name else "")
-        for each, title in site.titles.items()
-    ]
     themes = {title: view.link(theme=theme) for theme, title in THEMES.items()}
     extra = widgets.choice("", themes, THEMES.get(view.theme))
-    return [widgets.header(site, tabs, extra, site.follows), html.Main(body, className=name)]
+    header = widgets.header(site, View(name, theme=view.theme), extra, site.follows)
+    return [header, html.Main(body, className=name)]

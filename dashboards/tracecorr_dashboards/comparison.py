@@ -45,26 +45,20 @@ class Comparing(Site):
             flags = html.Ul([html.Li(flag) for flag in said.flags(comparison)])
             parts.append(html.Section([html.H2(title), flags], className="card verdict first"))
             note = "In samples a second, with each run's efficiency."
-            speedups = widgets.card(
-                "Speed-up", note, widgets.graph("speedups", figures.speedups(comparison))
-            )
+            graph = widgets.graph("speedups", figures.speedups(comparison))
+            speedups = widgets.card("Speed-up", note, graph)
         parts += [html.P(printable(note), className="doubt") for note in comparison.notes]
         epochs = widgets.graph("epochs", figures.epochs(comparison, self._names))
         note = "The mean over ranks, with start-up shared among the epochs."
         priced = "" if largest.cost_per_epoch is not None else "For costs, give --gpu-price."
+        ideal = "The ideal is the smallest run's time, shared among the ranks."
+        costs = widgets.card("Time and cost", priced, widgets.rows(said.goals(comparison)))
         return [
             *parts,
             widgets.card("Runs", "", widgets.rows(said.overall(comparison))),
             widgets.columns(speedups, widgets.card("Where an epoch goes", note, epochs)),
-            widgets.card(
-                "Parts",
-                "The ideal is the smallest run's time, shared among the ranks.",
-                widgets.rows(said.parts(comparison)),
-            ),
-            widgets.columns(
-                self._progress(),
-                widgets.card("Time and cost", priced, widgets.rows(said.goals(comparison))),
-            ),
+            widgets.card("Parts", ideal, widgets.rows(said.parts(comparison))),
+            widgets.columns(self._progress(), costs),
         ]
 
     def _progress(self) -> Part:
@@ -78,14 +72,13 @@ class Comparing(Site):
         for name, job in zip(self._names, self._jobs, strict=True):
             time, value = targets.curve(job, target.metric)
             curves[name] = (time - extent(job.run)[0]) / 1e9, value
-        figure = widgets.graph("progress", figures.progress(self._comparison, curves))
+        figure = widgets.graph("progress", figures.progress(target, curves))
         return widgets.card(
             "Progress", "A faster step that learns less is no gain. The line is the target.", figure
         )
 
     def _changes(self, at: int) -> list[Part]:
-        run = self._comparison.runs[at]
-        changes = run.changes
+        changes = self._comparison.runs[at].changes
         assert changes is not None
         kinds = {
             "Phases": [changes.step, *changes.phases],
@@ -100,15 +93,13 @@ class Comparing(Site):
         note = "Whiskers are 95% intervals, and colour marks what grew beyond noise."
         if not all(job.run.event_files for job in (self._jobs[0], self._jobs[at])):
             note += " For operators, record both runs with --profile-steps."
-        settings = said.settings(run)
+        settings = said.settings(changes)
+        same = "Nothing in the software, hardware or settings that were recorded."
+        differs = ("", widgets.rows(settings)) if settings.rows else (same,)
         mood = " findings" if changes.regression else ""
         verdict = html.H2(printable(said.verdict(self._comparison, at)))
         return [
             html.Section(verdict, className=f"card verdict first{mood}"),
             widgets.card("What accounts for it", note, widgets.columns(*charts)),
-            widgets.card("What differs", "", widgets.rows(settings))
-            if settings.rows
-            else widgets.card(
-                "What differs", "Nothing in the software, hardware or settings that were recorded."
-            ),
+            widgets.card("What differs", *differs),
         ]

@@ -22,7 +22,8 @@ MAX_DUTY = 0.2
 
 class Live(Site):
     def __init__(self, run: Run, name: str, reload: Callable[[], Run]) -> None:
-        self.scene, self._reload = Scene(run), reload
+        self._show(run)
+        self._reload = reload
         self.name, self.titles = name, {each: page.title for each, page in PAGES.items()}
         if self.scene.without_job:  # the other pages would all be empty
             self.titles = {"overview": self.titles["overview"]}
@@ -31,14 +32,10 @@ class Live(Site):
     def build(self, page: str, view: View) -> list[Part]:
         return PAGES[page].build(self.scene, view)
 
-    @property
-    def status(self) -> str:
-        return self.scene.run.status
-
-    @property
-    def follows(self) -> bool:
-        run = self.scene.run
-        return run.status == "running" or (run.status == "hung" and len(run.exits) < len(run.ranks))
+    def _show(self, run: Run) -> None:
+        self.scene, self.status, self.problem = Scene(run), run.status, None
+        stuck = run.status == "hung" and len(run.exits) < len(run.ranks)
+        self.follows = run.status == "running" or stuck
 
     def refresh(self) -> None:
         if not self.follows or time.monotonic() < self._due or not self._reading.acquire(False):
@@ -47,7 +44,7 @@ class Live(Site):
         try:
             run = self._reload()
             if self.problem or _size(run) != _size(self.scene.run):
-                self.scene, self.problem = Scene(run), None
+                self._show(run)
                 self.version += 1
         except InputError as error:
             self.version += str(error) != self.problem

@@ -31,7 +31,6 @@ for (const plot of document.querySelectorAll("[data-figure]")) {{
 
 
 def page(site: Site) -> str:
-    tabs = [dcc.Link(title, href=View().to(name)) for name, title in site.titles.items()]
     sections = [
         html.Div([html.H1(title), *site.build(name, View(name))], id=name, className=name)
         for name, title in site.titles.items()
@@ -40,7 +39,7 @@ def page(site: Site) -> str:
         name=escape(printable(site.name)),
         icon=widgets.ICON,
         style=(files(__package__) / "assets" / "style.css").read_text("utf-8"),
-        body=_markup([widgets.header(site, tabs), html.Main(sections)]),
+        body=_markup([widgets.header(site, View()), html.Main(sections)]),
         plotly=get_plotlyjs(),
         config=json.dumps(widgets.GRAPH),
     )

@@ -16,17 +16,11 @@ class Site(abc.ABC):
     # For a site that changes: a number that grows when it does, and why it could not be read.
     version = 0
     problem: str | None = None
+    status = "unknown"
+    follows = False
 
     @abc.abstractmethod
     def build(self, page: str, view: View) -> list[Any]: ...
-
-    @property
-    def status(self) -> str:
-        return "unknown"
-
-    @property
-    def follows(self) -> bool:
-        return False
 
     def refresh(self) -> None:
         return None

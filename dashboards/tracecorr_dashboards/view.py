@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from urllib.parse import parse_qsl, urlencode
 
@@ -62,5 +63,5 @@ def parse_number(name: str, text: str) -> float | None:
     return value
 
 
-def listed(ranks: list[int]) -> str:
+def listed(ranks: Iterable[int]) -> str:
     return ",".join(wording.ranges(ranks))

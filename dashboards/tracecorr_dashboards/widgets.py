@@ -11,6 +11,7 @@ from tracecorr.reports.rows import Rows
 from tracecorr.text.wording import printable
 from tracecorr_dashboards.figures.base import Figure
 from tracecorr_dashboards.site import Site
+from tracecorr_dashboards.view import View
 
 Part = Any
 # Parts of this class need the server, and the HTML report leaves them out.
@@ -24,14 +25,16 @@ ICON = (
 GRAPH = {"displayModeBar": False, "responsive": True, "doubleClick": "autosize", "showTips": False}
 
 
-def header(site: Site, tabs: Sequence[Part], extra: Part = None, live: bool = False) -> Part:
-    status = site.status
-    badge = html.Span(
-        "live" if live and status == "running" else status, className=f"badge {status}"
-    )
+def header(site: Site, view: View, extra: Part = None, live: bool = False) -> Part:
+    tabs = [
+        dcc.Link(title, href=view.to(page), className="on" if page == view.page else "")
+        for page, title in site.titles.items()
+    ]
+    status = "live" if live and site.status == "running" else site.status
+    badge = html.Span(status, className=f"badge {site.status}")
     title = [html.B("tracecorr"), html.Span(printable(site.name), className="name")]
     top = html.Div([*title, None if status == "unknown" else badge], className="title")
-    return html.Header([top, html.Nav(list(tabs)), extra])
+    return html.Header([top, html.Nav(tabs), extra])
 
 
 def card(title: str, note: str, *body: Part, action: str = "") -> Part:
@@ -84,6 +87,10 @@ def field(title: str, name: str, value: str, example: str) -> Part:
     return html.Label([html.Span(title), entry], className="field")
 
 
+def ranks(view: View, count: int) -> Part:
+    return field("Ranks", "ranks", view.ranks, "such as 0-3,7") if count > 1 else None
+
+
 def actions(links: Mapping[str, str]) -> Part:
     return html.Div(
         [dcc.Link(text, href=link) for text, link in links.items()], className="actions"
@@ -93,14 +100,15 @@ def actions(links: Mapping[str, str]) -> Part:
 def table(headings: Sequence[Part], rows: Sequence[Sequence[Part]], figures: int = 0) -> Part:
     """The last `figures` columns hold numbers."""
 
-    def row(cell: Any, parts: Sequence[Part]) -> Part:
-        parts = [printable(part) if isinstance(part, str) else part for part in parts]
-        first = len(parts) - figures
-        long = [isinstance(part, str) and len(part) > LONG_CELL for part in parts]
-        classes = ["long" if each else "" for each in long[:first]] + ["figure"] * figures
-        return html.Tr(
-            [cell(part, className=each) for part, each in zip(parts, classes, strict=True)]
-        )
+    def cell(tag: Any, at: int, part: Part) -> Part:
+        shown = printable(part) if isinstance(part, str) else part
+        if at >= len(headings) - figures:
+            return tag(shown, className="figure")
+        long = isinstance(part, str) and len(part) > LONG_CELL
+        return tag(shown, className="long" if long else "")
+
+    def row(tag: Any, parts: Sequence[Part]) -> Part:
+        return html.Tr([cell(tag, at, part) for at, part in enumerate(parts)])
 
     body = html.Tbody([row(html.Td, each) for each in rows])
     return html.Div(html.Table([html.Thead(row(html.Th, headings)), body]), className="table")

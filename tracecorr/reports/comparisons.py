@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from tracecorr.analysis import thresholds
-from tracecorr.model.studies import Compared, Comparison, Part, Shift
+from tracecorr.model.studies import Changes, Compared, Comparison, Part, Shift
 from tracecorr.reports.rows import Rows, known, money, timed
 from tracecorr.studies.measured import Measured
 from tracecorr.text import wording
@@ -39,13 +40,16 @@ def notes(jobs: Sequence[Measured]) -> list[str]:
 def short_names(comparison: Comparison) -> list[str]:
     """Without the folders that all paths share."""
     paths = [run.path.rstrip("/").split("/") for run in comparison.runs]
-    shared = 0
-    while all(len(path) > shared + 1 and path[shared] == paths[0][shared] for path in paths):
-        shared += 1
+    shared = _shared([path[:-1] for path in paths])
     names = ["/".join(path[shared:]) for path in paths]
     return [
         f"{name} ({at + 1})" if names.count(name) > 1 else name for at, name in enumerate(names)
     ]
+
+
+def _shared(lists: list[list[str]]) -> int:
+    """How many items they all start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
 
 
 def is_scaling(comparison: Comparison) -> bool:
@@ -58,40 +62,42 @@ def _signed(seconds: float) -> str:
 
 def overall(comparison: Comparison) -> Rows:
     rows = [
-        [
-            name,
-            f"{run.ranks:,}",
-            "-" if run.global_batch is None else f"{run.global_batch:,.0f}",
-            wording.duration(run.step_time_s),
-            "-" if run.samples_per_s is None else wording.amount(run.samples_per_s),
-            "-" if run.speedup is None else f"{run.speedup:.2f}x",
-            f"{run.scaling_efficiency:.0%} {run.scaling}" if run.scaling else "-",
-            f"{run.bound.replace('_', ' ')} {run.bound_share:.0%}",
-        ]
+        {
+            "run": name,
+            "ranks": f"{run.ranks:,}",
+            "batch": "-" if run.global_batch is None else f"{run.global_batch:,.0f}",
+            "step": wording.duration(run.step_time_s),
+            "samples/s": "-" if run.samples_per_s is None else wording.amount(run.samples_per_s),
+            "speed-up": "-" if run.speedup is None else f"{run.speedup:.2f}x",
+            "efficiency": f"{run.scaling_efficiency:.0%} {run.scaling}" if run.scaling else "-",
+            "bound by": f"{run.bound.replace('_', ' ')} {run.bound_share:.0%}",
+        }
         for name, run in zip(short_names(comparison), comparison.runs, strict=True)
     ]
-    return known(
-        ["run", "ranks", "batch", "step", "samples/s", "speed-up", "efficiency", "bound by"], rows
-    )
+    return known(rows)
 
 
 def goals(comparison: Comparison) -> Rows:
     target = comparison.target
+    goal = f"time to {target.metric} {target.value:.3g}" if target else ""
     rows = [
-        [
-            name,
-            wording.duration(run.epoch_s),
-            "never" if target and run.target_s is None else timed(run.target_s),
-            "-" if run.target_energy_j is None else wording.energy(run.target_energy_j),
-            money(run.cost_per_million_samples),
-            money(run.cost_per_epoch),
-        ]
+        {
+            "run": name,
+            "an epoch": wording.duration(run.epoch_s),
+            goal: "never" if target and run.target_s is None else timed(run.target_s),
+            "energy to it": "-" if (used := run.target_energy_j) is None else wording.energy(used),
+            "cost a million samples": money(run.cost_per_million_samples),
+            "cost an epoch": money(run.cost_per_epoch),
+        }
         for name, run in zip(short_names(comparison), comparison.runs, strict=True)
     ]
-    goal = f"time to {target.metric} {target.value:.3g}" if target else ""
-    return known(
-        ["run", "an epoch", goal, "energy to it", "cost a million samples", "cost an epoch"], rows
-    )
+    return known(rows)
+
+
+def parts_taking_time(comparison: Comparison) -> list[tuple[Part, ...]]:
+    """Each such part of an epoch, as it is in every run."""
+    alike = zip(*(run.parts for run in comparison.runs), strict=True)
+    return [same for same in alike if any(part.epoch_s for part in same)]
 
 
 def parts(comparison: Comparison) -> Rows:
@@ -101,9 +107,7 @@ def parts(comparison: Comparison) -> Rows:
         return wording.duration(part.epoch_s) + (f" ({_signed(lost)})" if notable else "")
 
     rows = [
-        [same[0].name, *map(cell, comparison.runs, same)]
-        for same in zip(*(run.parts for run in comparison.runs), strict=True)
-        if any(part.epoch_s for part in same)
+        [same[0].name, *map(cell, comparison.runs, same)] for same in parts_taking_time(comparison)
     ]
     return Rows(["an epoch (over ideal)", *short_names(comparison)], rows)
 
@@ -126,13 +130,12 @@ def verdict(comparison: Comparison, at: int) -> str:
     step = changes.step
     share = wording.percent(abs(step.change_s) / step.before_s)
     than = f"{share} {'longer' if step.change_s > 0 else 'shorter'} than one of {names[0]}"
+    said = f"step of {names[at]} is {than}"
     if step.low_s is None:
-        return (
-            f"A step of {names[at]} is {than}, but there are too few steps to tell that from noise."
-        )
+        return f"A {said}, but there are too few steps to tell that from noise."
     if not step.is_clear:
-        return f"No change beyond noise: a step of {names[at]} is {than}."
-    said = f"{'Regression: a' if changes.regression else 'A'} step of {names[at]} is {than}."
+        return f"No change beyond noise: a {said}."
+    said = f"Regression: a {said}." if changes.regression else f"A {said}."
     if changes.regression is None:
         return f"{said} Their ranks or batches differ."
     for part in (*changes.operators, *changes.phases):
@@ -142,14 +145,9 @@ def verdict(comparison: Comparison, at: int) -> str:
     return said
 
 
-def shifts(run: Compared, most: int) -> Rows:
-    changes = run.changes
-    assert changes is not None
-
+def shifts(changes: Changes, most: int) -> Rows:
     def row(kind: str, shift: Shift) -> list[str]:
-        within = (
-            "-" if shift.low_s is None else f"± {wording.duration(shift.change_s - shift.low_s)}"
-        )
+        within = "-" if shift.low_s is None else f"± {timed(shift.change_s - shift.low_s)}"
         times = wording.duration(shift.before_s), wording.duration(shift.after_s)
         return [kind, wording.shortened(shift.name, 36), *times, _signed(shift.change_s), within]
 
@@ -158,19 +156,16 @@ def shifts(run: Compared, most: int) -> Rows:
         "operator": changes.operators,
         "transfer": changes.collectives,
     }
-    rows = [
-        row(kind, each) for kind, listed in kinds.items() for each in listed[:most] if each.is_clear
-    ]
-    return Rows(
-        ["", "time a step", "before", "after", "change", "95%"], [row("", changes.step), *rows], 2
-    )
+    rows = [row("", changes.step)]
+    for kind, listed in kinds.items():
+        rows += [row(kind, each) for each in listed[:most] if each.is_clear]
+    return Rows(["", "time a step", "before", "after", "change", "95%"], rows, 2)
 
 
-def settings(run: Compared) -> Rows:
-    listed = run.changes.settings if run.changes else []
+def settings(changes: Changes) -> Rows:
     rows = [
         [each.name, *_differing(each.before or "(not set)", each.after or "(not set)")]
-        for each in listed
+        for each in changes.settings
     ]
     return Rows(["differs", "before", "after"], rows, 3)
 
@@ -178,8 +173,5 @@ def settings(run: Compared) -> Rows:
 def _differing(*texts: str) -> list[str]:
     """Of long texts such as commands, the words from just before they part."""
     words = [text.split(" ") for text in texts]
-    same = next(
-        (at for at, both in enumerate(zip(*words, strict=False)) if len(set(both)) > 1),
-        min(map(len, words)),
-    )
+    same = _shared(words)
     return [" ".join(["…", *each[same - 1 :]] if same > 3 else each) for each in words]

@@ -42,24 +42,12 @@ def labels(report: Report) -> dict[int, str]:
         if gpu.source is None:
             return [rank] * 4
         path = PurePath(gpu.source)
-        return [
-            "",
-            wording.shortened(gpu.host or path.stem, 16),
-            path.parent.name[-16:],
-            rank,
-        ]
+        return ["", wording.shortened(gpu.host or path.stem, 16), path.parent.name[-16:], rank]
 
-    ways = zip(
-        *([f"{name} GPU {gpu.index}".strip() for name in names(gpu)] for gpu in report.gpus),
-        strict=True,
-    )
+    choices = ([f"{name} GPU {gpu.index}".strip() for name in names(gpu)] for gpu in report.gpus)
+    ways = zip(*choices, strict=True)
     distinct = next((way for way in ways if len(set(way)) == len(way)), ())
     return {gpu.rank: name for gpu, name in zip(report.gpus, distinct, strict=True)}
-
-
-def _shown(report: Report, most: int) -> list[SampledGpu]:
-    first = sorted(report.gpus, key=lambda gpu: not gpu.stands_out)[:most]
-    return sorted(first, key=lambda gpu: gpu.rank)
 
 
 def gpus(report: Report, most: int) -> Rows:
@@ -69,19 +57,20 @@ def gpus(report: Report, most: int) -> Rows:
             return "-"
         text = form((gpu.peaks if peak else gpu.counters)[name])
         text += f" ({gpu.peaks[name]:.0f})" if name == "gpu_temperature_c" else ""
-        return "* " * (name in gpu.stands_out) + text
+        return f"* {text}" if name in gpu.stands_out else text
 
     names = [name for name in _COLUMNS if any(name in gpu.counters for gpu in report.gpus)]
     if not any(gpu.counters.get("ecc_uncorrected") for gpu in report.gpus):
         names = [name for name in names if name != "ecc_uncorrected"]
-    label = labels(report)
-    rows = [[label[gpu.rank], *(cell(gpu, n) for n in names)] for gpu in _shown(report, most)]
+    label, shown = labels(report), sorted(report.gpus, key=lambda gpu: not gpu.stands_out)[:most]
+    shown.sort(key=lambda gpu: gpu.rank)
+    rows = [[label[gpu.rank], *(cell(gpu, name) for name in names)] for gpu in shown]
     return Rows(["means", *(_COLUMNS[name][0] for name in names)], rows)
 
 
 def gpus_note(report: Report, most: int) -> str:
-    some = f"{most} of {len(report.gpus):,} GPUs. " * (len(report.gpus) > most)
-    return (some + "* stands out." * any(gpu.stands_out for gpu in report.gpus)).strip()
+    some = f"{most} of {len(report.gpus):,} GPUs." if len(report.gpus) > most else ""
+    return f"{some} * stands out.".strip() if any(gpu.stands_out for gpu in report.gpus) else some
 
 
 def baselines(report: Report, most: int) -> Rows:
@@ -94,11 +83,10 @@ def baselines(report: Report, most: int) -> Rows:
             wording.rate(each.peak_busbw_bytes_per_s),
             wording.rate(each.mean_busbw_bytes_per_s),
         ]
-        for each in report.baselines[:most]
+        for each in report.baselines
     ]
-    if len(report.baselines) > most:
-        rows.append([f"and {len(report.baselines) - most:,} more", *[""] * 5])
-    return Rows(["test", "operation", "ranks", "hosts", "peak bus bandwidth", "average"], rows, 2)
+    headings = ["test", "operation", "ranks", "hosts", "peak bus bandwidth", "average"]
+    return Rows(headings, rows, 2).first(most)
 
 
 def against_baseline(row: Communication) -> str:

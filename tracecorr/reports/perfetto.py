@@ -24,7 +24,7 @@ from tracecorr.reports.files import writing
 
 CHUNK = 200_000
 
-Field = Ints | Floats | Categorical | str | int
+Fields = dict[str, Ints | Floats | Categorical | str | int]
 
 
 def write(job: Attribution, path: Path) -> None:
@@ -63,29 +63,24 @@ class _Trace:
         self._write(",\n".join(map(json.dumps, self._names())).encode() + b"\n]}\n")
 
     def _spans(self, table: pa.Table, track: str, name: Categorical) -> None:
-        rank, start, end = (columns.ints(table, each) for each in ("rank", "start_ns", "end_ns"))
+        rank, start, end = columns.ints_of(table, "rank", "start_ns", "end_ns")
         thread = self._thread(rank, start, end, track, nesting=True)
         self._slices(rank, thread, start, end, name, track)
 
     def _communications(self) -> None:
         graph = self._job.graph
         table = graph.table
-        rank, start, end = (columns.ints(table, each) for each in ("rank", "start_ns", "end_ns"))
+        rank, start, end = columns.ints_of(table, "rank", "start_ns", "end_ns")
         finished = end != NULL
         end = np.where(finished, end, start).clip(start)
         if self._run.status == "hung":
             end = np.where(finished, end, np.maximum(self._end, start))
         thread = self._thread(rank, start, end + 1, "communication", nesting=False)
-        facts: dict[str, Field] = {
-            name: columns.ints(table, name) for name in ("seq", "bytes", "peer", "step")
-        }
-        facts |= {
-            "group": columns.categorical(table, "group"),
-            "finished": finished.astype(np.int64),
-        }
-        self._slices(
-            rank, thread, start, end, columns.categorical(table, "op"), "communication", facts
-        )
+        facts: Fields = {n: columns.ints(table, n) for n in ("seq", "bytes", "peer", "step")}
+        facts["group"] = columns.categorical(table, "group")
+        facts["finished"] = finished.astype(np.int64)
+        op = columns.categorical(table, "op")
+        self._slices(rank, thread, start, end, op, "communication", facts)
 
         waits = np.flatnonzero(graph.wait_end > graph.start)
         own, late = graph.rows[waits], graph.rows[graph.needs[waits]]
@@ -95,7 +90,7 @@ class _Trace:
         kept = ends < end[own]
         own, late, ends = own[kept], late[kept], ends[kept]
         for phase, rows, time in (("s", late, start[late]), ("f", own, ends + 1)):
-            fields: dict[str, Field] = {"ph": phase, "name": "waited for", "cat": "wait", "bp": "e"}
+            fields: Fields = {"ph": phase, "name": "waited for", "cat": "wait", "bp": "e"}
             fields |= {"id": np.arange(len(own)), "pid": rank[rows] + 1, "tid": thread[rows]}
             self._rows(len(own), fields | {"ts": self._microseconds(time)})
 
@@ -108,7 +103,7 @@ class _Trace:
             series.append((steps, "end_ns", names, columns.floats(steps, each), names.codes == 0))
         for source, time, name, value, wanted in series:
             rows = np.flatnonzero(wanted & np.isfinite(value))
-            fields: dict[str, Field] = {
+            fields: Fields = {
                 "ph": "C",
                 "name": name.take(rows),
                 "pid": columns.ints(source, "rank")[rows] + 1,
@@ -118,7 +113,7 @@ class _Trace:
 
     def _events(self, rank: int, table: pa.Table) -> None:
         track, kind = columns.categorical(table, "track"), columns.categorical(table, "kind")
-        start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+        start, end = columns.ints_of(table, "start_ns", "end_ns")
         ranks, thread = np.full(len(table), rank), np.zeros(len(table), np.int64)
         for rows in split_by(np.arange(len(table)), track.codes):
             title = f"profiler {track.values[track.codes[rows[0]]]}"
@@ -166,31 +161,26 @@ class _Trace:
         end: Ints,
         name: Categorical | str,
         category: Categorical | str,
-        args: dict[str, Field] | None = None,
+        args: Fields | None = None,
     ) -> None:
-        fields: dict[str, Field] = {"ph": "X", "name": name, "cat": category, "pid": rank + 1}
-        fields |= {"tid": thread, "ts": self._microseconds(start), "dur": (end - start) / 1000}
+        fields: Fields = {"ph": "X", "name": name, "cat": category, "pid": rank + 1, "tid": thread}
+        fields |= {"ts": self._microseconds(start), "dur": (end - start) / 1000}
         self._rows(len(rank), fields, args)
 
-    def _rows(
-        self, size: int, fields: dict[str, Field], args: dict[str, Field] | None = None
-    ) -> None:
+    def _rows(self, size: int, fields: Fields, args: Fields | None = None) -> None:
         for first in range(0, size, CHUNK):
             rows = slice(first, min(first + CHUNK, size))
             parts = _object(fields, rows)
             parts += [',"args":', *_object(args, rows), "}"] if args else []
+            parts += ["},\n", ""]  # the last is what they are joined with
+            texts = (pa.scalar(p, pa.large_string()) if isinstance(p, str) else p for p in parts)
             lines = pc.binary_join_element_wise(
-                *(
-                    pa.scalar(p, pa.large_string()) if isinstance(p, str) else p
-                    for p in [*parts, "},\n", ""]
-                ),
-                null_handling="replace",
-                null_replacement="null",
+                *texts, null_handling="replace", null_replacement="null"
             )
             self._write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _object(fields: dict[str, Field], rows: slice) -> list[pa.Array | str]:
+def _object(fields: Fields, rows: slice) -> list[pa.Array | str]:
     """The pieces of JSON text for each row, without the closing brace."""
     parts: list[pa.Array | str] = []
     for key, value in fields.items():

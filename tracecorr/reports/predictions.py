@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.model.report import Prediction
@@ -20,6 +18,11 @@ def worded(job: Attribution, outcome: Outcome) -> Prediction:
         return outcome
     step_s = job.graph.steps.mean_s if job.graph.steps.steady.any() else None
     return Prediction(step_s, None, None, verdict.replay_error(job), doubtful(job, outcome))
+
+
+def headline(change: str, then_s: float, now_s: float) -> str:
+    then, now = wording.duration(then_s), wording.duration(now_s)
+    return f"With {change}, a step takes {then} instead of {now}"
 
 
 def link(links: Placements) -> str:
@@ -42,30 +45,29 @@ def traffic(links: Placements) -> str:
     return said
 
 
-def _placements(
-    title: str, names: Sequence[str], listed: Sequence[Placement], step_s: float
-) -> Rows:
-    rows = [
-        [
-            name,
-            wording.duration(each.step_time_s),
-            f"{step_s / each.step_time_s:.2f}x",
-            sized(each.crossing_bytes),
-            money(each.step_cost and 1000 * each.step_cost),
-        ]
-        for name, each in zip(names, listed, strict=True)
-    ]
-    return known([title, "step", "speed", "crossing", "1,000 steps cost"], rows)
+def _placed(placement: Placement, step_s: float) -> dict[str, str]:
+    return {
+        "step": wording.duration(placement.step_time_s),
+        "speed": f"{step_s / placement.step_time_s:.2f}x",
+        "crossing": sized(placement.crossing_bytes),
+        "1,000 steps cost": money(placement.step_cost and 1000 * placement.step_cost),
+    }
 
 
 def sweep(links: Placements, step_s: float) -> Rows:
-    names = [wording.bit_rate(each.bandwidth_bytes_per_s or 0) for each in links.sweep]
-    return _placements("bandwidth", names, links.sweep, step_s)
+    rows = [
+        {"bandwidth": wording.bit_rate(each.bandwidth_bytes_per_s or 0), **_placed(each, step_s)}
+        for each in links.sweep
+    ]
+    return known(rows)
 
 
 def cuts(links: Placements, step_s: float) -> Rows:
-    names = [f"{each.name}: {wording.shortened('/'.join(each.regions), 30)}" for each in links.cuts]
-    return _placements("cut across", names, links.cuts, step_s)
+    rows = []
+    for each in links.cuts:
+        regions = wording.shortened("/".join(each.regions), 30)
+        rows.append({"cut across": f"{each.name}: {regions}", **_placed(each, step_s)})
+    return known(rows)
 
 
 def padding(waste: float, imbalance: float | None) -> str:
@@ -90,6 +92,5 @@ def bucketings(buckets: Buckets) -> Rows:
 
 
 def sampler(buckets: Buckets) -> str:
-    return (
-        f"batch_sampler=tracecorr.BucketSampler(lengths, batch_size, {buckets.counts[-1].bounds})"
-    )
+    bounds = buckets.counts[-1].bounds
+    return f"batch_sampler=tracecorr.BucketSampler(lengths, batch_size, {bounds})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tracecorr.text import wording
@@ -14,11 +15,17 @@ class Rows(NamedTuple):
     rows: list[list[str]]
     words: int = 1
 
+    def first(self, most: int) -> Rows:
+        if (more := len(self.rows) - most) <= 0:
+            return self
+        rest = [f"and {more:,} more", *[""] * (len(self.headings) - 1)]
+        return self._replace(rows=[*self.rows[:most], rest])
 
-def known(headings: list[str], rows: list[list[str]], words: int = 1) -> Rows:
-    """Without the columns that hold nothing."""
-    kept = [at for at in range(len(headings)) if any(row[at] != "-" for row in rows)]
-    return Rows([headings[at] for at in kept], [[row[at] for at in kept] for row in rows], words)
+
+def known(rows: Sequence[Mapping[str, str]], words: int = 1) -> Rows:
+    """From cells by heading, without the columns that hold nothing."""
+    kept = [name for name in (rows[0] if rows else ()) if any(row[name] != "-" for row in rows)]
+    return Rows(kept, [[row[name] for name in kept] for row in rows], words)
 
 
 def timed(seconds: float | None) -> str:

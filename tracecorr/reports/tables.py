@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
-from rich.table import Table
+from rich.table import Column, Table
 
 from tracecorr.model.report import Rank, Report
 from tracecorr.reports import causes, hardware
-from tracecorr.reports.rows import Rows, sized
+from tracecorr.reports.rows import Rows, sized, timed
 from tracecorr.reports.text import plain
 from tracecorr.text import wording
 
@@ -17,14 +18,8 @@ MAX_RANKS = 8
 MAX_PHASES = 6
 MAX_LOGGED = 16
 MAX_OPERATORS = 3
-_PHASE_ORDER = {
-    "data": 0,
-    "forward": 1,
-    "backward": 2,
-    "optimizer": 3,
-    "other": 5,
-    "communication": 6,
-}
+# Other names go in the gap.
+_PHASE_ORDER = ["data", "forward", "backward", "optimizer", None, "other", "communication"]
 _HEADINGS = {"communication": "comm", "checkpoint": "ckpt", "optimizer": "optim"}
 
 
@@ -40,28 +35,37 @@ def of(report: Report) -> Iterator[Table]:
 
 
 def listed(rows: Rows, note: str = "") -> Table:
-    table = _bare()
-    for at, heading in enumerate(rows.headings):
-        table.add_column(
-            plain(heading), justify="left" if at < rows.words else "right", overflow="fold"
-        )
-    for row in rows.rows:
+    columns = [
+        Column(plain(heading), justify="left" if at < rows.words else "right", overflow="fold")
+        for at, heading in enumerate(rows.headings)
+    ]
+    return _table(columns, rows.rows, caption=note)
+
+
+def _table(columns: Iterable[Column], rows: Iterable[Iterable[str]], **more: Any) -> Table:
+    table = Table(
+        *columns, box=None, pad_edge=False, header_style="dim", caption_justify="left", **more
+    )
+    for row in rows:
         table.add_row(*map(plain, row))
-    table.caption, table.caption_justify = note, "left"
     return table
 
 
+def _figures(headings: Iterable[str]) -> list[Column]:
+    return [Column(plain(heading), justify="right", no_wrap=True) for heading in headings]
+
+
 def _of_job(report: Report) -> Iterator[Table]:
-    culprits = {rank for finding in report.findings for rank in finding.ranks}
+    culprits = _culprits(report)
     ranks = sorted(report.ranks, key=lambda r: (r.rank not in culprits, -(r.blame_s or 0)))
     suspect, ranks = ranks[0], sorted(ranks[:MAX_RANKS], key=lambda rank: rank.rank)
     gpu, few = any(rank.gpu for rank in ranks), len(ranks) <= 2
     phases = bool(report.job.step_time_s) and (few or not gpu or bool(report.findings))
     phases &= len(ranks) > 1 or set(ranks[0].step_phases_s) != {"other"}
     if phases:
-        yield _phases(report, ranks, culprits)
+        yield _phases(report, ranks)
     if gpu and (few or not phases):
-        yield _gpu(report, ranks, culprits)
+        yield _gpu(report, ranks)
     transfers = bool(report.findings) and report.findings[0].cause in causes.OF_TRANSFERS
     if transfers or (report.baselines and report.communication):
         yield _bandwidth(report)
@@ -73,16 +77,18 @@ def _of_job(report: Report) -> Iterator[Table]:
         yield _top(suspect, both=few)
 
 
-def _phases(report: Report, ranks: Sequence[Rank], culprits: set[int]) -> Table:
+def _culprits(report: Report) -> set[int]:
+    return {rank for finding in report.findings for rank in finding.ranks}
+
+
+def _phases(report: Report, ranks: Sequence[Rank]) -> Table:
     step, training = report.job.step_time_s or 1, report.job.training_s or 1
     time: Counter[str] = Counter()
     for rank in ranks:
         time.update(rank.step_phases_s)
-    named = [
-        finding.phase for finding in report.findings if finding.phase and finding.phase in time
-    ]
+    named = [each.phase for each in report.findings if each.phase and each.phase in time]
     shown = list(dict.fromkeys([*named, *(name for name, _ in time.most_common())]))[:MAX_PHASES]
-    shown.sort(key=lambda name: _PHASE_ORDER.get(name, 4))
+    shown.sort(key=lambda name: _PHASE_ORDER.index(name if name in _PHASE_ORDER else None))
     unit, number = _scale(step)
     rows = [
         [number(rank.step_phases_s.get(name, 0)) for name in shown]
@@ -90,26 +96,21 @@ def _phases(report: Report, ranks: Sequence[Rank], culprits: set[int]) -> Table:
         for rank in ranks
     ]
     headings = [_HEADINGS.get(name, name)[:10] for name in shown]
-    return _by_rank(report, f"{unit} a step", headings, ranks, rows, culprits)
+    return _by_rank(report, f"{unit} a step", headings, ranks, rows)
 
 
-def _gpu(report: Report, ranks: Sequence[Rank], culprits: set[int]) -> Table:
+def _gpu(report: Report, ranks: Sequence[Rank]) -> Table:
     unit, number = _scale(max(rank.gpu.total_s for rank in ranks if rank.gpu) / 10)
     headings = ["compute", "bare comm", "copies", "idle", "for host", "overlap"]
     rows = []
     for rank in ranks:
         row = ["-"] * len(headings)
         if gpu := rank.gpu:
-            times = (
-                gpu.compute_s,
-                gpu.exposed_comm_s,
-                gpu.exposed_memcpy_s,
-                gpu.idle_s,
-                gpu.idle_host_s,
-            )
-            row = [*map(number, times), "-" if gpu.overlap is None else f"{gpu.overlap:.0%}"]
+            busy = gpu.compute_s, gpu.exposed_comm_s, gpu.exposed_memcpy_s
+            overlap = "-" if gpu.overlap is None else f"{gpu.overlap:.0%}"
+            row = [*map(number, busy), number(gpu.idle_s), number(gpu.idle_host_s), overlap]
         rows.append(row + [number(s) for s in _waits(report, rank)])
-    return _by_rank(report, f"GPU {unit}", headings, ranks, rows, culprits)
+    return _by_rank(report, f"GPU {unit}", headings, ranks, rows)
 
 
 def _waits(report: Report, rank: Rank) -> list[float | None]:
@@ -123,39 +124,25 @@ def _scale(seconds: float) -> tuple[str, Callable[[float | None], str]]:
     return unit, lambda value: "-" if value is None else f"{value / length:.{decimals}f}"
 
 
-def _bare(expand: bool = False) -> Table:
-    return Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim", expand=expand)
-
-
 def _by_rank(
-    report: Report,
-    title: str,
-    headings: list[str],
-    ranks: Sequence[Rank],
-    rows: list[list[str]],
-    culprits: set[int],
+    report: Report, title: str, headings: list[str], ranks: Sequence[Rank], rows: list[list[str]]
 ) -> Table:
-    table, hosts = _bare(), len({rank.host for rank in report.ranks}) > 1
-    table.add_column(title, no_wrap=True)
-    for heading in [*headings, "waited", "blame"][: len(rows[0])]:
-        table.add_column(plain(heading), justify="right", no_wrap=True)
+    figures = _figures([*headings, "waited", "blame"][: len(rows[0])])
+    hosts, culprits = len({rank.host for rank in report.ranks}) > 1, _culprits(report)
     for rank, row in zip(ranks, rows, strict=True):
-        name = f"rank {rank.rank}" + (f" {rank.host[:14]}" if hosts and rank.host else "")
-        table.add_row(plain(name), *row, style="bold red" if rank.rank in culprits else "")
+        row.insert(0, f"rank {rank.rank}" + (f" {rank.host[:14]}" if hosts and rank.host else ""))
+    styles = ["bold red" if rank.rank in culprits else "" for rank in ranks]
+    table = _table([Column(title, no_wrap=True), *figures], rows, row_styles=styles)
     if len(report.ranks) > len(ranks):
         table.caption = f"the {len(ranks)} most blamed of {len(report.ranks):,} ranks"
-        table.caption_justify = "left"
     return table
 
 
-def _named(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    table = _bare(expand=True)
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=1)
-    for *figures, name in rows:
-        table.add_row(*map(plain, figures), plain(name.removeprefix("void ")[:200]))
-    return table
+def _named(title: str, headings: Iterable[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Each row ends in a name, which takes the room that is left."""
+    columns = [*_figures(headings), Column(title, no_wrap=True, ratio=1)]
+    cells = ([*figures, name.removeprefix("void ")[:200]] for *figures, name in rows)
+    return _table(columns, cells, expand=True)
 
 
 def _bandwidth(report: Report) -> Table:
@@ -174,17 +161,14 @@ def _bandwidth(report: Report) -> Table:
 
 
 def _differences(rank: Rank) -> Table:
-    rows = [
-        (wording.duration(each.step_s), wording.duration(each.peers_step_s), each.name)
-        for each in rank.slower_than_peers[:MAX_OPERATORS]
-    ]
+    slower = rank.slower_than_peers[:MAX_OPERATORS]
+    rows = [(timed(each.step_s), timed(each.peers_step_s), each.name) for each in slower]
     return _named("slower than on its peers, a step", [f"rank {rank.rank}", "peers"], rows)
 
 
 def _top(rank: Rank, both: bool) -> Table:
-    places = [
-        (p, top) for p, top in (("GPU", rank.top_kernels), ("CPU", rank.top_operators)) if top
-    ]
+    tops = {"GPU": rank.top_kernels, "CPU": rank.top_operators}
+    places = [(place, top) for place, top in tops.items() if top]
     rows = [
         (place, wording.duration(each.self_s), f"{each.count:,}", each.name)
         for place, top in (places if both else places[:1])

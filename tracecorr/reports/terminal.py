@@ -82,24 +82,19 @@ def in_full(findings: Iterable[Finding], job: Job | None = None) -> Table:
 
 
 def _verdict(report: Report) -> Table:
-    grid = in_full(report.findings[:1], report.job)
+    job = report.job
+    grid = in_full(report.findings[:1], job)
     if not report.findings:
         grid.add_row(Text(*VERDICTS[report.verdict.kind]), plain(report.verdict.summary))
-        return _with_balance(grid, report.job)
+        if (job.balanced_speedup or 0) >= thresholds.NOTABLE_SPEEDUP:
+            grid.add_row("balanced", f"{job.balanced_speedup:.2f}x faster if all work were even.")
     for finding in report.findings[1:3]:
-        grid.add_row(Text("ALSO", "red"), plain(f"{finding.summary} {_cost(finding, report.job)}"))
-    job = report.job
+        grid.add_row(Text("ALSO", "red"), plain(f"{finding.summary} {_cost(finding, job)}"))
     priced = sum(finding.lost_s is not None for finding in report.findings)
     if priced > 1 and job.lost_s and job.training_s:
         speedup = job.training_s / (job.training_s - job.lost_s)
         every = "both" if priced == 2 else f"all {priced}"
         grid.add_row("in all", f"{speedup:.2f}x faster with {every} delays fixed.")
-    return grid
-
-
-def _with_balance(grid: Table, job: Job) -> Table:
-    if (job.balanced_speedup or 0) >= thresholds.NOTABLE_SPEEDUP:
-        grid.add_row("balanced", f"{job.balanced_speedup:.2f}x faster if all work were even.")
     return grid
 
 

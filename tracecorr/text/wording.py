@@ -9,6 +9,8 @@ from tracecorr.errors import InputError
 
 MAX_RANGES = 6
 MAX_RANK = 1 << 20
+# Each one's length, and the least duration that it suits, in seconds.
+_TIME_UNITS = ("h", 3600, 7200), ("min", 60, 300), ("s", 1, 1), ("ms", 1e-3, 1e-3)
 
 
 def figure(value: float) -> str:
@@ -17,12 +19,7 @@ def figure(value: float) -> str:
 
 def time_unit(seconds: float) -> tuple[str, float]:
     """The unit that suits a duration, and its length in seconds."""
-    for unit, length, least in (
-        ("h", 3600, 7200),
-        ("min", 60, 300),
-        ("s", 1, 1),
-        ("ms", 1e-3, 1e-3),
-    ):
+    for unit, length, least in _TIME_UNITS:
         if abs(seconds) >= 0.9995 * least:
             return unit, length
     return "us", 1e-6

@@ -15,6 +15,9 @@ from tracecorr_dashboards.palette import CULPRIT, PEER, tint
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
+# A shape or an annotation of the layout.
+Mark = dict[str, Any]
+Span = tuple[float, float]
 
 # No chart is wider than about twice this many pixels.
 POINTS = 600
@@ -51,9 +54,25 @@ def step_axis(numbers: Ints) -> dict[str, Any]:
     return axis("step", tickformat=",d", dtick=1 if np.ptp(numbers) < 10 else None)
 
 
-def shade(opacity: float) -> dict[str, Any]:
-    """The look of a rectangle that marks a fault behind the lines."""
-    return {"fillcolor": tint(CULPRIT, opacity), "line": {"width": 0}, "layer": "below"}
+def row_axis(**more: Any) -> dict[str, Any]:
+    """Names from the top down."""
+    return axis(autorange="reversed", fixedrange=True, showgrid=False, ticksuffix=" ", **more)
+
+
+def note(said: str, x: float, y: float, xanchor: str, yanchor: str, **more: Any) -> Mark:
+    place = {"x": x, "y": y, "xanchor": xanchor, "yanchor": yanchor}
+    return {"text": said, "showarrow": False, **place, **more}
+
+
+def rule(x: Span, y: Span, colour: str = PEER, width: int = 1, **more: Any) -> Mark:
+    ends = {"x0": x[0], "x1": x[1], "y0": y[0], "y1": y[1]}
+    return {"type": "line", **ends, "line": {"color": colour, "width": width}, **more}
+
+
+def shade(x: Span, y: Span, opacity: float, **more: Any) -> Mark:
+    """A rectangle that marks a fault behind the lines."""
+    look = {"fillcolor": tint(CULPRIT, opacity), "line": {"width": 0}, "layer": "below"}
+    return rule(x, y, **more) | {"type": "rect", **look}
 
 
 def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) -> Figure:
@@ -85,21 +104,28 @@ def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) 
     }
 
 
-def line(
-    x: list[Any], y: list[Any], colour: str, hover: str, width: float = 1.6, **more: Any
-) -> Trace:
-    few = sum(each is not None for each in y) <= 60
-    return {
-        "type": "scatter",
-        "mode": "lines+markers" if few else "lines",
-        "x": x,
-        "y": y,
-        "line": {"color": colour, "width": width},
-        "marker": {"size": 4},
-        "hovertemplate": f"{hover}<extra></extra>",
-        "showlegend": False,
-        **more,
-    }
+def plot(kind: str, x: Any, y: Any, hover: Any = "", legend: str = "", **more: Any) -> Trace:
+    """`hover` is a template, or a text for each point. Without one, the mouse passes through."""
+    if isinstance(hover, str):
+        said = {"hovertemplate": f"{hover}<extra></extra>"} if hover else {"hoverinfo": "skip"}
+    else:
+        said = {"hoverinfo": "text", "hovertext": hover}
+    named = {"name": legend, "showlegend": bool(legend)}
+    return {"type": kind, "x": x, "y": y, **named, **said, **more}
+
+
+def line(x: Any, y: Any, colour: str, hover: str, width: float = 1.6, **more: Any) -> Trace:
+    mode = "lines+markers" if sum(each is not None for each in y) <= 60 else "lines"
+    look = {"mode": mode, "line": {"color": colour, "width": width}, "marker": {"size": 4}}
+    return look | plot("scatter", x, y, hover, **more)
+
+
+def dots(x: Any, y: Any, hover: Any = "", legend: str = "", **marker: Any) -> Trace:
+    return plot("scatter", x, y, hover, legend, mode="markers", marker=marker)
+
+
+def bars(x: Any, y: Any, colour: Any, width: float, hover: str = "", **more: Any) -> Trace:
+    return plot("bar", x, y, hover, orientation="h", width=width, marker={"color": colour}, **more)
 
 
 def on_click(link: str, **sets: tuple[str, list[Any]]) -> dict[str, Any]:

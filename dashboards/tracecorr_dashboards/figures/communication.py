@@ -15,8 +15,8 @@ from tracecorr.reports.hardware import against_baseline
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
-    Trace,
     axis,
+    dots,
     figure,
     line,
     on_click,
@@ -43,67 +43,41 @@ def by_size(scene: Scene, group: str) -> Figure:
     traces = []
     for at, op in enumerate(sorted({each.op for each in rows})):
         own = [each for each in rows if each.op == op]
+        name = text(wording.operation(op))
+        hover = [
+            f"{name} of {wording.size(each.bytes or 0)} in group "
+            f"{text(each.group)}<br>{wording.rate(each.busbw_bytes_per_s or 0)}, "
+            f"{wording.duration(each.median_transfer_s)} each, {each.count:,} times"
+            for each in own
+        ]
+        points = [each.bytes for each in own], [each.busbw_bytes_per_s for each in own]
+        colours = [INK if each.group == group else PEER for each in own]
+        symbol = SYMBOLS[at % len(SYMBOLS)]
+        traces.append(dots(*points, hover, name, symbol=symbol, size=10, color=colours))
+    if fair := [each for each in rows if each.baseline_busbw_bytes_per_s]:
+        points = [each.bytes for each in fair], [each.baseline_busbw_bytes_per_s for each in fair]
+        hover = [against_baseline(each) for each in fair]
         traces.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": text(wording.operation(op)),
-                "showlegend": True,
-                "x": [each.bytes for each in own],
-                "y": [each.busbw_bytes_per_s for each in own],
-                "marker": {
-                    "symbol": SYMBOLS[at % len(SYMBOLS)],
-                    "size": 10,
-                    "color": [INK if each.group == group else PEER for each in own],
-                },
-                "hoverinfo": "text",
-                "hovertext": [
-                    f"{text(wording.operation(op))} of {wording.size(each.bytes or 0)} in group "
-                    f"{text(each.group)}<br>{wording.rate(each.busbw_bytes_per_s or 0)}, "
-                    f"{wording.duration(each.median_transfer_s)} each, {each.count:,} times"
-                    for each in own
-                ],
-            }
+            dots(*points, hover, "nccl-tests", symbol="line-ew-open", size=18, color=CULPRIT)
         )
-    fair = [each for each in rows if each.baseline_busbw_bytes_per_s]
-    if fair:
-        traces.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": "nccl-tests",
-                "showlegend": True,
-                "x": [each.bytes for each in fair],
-                "y": [each.baseline_busbw_bytes_per_s for each in fair],
-                "marker": {"symbol": "line-ew-open", "size": 18, "color": CULPRIT},
-                "hoverinfo": "text",
-                "hovertext": [against_baseline(each) for each in fair],
-            }
-        )
-    return _against_size(traces)
+    x = _decades("size", "", [size or 1 for trace in traces for size in trace["x"]])
+    y = _decades("bus bandwidth", "/s", [rate for trace in traces for rate in trace["y"]])
+    return figure(traces, HEIGHT, x, y, uirevision="kept")
 
 
 def baselines(scene: Scene) -> Figure | None:
-    traces: list[Trace] = []
+    traces = []
     for at, curve in enumerate([each for each in curves(scene.run) if len(each.bytes)][:MAX_LINES]):
-        name = (
-            f"{wording.operation(curve.test.op)}, {text(os.path.basename(curve.test.source), 24)}"
-        )
-        rows = peaks(curve.busbw)
+        test, rows = curve.test, peaks(curve.busbw)
+        name = f"{wording.operation(test.op)}, {text(os.path.basename(test.source), 24)}"
+        points = curve.bytes[rows].tolist(), values(curve.busbw[rows] / 1e9)
         hover = "%{fullData.name}, %{x:.3~s}B: %{y:.3~r} GB/s"
-        trace = line(curve.bytes[rows].tolist(), values(curve.busbw[rows] / 1e9), INK, hover, 1)
         marker = {"symbol": SYMBOLS[at % len(SYMBOLS)], "size": 6}
-        traces.append(trace | {"name": name, "showlegend": True, "marker": marker})
+        traces.append(line(*points, INK, hover, 1, legend=name, marker=marker))
     if not traces:
         return None
     x = _decades("size", "", [size for trace in traces for size in trace["x"]])
     y = axis("bus bandwidth (GB/s)", rangemode="tozero")
-    return figure(traces, HEIGHT, x, y, uirevision="kept")
-
-
-def _against_size(traces: list[Trace]) -> Figure:
-    x = _decades("size", "", [size or 1 for trace in traces for size in trace["x"]])
-    y = _decades("bus bandwidth", "/s", [rate for trace in traces for rate in trace["y"]])
     return figure(traces, HEIGHT, x, y, uirevision="kept")
 
 
@@ -136,18 +110,12 @@ def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:
         unit, length = wording.time_unit(top)
     traces = []
     for group, series in reversed(found.items()):
-        rows, first = peaks(series), group == groups[0]
-        steps = numbers[rows].tolist()
-        trace = line(
-            steps, values(series[rows] / length), INK if first else PEER, "", 2 if first else 1
-        )
-        trace["hovertemplate"] = (
-            f"%{{fullData.name}}, step %{{x}}: %{{y:.3~r}} {unit}<extra></extra>"
-        )
-        trace["name"] = f"group {text(group)}"
+        rows = peaks(series)
+        steps, name = numbers[rows].tolist(), f"group {text(group)}"
+        colour, width = (INK, 2) if group == groups[0] else (PEER, 1)
+        hover = f"%{{fullData.name}}, step %{{x}}: %{{y:.3~r}} {unit}"
+        trace = line(steps, values(series[rows] / length), colour, hover, width, name=name)
         traces.append(trace | {"meta": on_click(view.to("timeline"), step=("x", steps))})
     title = f"{'bus bandwidth' if sized else 'transfer time a step'} ({unit})"
-    x = step_axis(numbers)
-    return figure(
-        traces, HEIGHT, x, axis(title, rangemode="tozero", fixedrange=True), uirevision="kept"
-    )
+    y = axis(title, rangemode="tozero", fixedrange=True)
+    return figure(traces, HEIGHT, step_axis(numbers), y, uirevision="kept")

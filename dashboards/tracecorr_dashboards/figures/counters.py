@@ -13,6 +13,7 @@ from tracecorr.model.counters import THROTTLED
 from tracecorr_dashboards.figures.base import (
     TIME,
     Figure,
+    Mark,
     Trace,
     axis,
     figure,
@@ -112,7 +113,7 @@ def over_time(scene: Scene, name: str, picked: Sequence[int]) -> Figure:
     return figure(traces, HEIGHT, x, y, shapes=shades, uirevision="kept")
 
 
-def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> list[dict[str, Any]]:
+def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> list[Mark]:
     """Shades the times at which any of these ranks was throttled; without any, any rank."""
     edges = time_edges(start, end, BINS)
     on = np.zeros(BINS, bool)
@@ -120,13 +121,11 @@ def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> lis
         if rank in picked or not picked:
             on |= sampled(scene, THROTTLED, rank, edges) > 0
     spans = Intervals.union(edges[:-1][on], edges[1:][on])
-    return [
-        {"type": "rect", "x0": low, "x1": high, "yref": "paper", "y0": 0, "y1": 1, **shade(0.12)}
-        for low, high in zip(scene.x(spans.start), scene.x(spans.end), strict=True)
-    ]
+    ends = zip(scene.x(spans.start), scene.x(spans.end), strict=True)
+    return [shade(each, (0, 1), 0.12, yref="paper") for each in ends]
 
 
-def curve(x: Floats | Ints, y: Floats, x_title: str, y_title: str, **y_axis: Any) -> Figure:
+def curve(x_title: str, x: Floats | Ints, y_title: str, y: Floats, **y_axis: Any) -> Figure:
     rows = peaks(y)
     trace = line(values(x[rows].astype(float), 9), values(y[rows], 7), INK, "%{x:,.6~r}: %{y:.4~g}")
     y_axis = axis(y_title, fixedrange=True, **y_axis)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tracecorr.arrays.columns import Floats, Ints
-from tracecorr.arrays.grouping import group_max, group_sum
+from tracecorr.arrays.grouping import group_max, group_sum, run_starts
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
@@ -17,6 +15,8 @@ from tracecorr_dashboards.figures.base import (
     bins,
     figure,
     on_click,
+    plot,
+    row_axis,
     text,
     values,
 )
@@ -37,7 +37,7 @@ def by_step(scene: Scene, view: View, grid: Floats, steps: Ints, title: str, col
         first_seen = {host: at for at, host in enumerate(dict.fromkeys(scene.hosts))}
         host = np.array([first_seen[each] for each in scene.hosts])
         order = np.argsort(host, kind="stable")
-        rows = np.flatnonzero(np.diff(host[order], prepend=-1))
+        rows = np.flatnonzero(run_starts(host[order]))
         rows = rows[bins(len(rows), MAX_ROWS)]
     else:
         rows = bins(len(grid), MAX_ROWS)
@@ -46,20 +46,15 @@ def by_step(scene: Scene, view: View, grid: Floats, steps: Ints, title: str, col
     ranks = order[_worst(np.nansum(grid[order], axis=1), rows)].tolist()
     numbers = scene.steps.numbers[steps]
     opened = numbers[_worst(np.nan_to_num(np.fmax.reduce(grid)), columns)].tolist()
-    spans = np.stack(
-        [numbers[columns], numbers[np.append(columns[1:], len(steps)) - 1]], 1
-    ).tolist()
+    spans = [[int(each[0]), int(each[-1])] for each in np.split(numbers, columns[1:])]
 
     labels = [rank_label(scene, rank) for rank in ranks]
-    if not by_host and len(rows) < len(grid):
-        labels = [
-            f"{label} in {span}" if rank in scene.culprits else f"ranks {span}"
-            for rank, label, span in zip(ranks, labels, _spans(scene, rows), strict=True)
-        ]
     if by_host:
+        labels = [f"{text(scene.hosts[rank], 24)} ({rank_label(scene, rank)})" for rank in ranks]
+    elif len(rows) < len(grid):
         labels = [
-            f"{text(scene.hosts[rank], 24)} ({label})"
-            for rank, label in zip(ranks, labels, strict=True)
+            f"{rank_label(scene, rank)} in {span}" if rank in scene.culprits else f"ranks {span}"
+            for rank, span in zip(ranks, _spans(scene.graph.ranks, rows), strict=True)
         ]
     # One freak step must not wash the rest out.
     tops = np.nan_to_num(np.fmax.reduce(cells))
@@ -67,19 +62,15 @@ def by_step(scene: Scene, view: View, grid: Floats, steps: Ints, title: str, col
     high = float(np.quantile(tops[tops > 0], 0.95)) if tops.any() else 0
     high = max(high, low + 0.1 * scene.steps.typical_ns)  # and jitter must not look like a fault
     unit, length = wording.time_unit(high / 1e9)
-    trace: Trace = _heat(cells, length, colour, f"{text(title, 16)} ({unit})") | {
-        "x": [str(first) if first == last else f"{first}-{last}" for first, last in spans],
-        "y": labels,
-        "zmin": low / 1e9 / length,
-        "zmax": high / 1e9 / length,
-        "hovertemplate": f"%{{y}}, step %{{x}}: %{{z:.3~r}} {unit}<extra></extra>",
-        "meta": on_click(view.to("timeline"), step=("x", opened)),
-    }
+    hover = f"%{{y}}, step %{{x}}: %{{z:.3~r}} {unit}"
+    trace = plot("heatmap", _spans(numbers, columns), labels, hover)
+    trace |= _heat(cells, length, colour, f"{text(title, 16)} ({unit})")
+    trace |= {"zmin": low / 1e9 / length, "zmax": high / 1e9 / length}
+    trace["meta"] = on_click(view.to("timeline"), step=("x", opened))
     if len(grid) > MAX_TICKS:
         trace["meta"]["sets"]["ranks"] = "y", [scene.numbers[rank] for rank in ranks]
     x = axis("step", type="category", nticks=14, tickangle=0)
-    y = axis(type="category", autorange="reversed", fixedrange=True, showgrid=False, ticksuffix=" ")
-    y["tickvals"] = [labels[at] for at in _ticks(scene, ranks)]
+    y = row_axis(type="category", tickvals=[labels[at] for at in _ticks(scene, ranks)])
     zoom = {"link": view.link(), "out": view.link(steps=""), "steps": spans}
     height = 70 + int(np.clip(46 * len(rows), 150, 400))
     return figure([trace], height, x, y, meta=zoom, dragmode=False)
@@ -91,36 +82,28 @@ def who_waits(scene: Scene) -> Figure:
     size, place = len(first), bin_of(first, len(graph.ranks))
     pair = place[graph.rank] * size + place[graph.rank[graph.needs]]
     cells = group_sum(pair, graph.exposed, size * size).reshape(size, size)
-    labels = _spans(scene, first)
+    labels = _spans(graph.ranks, first)
     unit, length = wording.time_unit(float(cells.max()) / 1e9)
-    trace = _heat(cells, length, KINDS[WAITING], f"waiting ({unit})") | {
-        "x": labels,
-        "y": labels,
-        "zmin": 0,
-        "hovertemplate": f"rank %{{y}} waited %{{z:.3~r}} {unit} for rank %{{x}}<extra></extra>",
-    }
-    both = {
-        "type": "category",
-        "fixedrange": True,
-        "nticks": 8 if len(first) < len(graph.ranks) else 16,
-        "showgrid": False,
-    }
+    hover = f"rank %{{y}} waited %{{z:.3~r}} {unit} for rank %{{x}}"
+    trace = plot("heatmap", labels, labels, hover, zmin=0)
+    trace |= _heat(cells, length, KINDS[WAITING], f"waiting ({unit})")
+    ticks = 8 if len(first) < len(graph.ranks) else 16
+    both = {"type": "category", "fixedrange": True, "nticks": ticks, "showgrid": False}
     x, y = axis("rank that was waited for", **both), axis("rank that waited", **both)
     return figure([trace], 300, x, y | {"autorange": "reversed"})
 
 
-def _spans(scene: Scene, first: Ints) -> list[str]:
-    runs = np.split(scene.graph.ranks, first[1:])
+def _spans(numbers: Ints, first: Ints) -> list[str]:
+    runs = np.split(numbers, first[1:])
     return ["-".join(dict.fromkeys([str(each[0]), str(each[-1])])) for each in runs]
 
 
-def _heat(cells: Floats, length: float, colour: str, title: str) -> dict[str, Any]:
+def _heat(cells: Floats, length: float, colour: str, title: str) -> Trace:
     return {
-        "type": "heatmap",
         "z": values(cells / 1e9 / length, 4),
         "colorscale": ramp(colour),
         "xgap": int(cells.shape[1] <= 80 and len(cells) <= 32),
-        "ygap": 2 * (len(cells) <= 32),
+        "ygap": 2 if len(cells) <= 32 else 0,
         "hoverongaps": False,
         "colorbar": {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0},
     }

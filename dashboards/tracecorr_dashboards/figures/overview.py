@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tracecorr.arrays.grouping import pick
@@ -11,10 +9,14 @@ from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
     axis,
+    bars,
     figure,
     line,
+    note,
     on_click,
     peaks,
+    row_axis,
+    rule,
     shade,
     step_axis,
     values,
@@ -38,38 +40,28 @@ def step_time(scene: Scene, view: View) -> Figure:
     # A line across steps that were never recorded would make them up.
     sampled = len(gaps) > 1 and len(rows) == shown.sum() and gaps.max() > 10 * np.median(gaps)
     click = on_click(view.to("timeline"), step=("x", numbers))
-    traces = [
-        line(numbers, values(time[rows]), INK, f"step %{{x}}: %{{y:.4~r}} {unit}", meta=click)
-    ]
+    trace = line(numbers, values(time[rows]), INK, f"step %{{x}}: %{{y:.4~r}} {unit}", meta=click)
     if sampled:
-        traces[0]["mode"] = "markers"
+        trace["mode"] = "markers"
 
-    shapes: list[dict[str, Any]] = []
-    notes = []
+    shapes, notes = [], []
     marked = [each for each in scene.report.findings if each.steps][:MAX_MARKED]
     for at, finding in enumerate(marked):
         first, last = finding.steps or []
         level = top * (1.08 + 0.13 * (len(marked) - 1 - at))
-        span = {"x0": first - 0.5, "x1": last + 0.5}
-        shapes.append(
-            {
-                "type": "line",
-                **span,
-                "y0": level,
-                "y1": level,
-                "line": {"color": CULPRIT, "width": 3},
-            }
-        )
+        span = first - 0.5, last + 0.5
+        shapes.append(rule(span, (level, level), CULPRIT, 3))
         if last - first < 0.9 * (numbers[-1] - numbers[0]):
-            shapes.append({"type": "rect", **span, "y0": 0, "y1": level, **shade(0.08)})
+            shapes.append(shade(span, (0, level), 0.08))
         who = f"{wording.numbered('rank', finding.ranks)}: " if finding.ranks else ""
         late = first > (numbers[0] + numbers[-1]) / 2
-        place = {"x": span["x1" if late else "x0"], "xanchor": "right" if late else "left"}
-        said = who + finding.cause.replace("_", " ")
-        notes.append({**place, "y": level, "yanchor": "bottom", "text": said, "showarrow": False})
+        end, side = (span[1], "right") if late else (span[0], "left")
+        notes.append(note(who + finding.cause.replace("_", " "), end, level, side, "bottom"))
     y = axis(f"step time ({unit})", range=[0, top * (1.1 + 0.14 * len(marked))], fixedrange=True)
     x = step_axis(steps.numbers[rows])
-    return figure(traces, _height(scene), x, y, shapes=shapes, annotations=notes, uirevision="kept")
+    return figure(
+        [trace], _height(scene), x, y, shapes=shapes, annotations=notes, uirevision="kept"
+    )
 
 
 def time_by_rank(scene: Scene) -> Figure:
@@ -84,24 +76,13 @@ def time_by_rank(scene: Scene) -> Figure:
         labels.append("mean of all")
     time = np.vstack([time[ranks], time.mean(axis=0)])[: len(labels)]
     unit, length = wording.time_unit(float(time.sum(axis=1).max()))
-    traces = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": kind,
-            "x": values(time[:, at] / length),
-            "y": labels,
-            "width": 0.72 if len(labels) > 2 else 0.3,
-            "marker": {"color": colour},
-            "hovertemplate": f"%{{y}}, {kind}: %{{x:.3~r}} {unit}<extra></extra>",
-            "showlegend": True,
-        }
-        for at, (kind, colour) in enumerate(KINDS.items())
-        if time[:, at].any()
-    ]
-    x = axis(f"time {'a step ' * stepped}({unit})", fixedrange=True)
-    y = axis(autorange="reversed", fixedrange=True, showgrid=False, ticksuffix=" ", dtick=1)
-    return figure(traces, _height(scene), x, y, barmode="stack")
+    width, traces = 0.72 if len(labels) > 2 else 0.3, []
+    for (kind, colour), own in zip(KINDS.items(), time.T, strict=True):
+        if own.any():
+            hover = f"%{{y}}, {kind}: %{{x:.3~r}} {unit}"
+            traces.append(bars(values(own / length), labels, colour, width, hover, legend=kind))
+    x = axis(f"time a step ({unit})" if stepped else f"time ({unit})", fixedrange=True)
+    return figure(traces, _height(scene), x, row_axis(dtick=1), barmode="stack")
 
 
 def _height(scene: Scene) -> int:

@@ -29,25 +29,12 @@ def build(scene: Scene, view: View) -> list[Part]:
             note += " Dotted lines part the buckets."
         lengths = widgets.card("Sequence lengths", note, widgets.graph("lengths", figure))
     if found is None or step_s is None:
-        return [
-            widgets.empty("No gain from buckets can be predicted", prediction.reason or ""),
-            lengths,
-        ]
-    title = (
-        f"With {wording.count(count, 'bucket')}, a step takes "
-        f"{wording.duration(found.counts[-1].step_time_s)} instead of {wording.duration(step_s)}"
-    )
-    choice = widgets.choice(
-        "Buckets", {str(each): view.link(buckets=each) for each in COUNTS}, str(count)
-    )
+        why = prediction.reason or ""
+        return [widgets.empty("No gain from buckets can be predicted", why), lengths]
+    title = said.headline(wording.count(count, "bucket"), found.counts[-1].step_time_s, step_s)
+    links = {str(each): view.link(buckets=each) for each in COUNTS}
+    controls = widgets.controls(widgets.choice("Buckets", links, str(count)))
     chart = widgets.graph("buckets", studies.bucket_counts(found, step_s))
-    return [
-        widgets.card(
-            title,
-            "More buckets pad less, and mix the samples less: check that the model learns as well.",
-            widgets.controls(choice),
-            widgets.columns(chart, widgets.rows(said.bucketings(found))),
-            html.Pre(said.sampler(found)),
-        ),
-        lengths,
-    ]
+    gains = widgets.columns(chart, widgets.rows(said.bucketings(found)))
+    note = "More buckets pad less, and mix the samples less: check that the model learns as well."
+    return [widgets.card(title, note, controls, gains, html.Pre(said.sampler(found))), lengths]

@@ -23,27 +23,13 @@ def build(scene: Scene, view: View) -> list[Part]:
         "Direct waits. The late rank may itself have waited; blame follows that through.",
         widgets.graph("waits", heat_maps.who_waits(scene)),
     )
+    stalled = stalls.card(scene, view)
     if not scene.report.communication:
         why = "A transfer is timed only when all its members are recorded. Give every rank's files."
-        return [
-            widgets.empty("No transfer times", why),
-            waits,
-            stalls.card(scene, view),
-            *tests(scene),
-        ]
+        return [widgets.empty("No transfer times", why), waits, stalled, *tests(scene)]
     if scene.report.baselines:  # the table is then too wide to share a row
-        return [
-            *_bandwidth(scene, view),
-            _sizes(scene),
-            *tests(scene),
-            stalls.card(scene, view),
-            waits,
-        ]
-    return [
-        *_bandwidth(scene, view),
-        stalls.card(scene, view),
-        widgets.columns(waits, _sizes(scene)),
-    ]
+        return [*_bandwidth(scene, view), _sizes(scene), *tests(scene), stalled, waits]
+    return [*_bandwidth(scene, view), stalled, widgets.columns(waits, _sizes(scene))]
 
 
 def tests(scene: Scene) -> list[Part]:
@@ -63,15 +49,10 @@ def _bandwidth(scene: Scene, view: View) -> list[Part]:
     group = view.group if view.group in time else groups[0]
     controls, note = None, ""
     if len(groups) > 1:
-        links = {
-            name: view.link(group=name) for name in dict.fromkeys([*groups[:MAX_GROUPS], group])
-        }
-        typed = (
-            widgets.field("or", "group", view.group, "a group's name")
-            if len(groups) > MAX_GROUPS
-            else None
-        )
-        controls = widgets.controls(widgets.choice("Group", links, group), typed)
+        links = {name: view.link(group=name) for name in [*groups[:MAX_GROUPS], group]}
+        typed = widgets.field("or", "group", view.group, "a group's name")
+        many = len(groups) > MAX_GROUPS
+        controls = widgets.controls(widgets.choice("Group", links, group), typed if many else None)
         note = f" Group {wording.shortened(group, 16)} is in bold."
     by_size = widgets.empty(
         "No sizes, so no bandwidth",

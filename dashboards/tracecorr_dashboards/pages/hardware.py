@@ -20,18 +20,14 @@ def build(scene: Scene, view: View) -> list[Part]:
     job = scene.report.job
     samples = by_step(scene.job)
     steady = scene.steps.steady & np.isfinite(samples)
-    rate = (
-        samples[steady].sum() / scene.steps.duration[steady].sum() * 1e9 if steady.any() else None
-    )
-    tiles = {
-        "samples a second": None if rate is None else wording.amount(rate),
-        "GPU energy a step": _joules(job.step_energy_j),
-        "GPU energy a sample": _joules(job.sample_energy_j),
-        "GPU energy in training": _joules(
-            job.step_energy_j and job.step_energy_j * scene.steps.steady.sum()
-        ),
-    }
-    shown = [widgets.tiles(tiles)] if sum(map(bool, tiles.values())) > 1 else []
+    tiles = {}
+    if steady.any():
+        rate = samples[steady].sum() / scene.steps.duration[steady].sum() * 1e9
+        tiles["samples a second"] = wording.amount(rate)
+    in_all = job.step_energy_j and job.step_energy_j * scene.steps.steady.sum()
+    used = {"a step": job.step_energy_j, "a sample": job.sample_energy_j, "in training": in_all}
+    tiles |= {f"GPU energy {per}": wording.energy(j) for per, j in used.items() if j is not None}
+    shown = [widgets.tiles(tiles)] if len(tiles) > 1 else []
     return [*shown, *logged(scene), *_hardware(scene, view), *training.cards(scene, samples)]
 
 
@@ -47,18 +43,11 @@ def logged(scene: Scene) -> list[Part]:
 def without_job(scene: Scene) -> list[Part]:
     """A snapshot has no lines to draw."""
     odd = scene.indices([gpu.rank for gpu in scene.report.gpus if gpu.stands_out])
-    note = (
-        "Each GPU is a line."
-        if len(scene.numbers) <= counters.MAX_LINES
-        else "Grey is the range of all."
-    )
+    many = len(scene.numbers) > counters.MAX_LINES
+    note = "Grey is the range of all." if many else "Each GPU is a line."
     if odd:
         note += f" In bold: {', '.join(map(scene.label, odd[: counters.MAX_LINES]))}."
     return [*logged(scene), *_counters(scene, odd, note, None)]
-
-
-def _joules(energy: float | None) -> str | None:
-    return None if energy is None else wording.energy(energy)
 
 
 def _hardware(scene: Scene, view: View) -> list[Part]:
@@ -68,8 +57,7 @@ def _hardware(scene: Scene, view: View) -> list[Part]:
     if picked:
         bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
         note += f" In bold: {wording.numbered('rank', bold)}."
-    field = widgets.field("Ranks", "ranks", view.ranks, "such as 0-3,7")
-    parts = _counters(scene, picked, note, field if len(scene.numbers) > 1 else None)
+    parts = _counters(scene, picked, note, widgets.ranks(view, len(scene.numbers)))
     if not any(name.startswith("gpu_") for name in scene.series):
         parts.append(
             widgets.empty(
@@ -87,11 +75,7 @@ def _counters(scene: Scene, picked: list[int], note: str, field: Part) -> list[P
     names = [name for name in counters.GAUGES if name in scene.series]
     if not names:
         return []
-    flat = [
-        name
-        for name in names
-        if not any(each.integral.any() for each in scene.series[name].values())
-    ]
+    flat = [n for n in names if not any(each.integral.any() for each in scene.series[n].values())]
     if THROTTLED in names and THROTTLED not in flat:
         note += f" Shading marks when {'it' if picked else 'any rank'} was throttled."
     if flat:

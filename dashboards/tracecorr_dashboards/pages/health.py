@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from dash import html
 
 from tracecorr.analysis.failures.exits import exits_of
+from tracecorr.analysis.failures.hangs import RankState
 from tracecorr.model.histories import Frame
+from tracecorr.model.report import Clock
 from tracecorr.model.warnings import CATALOGUE
 from tracecorr.reports.failures import phrases
 from tracecorr.text import wording
@@ -23,18 +25,14 @@ MAX_ROWS, MAX_STACKS, MAX_FRAMES, MAX_DETAILS = 200, 30, 200, 50
 
 
 def build(scene: Scene, view: View) -> list[Part]:
-    stops = [
-        part for part in (_rank_states(scene), _exits(scene), _stacks(scene)) if part is not None
-    ]
+    cards = _rank_states(scene), _exits(scene), _stacks(scene)
+    stops = [each for each in cards if each is not None]
     if stops:
         return [*stops, _warnings(scene), _clocks(scene)]
     why = {
         "completed": "The job ran to its end.",
         "running": "The job advances. If it stops, this page will show who is stuck where.",
-    }.get(
-        scene.run.status,
-        "This input does not say how the job ended. A recording does.",
-    )
+    }.get(scene.run.status, "This input does not say how the job ended. A recording does.")
     return [_warnings(scene), _clocks(scene), widgets.empty("No hang or crash", why)]
 
 
@@ -45,23 +43,20 @@ def _alike(described: Iterable[tuple[int, tuple[str, ...]]]) -> list[list[str]]:
 
 
 def _rank_states(scene: Scene) -> Part:
-    states = sorted(scene.rank_states, key=lambda each: each.role != "culprit")
-    rows = _alike(
-        (
-            each.rank,
-            (
-                each.role,
-                (each.state or "-").replace("_", " "),
-                phrases.operation(each.operation) if each.operation else "-",
-                wording.numbered("rank", each.waits_for) if each.waits_for else "-",
-                "-" if each.place.step is None else str(each.place.step),
-                phrases.place(each.place) or "-",
-            ),
+    def cells(state: RankState) -> tuple[str, ...]:
+        return (
+            state.role,
+            (state.state or "-").replace("_", " "),
+            phrases.operation(state.operation) if state.operation else "-",
+            wording.numbered("rank", state.waits_for) if state.waits_for else "-",
+            "-" if state.place.step is None else str(state.place.step),
+            phrases.place(state.place) or "-",
         )
-        for each in states
-    )
-    if not rows:
+
+    if not scene.rank_states:
         return None
+    states = sorted(scene.rank_states, key=lambda each: each.role != "culprit")
+    rows = _alike((each.rank, cells(each)) for each in states)
     headings = ["Ranks", "Part", "State", "Blocked in", "Waits for", "Step", "Where"]
     summary = next(each.summary for each in scene.report.findings if each.kind == "hang")
     return widgets.card("Who is stuck where", summary, widgets.table(headings, rows))
@@ -118,14 +113,11 @@ def _warnings(scene: Scene) -> Part:
         ]
         for each in scene.report.warnings
     ]
+    faults = "dropped, repaired, guessed or left unmatched"
     if not rows:
-        return widgets.card(
-            "Data quality", "Nothing was dropped, repaired, guessed or left unmatched."
-        )
+        return widgets.card("Data quality", f"Nothing was {faults}.")
     table = widgets.table(["Severity", "Code", "What", "Details", "Count"], rows, 1)
-    return widgets.card(
-        "Data quality", "All that was dropped, repaired, guessed or left unmatched.", table
-    )
+    return widgets.card("Data quality", f"All that was {faults}.", table)
 
 
 def _clocks(scene: Scene) -> Part:
@@ -133,24 +125,14 @@ def _clocks(scene: Scene) -> Part:
     if len(clocks) == 1 or (None not in clocks and len(set(clocks)) == 1):
         return widgets.card("Clocks", "There is one clock, so nothing needs aligning.")
 
-    def timed(seconds: float | None) -> str:
-        return "unknown" if seconds is None else wording.duration(seconds)
+    def cells(host: str | None, clock: Clock) -> tuple[str, ...]:
+        times = (clock.offset_s, clock.uncertainty_s)
+        offsets = ("unknown" if each is None else wording.duration(each) for each in times)
+        drift = "-" if clock.drift_ppm is None else f"{clock.drift_ppm:.1f} ppm"
+        return host or "-", clock.method or "none", *offsets, drift
 
-    rows = _alike(
-        (
-            rank.rank,
-            (
-                rank.host or "-",
-                rank.clock.method or "none",
-                timed(rank.clock.offset_s),
-                timed(rank.clock.uncertainty_s),
-                "-" if rank.clock.drift_ppm is None else f"{rank.clock.drift_ppm:.1f} ppm",
-            ),
-        )
-        for rank in scene.report.ranks
-    )
+    rows = _alike((rank.rank, cells(rank.host, rank.clock)) for rank in scene.report.ranks)
     table = widgets.table(["Ranks", "Host", "Method", "Offset", "Within", "Drift"], rows, 3)
     note = "Each wall clock against the lowest rank's. The true offset lies within the bound."
-    return widgets.card(
-        "Clocks", note, widgets.columns(widgets.graph("clocks", estimates.offsets(scene)), table)
-    )
+    graph = widgets.graph("clocks", estimates.offsets(scene))
+    return widgets.card("Clocks", note, widgets.columns(graph, table))

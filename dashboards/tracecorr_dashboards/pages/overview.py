@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dash import dcc, html
 
-from tracecorr.model.report import Finding
+from tracecorr.model.report import Finding, Job
 from tracecorr.reports import causes
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
@@ -17,56 +17,47 @@ _OF_HARDWARE = ("gpu_throttling", "cpu_contention")
 
 
 def build(scene: Scene, view: View) -> list[Part]:
+    report = scene.report
     if scene.without_job:
-        notes = [
-            html.P(printable(each.message), className="doubt") for each in scene.report.warnings
-        ]
-        return [
-            _verdict(scene, view),
-            *notes,
-            *hardware.without_job(scene),
-            *communication.tests(scene),
-        ]
-    report, job = scene.report, scene.report.job
+        notes = [html.P(printable(each.message), className="doubt") for each in report.warnings]
+        logs = [*hardware.without_job(scene), *communication.tests(scene)]
+        return [_verdict(scene, view), *notes, *logs]
     cards = [_finding(scene, view, each, at == 0) for at, each in enumerate(report.findings)]
+    charts = widgets.columns(_step_time(scene, view), _time_by_rank(scene))
+    return [*(cards or [_verdict(scene, view)]), *_doubts(scene, view), _tiles(report.job), charts]
+
+
+def _tiles(job: Job) -> Part:
+    several, even = job.world_size > 1, job.balanced_speedup
     tiles = {
-        "ranks" if job.world_size > 1 else "rank": f"{job.world_size:,}",
+        "ranks" if several else "rank": f"{job.world_size:,}",
         "steps": f"{job.steps:,}",
         "mean step time": wording.duration(job.step_time_s) if job.step_time_s else None,
         "lost to all findings": _share(job.lost_s or None, job.training_s),
-        "if all work were even": f"{job.balanced_speedup:.2f}x"
-        if job.balanced_speedup and job.world_size > 1
-        else None,
+        "if all work were even": f"{even:.2f}x" if even and several else None,
         "collector overhead": _share(job.collector_overhead, 1),
     }
-    steps = gaps.no_steps(scene)
-    if job.steps:
-        left_out = int((~scene.steps.steady).sum()) * bool(scene.steps.steady.any())
-        steps = widgets.card(
-            "Step time",
-            f"Without {wording.count(left_out, 'warm-up, profiled or untimed step')}."
-            if left_out
-            else "The mean over ranks.",
-            widgets.graph("steps", overview.step_time(scene, view)),
-            action="Click a step to open it.",
-        )
-    time = None
-    if len(scene.activity.start):
-        note = (
-            "A straggler is the rank that does not wait." if not scene.blind_spot else "By phase."
-        )
-        if len(scene.numbers) > overview.MAX_BARS:
-            note = f"The most blamed of {len(scene.numbers):,} ranks. {note}"
-        time = widgets.card(
-            "Where the time went", note, widgets.graph("time", overview.time_by_rank(scene))
-        )
-    return [
-        cards[0] if cards else _verdict(scene, view),
-        *cards[1:],
-        *_doubts(scene, view),
-        widgets.tiles(tiles),
-        widgets.columns(steps, time),
-    ]
+    return widgets.tiles(tiles)
+
+
+def _step_time(scene: Scene, view: View) -> Part:
+    if not scene.report.job.steps:
+        return gaps.no_steps(scene)
+    note, steady = "The mean over ranks.", scene.steps.steady
+    if steady.any() and (left_out := int((~steady).sum())):
+        note = f"Without {wording.count(left_out, 'warm-up, profiled or untimed step')}."
+    graph = widgets.graph("steps", overview.step_time(scene, view))
+    return widgets.card("Step time", note, graph, action="Click a step to open it.")
+
+
+def _time_by_rank(scene: Scene) -> Part:
+    if not len(scene.activity.start):
+        return None
+    note = "By phase." if scene.blind_spot else "A straggler is the rank that does not wait."
+    if len(scene.numbers) > overview.MAX_BARS:
+        note = f"The most blamed of {len(scene.numbers):,} ranks. {note}"
+    graph = widgets.graph("time", overview.time_by_rank(scene))
+    return widgets.card("Where the time went", note, graph)
 
 
 def _share(part: float | None, whole: float | None) -> str | None:
@@ -75,16 +66,14 @@ def _share(part: float | None, whole: float | None) -> str | None:
 
 def _verdict(scene: Scene, view: View) -> Part:
     verdict = scene.report.verdict
-    return html.Section(
-        [
-            html.P(verdict.kind.replace("_", " "), className="kind"),
-            html.H2(printable(verdict.summary)),
-            None
-            if scene.without_job
-            else widgets.actions({"See the timeline": view.to("timeline")}),
-        ],
-        className=f"card verdict first {verdict.kind}",
-    )
+    onward = widgets.actions({"See the timeline": view.to("timeline")})
+    body = None if scene.without_job else onward
+    return _card(verdict.kind, verdict.summary, f"first {verdict.kind}", body)
+
+
+def _card(kind: str, summary: str, classes: str, *body: Part) -> Part:
+    head = [html.P(kind.replace("_", " "), className="kind"), html.H2(printable(summary))]
+    return html.Section([*head, *body], className=f"card verdict {classes}")
 
 
 def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
@@ -92,24 +81,18 @@ def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
     if finding.lost_s is not None:
         share = _share(finding.lost_s, scene.report.job.training_s)
         lost = f" It costs {wording.duration(finding.lost_s)}, {share} of the training time."
-        cost = html.P(
-            [html.B(f"{finding.speedup_if_fixed:.2f}x faster if fixed."), lost], className="cost"
-        )
+        gain = html.B(f"{finding.speedup_if_fixed:.2f}x faster if fixed.")
+        cost = html.P([gain, lost], className="cost")
     why = [
         html.Ul([html.Li(printable(line)) for line in finding.evidence]),
         html.P([html.B("Try: "), printable(finding.advice)]),
     ]
     reasons: Part = html.Div(why, className="why")
-    return html.Section(
-        [
-            html.P(f"{finding.kind} · {finding.cause}".replace("_", " "), className="kind"),
-            html.H2(printable(finding.summary)),
-            cost,
-            reasons if first else html.Details([html.Summary("Evidence and advice"), reasons]),
-            widgets.actions(_evidence(scene, view, finding)),
-        ],
-        className="card verdict findings first" if first else "card verdict findings",
-    )
+    if not first:
+        reasons = html.Details([html.Summary("Evidence and advice"), reasons])
+    kind, classes = f"{finding.kind} · {finding.cause}", "findings first" if first else "findings"
+    links = widgets.actions(_evidence(scene, view, finding))
+    return _card(kind, finding.summary, classes, cost, reasons, links)
 
 
 def _evidence(scene: Scene, view: View, finding: Finding) -> dict[str, str]:
@@ -138,10 +121,6 @@ def _doubts(scene: Scene, view: View) -> list[Part]:
     if not grave:
         return []
     more = f"See all {len(scene.report.warnings)}" if len(scene.report.warnings) > 1 else "Details"
-    said: list[Part] = [
-        html.B("Warning: "),
-        printable(grave[0].message),
-        " ",
-        dcc.Link(more, href=view.to("health")),
-    ]
+    link = dcc.Link(more, href=view.to("health"))
+    said: list[Part] = [html.B("Warning: "), printable(grave[0].message), " ", link]
     return [html.P(said, className="doubt")]

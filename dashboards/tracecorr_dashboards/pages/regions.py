@@ -3,7 +3,7 @@ from __future__ import annotations
 from tracecorr.errors import InputError
 from tracecorr.reports import predictions as said
 from tracecorr.studies import placement
-from tracecorr.text import units, wording
+from tracecorr.text import units
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates, studies
 from tracecorr_dashboards.pages import gaps
@@ -38,19 +38,11 @@ def build(scene: Scene, view: View) -> list[Part]:
         return [widgets.card("Other links", f"{error}.", controls)]
     links, step_s = prediction.links, prediction.step_time_s
     if links is None or step_s is None:
-        return [
-            widgets.empty(
-                "Nothing can be predicted for other links", prediction.reason or "", gaps.RECORD
-            )
-        ]
-    title = (
-        f"With {said.link(links)}, a step takes {wording.duration(links.placement.step_time_s)} "
-        f"instead of {wording.duration(step_s)}"
-    )
-    sweep = widgets.columns(
-        widgets.graph("sweep", studies.sweep(links, step_s)),
-        widgets.rows(said.sweep(links, step_s)),
-    )
+        why = prediction.reason or ""
+        return [widgets.empty("Nothing can be predicted for other links", why, gaps.RECORD)]
+    title = said.headline(said.link(links), links.placement.step_time_s, step_s)
+    chart = widgets.graph("sweep", studies.sweep(links, step_s))
+    sweep = widgets.columns(chart, widgets.rows(said.sweep(links, step_s)))
     parts = [widgets.card(title, said.traffic(links), controls, sweep)]
     if links.cuts:
         cases = {"as measured": step_s, **{each.name: each.step_time_s for each in links.cuts}}
@@ -58,9 +50,6 @@ def build(scene: Scene, view: View) -> list[Part]:
         note = (
             "Each parallel dimension, with its members in different regions. The best comes first."
         )
-        parts.append(
-            widgets.card(
-                "Where to cut", note, widgets.columns(chart, widgets.rows(said.cuts(links, step_s)))
-            )
-        )
+        cuts = widgets.columns(chart, widgets.rows(said.cuts(links, step_s)))
+        parts.append(widgets.card("Where to cut", note, cuts))
     return parts

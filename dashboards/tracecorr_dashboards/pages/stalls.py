@@ -45,16 +45,13 @@ def card(scene: Scene, view: View) -> Part:
     rows = rows[np.lexsort((-figures["delay"][rows], figures[key][rows] * (-1 if down else 1)))]
     headings = [
         dcc.Link(
-            title + (" ↓" if down else " ↑") * (name == key),
+            f"{title} {'↓' if down else '↑'}" if name == key else title,
             href=view.link(sort=name if order == f"-{name}" else f"-{name}"),
             className="sort",
         )
         for name, title in HEADINGS.items()
     ]
-    body = [
-        _row(scene, view, at, {k: float(v[at]) for k, v in figures.items()})
-        for at in rows[:ROWS].tolist()
-    ]
+    body = [_row(scene, view, figures, at) for at in rows[:ROWS].tolist()]
     return widgets.card(
         "Stalls",
         f"{len(body)} of the {wording.count(len(rows), 'operation')} with a late arrival, or a "
@@ -94,7 +91,8 @@ def _figures(scene: Scene) -> dict[str, Floats]:
     }
 
 
-def _row(scene: Scene, view: View, at: int, figure: dict[str, float]) -> list[Part]:
+def _row(scene: Scene, view: View, figures: dict[str, Floats], at: int) -> list[Part]:
+    figure = {name: float(column[at]) for name, column in figures.items()}
     transfers, rank = scene.job.transfers, int(figure["rank"])
     before, after = figure["wait"], transfers.length[at]
     margin = (before + after) / 2 + timeline.SHORTEST_NS

@@ -34,10 +34,8 @@ def _heat_map(scene: Scene, view: View) -> Part:
     labels = [scene.job.work.label.values[at] for at in np.argsort(-time) if time[at]]
     phases = list(dict.fromkeys(phase_of(label) for label in labels))
     metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Waiting"}
-    order = list(KINDS)
-    shown = sorted(
-        phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order.index(kind_of(name)))
-    )
+    order = list(KINDS).index
+    shown = sorted(phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order(kind_of(name))))
     metrics |= {PHASE + name: name for name in shown}
     known = view.metric in metrics or view.metric.removeprefix(PHASE) in phases
     metric = view.metric if known else next(iter(metrics), "blame")
@@ -45,11 +43,8 @@ def _heat_map(scene: Scene, view: View) -> Part:
     steps = _steps(scene, view)
     grid = np.where(scene.steps.present, grid, np.nan)[:, steps]
 
-    choices = [
-        widgets.choice(
-            "Show", {t: view.link(metric=m) for m, t in metrics.items()}, metrics.get(metric)
-        )
-    ]
+    links = {name: view.link(metric=each) for each, name in metrics.items()}
+    choices = [widgets.choice("Show", links, metrics.get(metric))]
     if len(set(scene.hosts)) > 1:
         rows = {"Ranks": view.link(by=""), "Hosts": view.link(by="host")}
         choices.append(widgets.choice("Rows", rows, "Hosts" if view.by == "host" else "Ranks"))
@@ -81,26 +76,18 @@ def _steps(scene: Scene, view: View) -> Ints:
     first, _, stop = view.steps.partition(":")
     low, high = parse_number("steps", first), parse_number("steps", stop)
     numbers = scene.steps.numbers
-    chosen = (
-        scene.steps.steady
-        & (numbers >= (low or 0))
-        & (numbers < (np.inf if high is None else high))
-    )
+    within = (numbers >= (low or 0)) & (numbers < (np.inf if high is None else high))
+    chosen = scene.steps.steady & within
     if not chosen.any():
         raise InputError(f"no step after the warm-up lies in {view.steps}")
     return np.flatnonzero(chosen)
 
 
 def _ranks(scene: Scene) -> Part:
-    ranks = [scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]]
-    rows = [
-        [
-            f"rank {rank.rank}",
-            rank.host or "-",
-            *map(timed, (rank.blame_s, rank.exposed_wait_s, rank.wait_s)),
-        ]
-        for rank in ranks
-    ]
+    rows = []
+    for rank in (scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]):
+        times = rank.blame_s, rank.exposed_wait_s, rank.wait_s
+        rows.append([f"rank {rank.rank}", rank.host or "-", *map(timed, times)])
     headings = ["Rank", "Host", "Blame", "Held up", "Early by"]
     note = "Over all steps. Being early costs nothing while the rank has other work."
     return widgets.card("The most blamed", note, widgets.table(headings, rows, 3))
@@ -110,11 +97,7 @@ def _operators(scene: Scene) -> Part:
     rank = scene.report.ranks[scene.suspects[0]]
     if rank.slower_than_peers:
         rows = [
-            [
-                wording.shortened(each.name, 120),
-                wording.duration(each.step_s),
-                wording.duration(each.peers_step_s),
-            ]
+            [wording.shortened(each.name, 120), timed(each.step_s), timed(each.peers_step_s)]
             for each in rank.slower_than_peers
         ]
         table = widgets.table(["Operator or kernel", f"Rank {rank.rank}", "Peers"], rows, 2)

@@ -30,9 +30,8 @@ def build(scene: Scene, view: View) -> list[Part]:
     step, start, end = _span(scene, view)
     ranks = _ranks(scene, view, start, end)
     raw = view.clock == "raw"
-    shifts = (
-        _wall_offsets(scene, (start + end) // 2) if raw else np.zeros(len(scene.numbers), np.int64)
-    )
+    middle = (start + end) // 2
+    shifts = _wall_offsets(scene, middle) if raw else np.zeros(len(scene.numbers), np.int64)
     timeline = Timeline(scene, view, Window(start, end, ranks, shifts))
 
     def showing(low: float, high: float) -> str:
@@ -48,11 +47,8 @@ def build(scene: Scene, view: View) -> list[Part]:
     if step is not None:
         near = {"Previous step": step - 1, "Next step": step + 1}
         numbers = scene.steps.numbers
-        moves = {
-            title: view.link(step=numbers[at])
-            for title, at in near.items()
-            if 0 <= at < len(numbers)
-        }
+        near = {title: at for title, at in near.items() if 0 <= at < len(numbers)}
+        moves = {title: view.link(step=numbers[at]) for title, at in near.items()}
     moves |= {"Zoom out": wider, "Whole run": showing(scene.origin, scene.end)}
     if timeline.profile.state == "elsewhere" and timeline.profile.first is not None:
         moves["Profiled steps"] = showing(timeline.profile.first, timeline.profile.first + width)
@@ -60,9 +56,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     controls = widgets.controls(
         widgets.choice("", moves),
         widgets.choice("Clocks", clocks, "Raw" if raw else "Aligned"),
-        widgets.field("Ranks", "ranks", view.ranks, "such as 0-3,7")
-        if len(scene.numbers) > 1
-        else None,
+        widgets.ranks(view, len(scene.numbers)),
     )
 
     notes = [
@@ -97,27 +91,23 @@ def build(scene: Scene, view: View) -> list[Part]:
 def _span(scene: Scene, view: View) -> tuple[int | None, int, int]:
     """The step that is open, if one is, and the window."""
     asked, low, high = (view.number(name) for name in ("step", "start", "end"))
-    if asked is None and low is not None and high is not None:
-        if not -LONGEST_S < low < high < LONGEST_S:
-            raise InputError("start and end must be seconds of the run, in that order")
-        start = scene.origin + round(low * 1e9)
-        return None, start, max(scene.origin + round(high * 1e9), start + SHORTEST_NS)
+    step, start, end = None, scene.origin, scene.end
     if asked is not None:
-        step: int | None = int(find(scene.steps.numbers, np.array([int(asked)]))[0])
+        step = int(find(scene.steps.numbers, np.array([int(asked)]))[0])
         if step == -1:
             raise InputError(f"the run has no step {view.step}")
+    elif low is not None and high is not None:
+        if not -LONGEST_S < low < high < LONGEST_S:
+            raise InputError("start and end must be seconds of the run, in that order")
+        start, end = scene.origin + round(low * 1e9), scene.origin + round(high * 1e9)
     elif scene.run.status in ("running", "hung", "failed") and len(scene.step_start):
         start = int(scene.step_start[-LAST_STEPS:][0])
         # A long silence would squeeze the last steps to nothing.
-        return (
-            None,
-            start,
-            max(min(scene.end, 2 * int(scene.step_end[-1]) - start), start + SHORTEST_NS),
-        )
+        end = min(end, 2 * int(scene.step_end[-1]) - start)
     else:
         step = scene.telling_step(next(iter(scene.report.findings), None))
     if step is None:
-        return None, scene.origin, max(scene.end, scene.origin + SHORTEST_NS)
+        return None, start, max(end, start + SHORTEST_NS)
     start, end = int(scene.step_start[step]), int(scene.step_end[step])
     margin = max((end - start) // 6, SHORTEST_NS)
     return step, start - margin, end + margin
@@ -129,9 +119,9 @@ def _ranks(scene: Scene, view: View, start: int, end: int) -> list[int]:
         raise InputError(f"at most {MAX_RANKS} ranks can be shown in detail")
     if size <= MAX_RANKS:
         return ranks or list(range(size))
-    if not ranks and (named := _named(scene)):
-        ranks = named
-    elif not ranks:
+    if not ranks and scene.report.findings:
+        ranks = scene.indices(scene.report.findings[0].ranks)[:2]
+    if not ranks:
         steps = (scene.step_end > start) & (scene.step_start < end)
         ranks = [int(scene.blame[:, steps].sum(axis=1).argmax())]
     if len(ranks) == 1 or not view.ranks:
@@ -139,16 +129,9 @@ def _ranks(scene: Scene, view: View, start: int, end: int) -> list[int]:
         role, unsound = scene.job.replicas.role, set(scene.culprits)
         others = (rank for rank in range(size) if rank not in ranks)
         first = ranks[0]
-        ranks = [
-            *ranks,
-            min(others, key=lambda r: (r in unsound, role[r] != role[first], abs(r - first))),
-        ]
+        peer = min(others, key=lambda r: (r in unsound, role[r] != role[first], abs(r - first)))
+        ranks.append(peer)
     return sorted(ranks)
-
-
-def _named(scene: Scene) -> list[int]:
-    worst = scene.report.findings[0].ranks if scene.report.findings else []
-    return scene.indices(worst)[:2]
 
 
 def _wall_offsets(scene: Scene, time: int) -> Ints:
@@ -156,7 +139,7 @@ def _wall_offsets(scene: Scene, time: int) -> Ints:
     run = scene.run
     read = np.array([run.clock_maps[rank].to_raw(np.array([time]))[0] for rank in scene.numbers])
     rank = find(scene.graph.ranks, columns.ints(run.clock_samples, "rank"))
-    own, wall = (columns.ints(run.clock_samples, name) for name in ("raw_time_ns", "wall_ns"))
+    own, wall = columns.ints_of(run.clock_samples, "raw_time_ns", "wall_ns")
     for rows in split_by(np.arange(len(rank)), rank):
         nearest = rows[np.abs(own[rows] - read[rank[rows[0]]]).argmin()]
         read[rank[nearest]] += wall[nearest] - own[nearest]

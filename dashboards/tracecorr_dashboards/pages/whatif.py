@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from tracecorr.errors import InputError
-from tracecorr.reports.predictions import worded
+from tracecorr.reports.predictions import headline, worded
 from tracecorr.studies.whatif import predict
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
@@ -21,46 +21,25 @@ def build(scene: Scene, view: View) -> list[Part]:
         return [gaps.no_waits(scene)]
     if job.step_time_s is None or job.balanced_speedup is None:
         reason = worded(scene.job, predict(scene.job, balance=True)).reason or ""
-        return [
-            widgets.empty(
-                "Nothing can be predicted",
-                f"{reason} Replay needs all ranks' steps and collectives.",
-                gaps.RECORD,
-            )
-        ]
-    slow = (each.ranks for each in scene.report.findings if each.kind == "straggler" and each.ranks)
-    fixed = (
-        []
-        if view.fix == NOBODY
-        else [scene.numbers[at] for at in scene.chosen(view.fix)] or next(slow, [])
-    )
-
+        why = f"{reason} Replay needs all ranks' steps and collectives."
+        return [widgets.empty("Nothing can be predicted", why, gaps.RECORD)]
+    fixed = _fixed(scene, view)
     cases, chosen = {"as measured": job.step_time_s}, f"{wording.numbered('rank', fixed)} fixed"
-    title, note = (
-        "Choose ranks to fix",
-        "A fixed rank is no slower than its peers, in any phase or step.",
-    )
+    title = "Choose ranks to fix"
+    note = "A fixed rank is no slower than its peers, in any phase or step."
     if fixed:
         try:
             prediction = worded(scene.job, predict(scene.job, fixed))
-            predicted = prediction.predicted_step_time_s or job.step_time_s
-            cases[chosen] = predicted
-            title = (
-                f"With {chosen}, a step takes {wording.duration(predicted)} instead of "
-                f"{wording.duration(job.step_time_s)}"
-            )
+            cases[chosen] = prediction.predicted_step_time_s or job.step_time_s
+            title = headline(chosen, cases[chosen], job.step_time_s)
         except InputError as error:
             note = f"{str(error).capitalize()}."
     if job.lost_s and job.training_s:
         cases["all findings fixed"] = job.step_time_s * (1 - job.lost_s / job.training_s)
     cases["all work balanced"] = job.step_time_s / job.balanced_speedup
 
-    offered = sorted(
-        {*(scene.numbers[at] for at in scene.suspects[:MAX_OFFERED]), *fixed[:MAX_OFFERED]}
-    )
-    toggles = {
-        str(rank): view.link(fix=listed(sorted({*fixed} ^ {rank})) or NOBODY) for rank in offered
-    }
+    offered = {*(scene.numbers[at] for at in scene.suspects[:MAX_OFFERED]), *fixed[:MAX_OFFERED]}
+    toggles = {str(r): view.link(fix=listed({*fixed} ^ {r}) or NOBODY) for r in sorted(offered)}
     controls = widgets.controls(
         widgets.choice("Fix rank", toggles, *map(str, fixed)),
         widgets.field("or", "fix", listed(fixed), "such as 0-3,7"),
@@ -68,8 +47,13 @@ def build(scene: Scene, view: View) -> list[Part]:
     note += (
         " The next slowest caps the gain. Balancing spreads the extra work instead of removing it."
     )
-    return [
-        widgets.card(
-            title, note, controls, widgets.graph("whatif", estimates.step_times(cases, chosen))
-        )
-    ]
+    graph = widgets.graph("whatif", estimates.step_times(cases, chosen))
+    return [widgets.card(title, note, controls, graph)]
+
+
+def _fixed(scene: Scene, view: View) -> list[int]:
+    """The ranks that the view names, or else the worst straggler."""
+    if view.fix == NOBODY:
+        return []
+    slow = (each.ranks for each in scene.report.findings if each.kind == "straggler" and each.ranks)
+    return [scene.numbers[at] for at in scene.chosen(view.fix)] or next(slow, [])

@@ -14,9 +14,12 @@ from tracecorr_dashboards.figures.base import (
     Trace,
     axis,
     bins,
+    dots,
     figure,
     line,
+    note,
     peaks,
+    rule,
     text,
     values,
 )
@@ -36,8 +39,8 @@ PANELS = ("gpu_utilization", "gpu_sm_clock_mhz", "gpu_power_w", "cpu_s", "run_qu
 class Timeline(Sheet):
     def __init__(self, scene: Scene, view: View, window: Window) -> None:
         super().__init__(scene, view, window)
-        self.profile = profile.Profile(scene, window.ranks, window.start, window.end, window.shifts)
-        pieces = {rank: scene.activity.rows(rank, *self._own(rank)) for rank in window.ranks}
+        self.profile = profile.Profile(scene, window)
+        pieces = {rank: scene.activity.rows(rank, *window.own(rank)) for rank in window.ranks}
         # Too many to tell apart: each column then shows the shares of its time.
         self.summed = max(map(len, pieces.values())) > MAX_PIECES
         for rank in window.ranks:
@@ -56,7 +59,6 @@ class Timeline(Sheet):
         axes = {}
         for at, (title, traces) in enumerate(panels.items()):
             low = (len(panels) - 1 - at) * (PANEL + TITLE)
-            name = {"x": 0, "xref": "paper", "xanchor": "left", "yref": "paper", "yanchor": "top"}
             axes[f"yaxis{at + 2}"] = axis(
                 domain=[low / total, (low + PANEL) / total],
                 fixedrange=True,
@@ -64,9 +66,8 @@ class Timeline(Sheet):
                 anchor="x",
                 range=counters.from_zero(traces),
             )
-            self.notes.append(
-                {**name, "y": (low + PANEL + TITLE - 8) / total, "text": title, "showarrow": False}
-            )
+            top = (low + PANEL + TITLE - 8) / total
+            self.notes.append(note(title, 0, top, "left", "top", xref="paper", yref="paper"))
             self.traces += [trace | {"yaxis": f"y{at + 2}"} for trace in traces]
         span = scene.x(np.array([window.start, window.end]))
         x = axis(
@@ -82,15 +83,7 @@ class Timeline(Sheet):
             automargin=False,
         )
         keys = [
-            {
-                "type": "scatter",
-                "x": [None],
-                "y": [None],
-                "mode": "markers",
-                "name": kind,
-                "marker": {"color": colour, "symbol": "square", "size": 12},
-                "showlegend": True,
-            }
+            dots([None], [None], legend=kind, color=colour, symbol="square", size=12)
             for at, (kind, colour) in enumerate(KINDS.items())
             if at in self.kinds
         ]
@@ -107,17 +100,8 @@ class Timeline(Sheet):
             meta={"link": self.view.link(step=""), "out": zoom_out},
             **axes,
         )
-        drawn["layout"]["legend"] |= {
-            "y": 1 + 50 / total,
-            "itemclick": False,
-            "itemdoubleclick": False,
-        }
+        drawn["layout"]["legend"].update(y=1 + 50 / total, itemclick=False, itemdoubleclick=False)
         return drawn
-
-    def _own(self, rank: int) -> tuple[int, int]:
-        """The window, on the shared clock, that falls on the screen for this rank."""
-        shift = int(self.window.shifts[rank])
-        return self.window.start - shift, self.window.end - shift
 
     def _lane(self, rank: int, pieces: Ints) -> None:
         top = self.top[rank] = int(self.height)
@@ -156,9 +140,8 @@ class Timeline(Sheet):
     def _silence(self, rank: int, top: int) -> None:
         number, table = self.scene.numbers[rank], self.scene.run.silences
         rows = (columns.ints(table, "rank") == number) & (columns.ints(table, "end_ns") != NULL)
-        start, end = (
-            columns.ints(table, t)[rows] + self.window.shifts[rank] for t in ("start_ns", "end_ns")
-        )
+        shift = self.window.shifts[rank]
+        start, end = (each[rows] + shift for each in columns.ints_of(table, "start_ns", "end_ns"))
         state = self.scene.rank_states[number]
         operation, frame = state.operation, state.place.frame
         said = f"stuck in {wording.operation(operation.op)}" if operation else "stuck"
@@ -171,42 +154,19 @@ class Timeline(Sheet):
         scene, window = self.scene, self.window
         rank = window.ranks[0]
         rows = np.flatnonzero(scene.steps.rank == rank)
+        low, high = window.own(rank)
+        rows = rows[(scene.steps.start[rows] < high) & (scene.steps.end[rows] > low)]
         start = scene.steps.start[rows] + window.shifts[rank]
-        seen = (start < window.end) & (scene.steps.end[rows] + window.shifts[rank] > window.start)
-        rows, start = rows[seen], start[seen]
+        # A step that began before the window may leave no room for its label.
+        cramped = len(rows) > 1 and start[1] - window.start < 60 * self.canvas.pixel
         for at in bins(len(rows), 14).tolist():
-            if (
-                at == 0
-                and len(rows) > 1
-                and start[1] - window.start < 60 * self.canvas.pixel
-                and start[0] < window.start
-            ):
+            if at == 0 and cramped and start[0] < window.start:
                 continue
             (x,) = scene.x(start[at : at + 1].clip(window.start))
             label = f"step {scene.steps.numbers[scene.steps.step[rows[at]]]}"
-            self.notes.append(
-                {
-                    "x": x,
-                    "y": 0,
-                    "xanchor": "left",
-                    "yanchor": "top",
-                    "yshift": -2,
-                    "text": label,
-                    "showarrow": False,
-                }
-            )
+            self.notes.append(note(label, x, 0, "left", "top", yshift=-2))
             if start[at] >= window.start:
-                self.shapes.append(
-                    {
-                        "type": "line",
-                        "x0": x,
-                        "x1": x,
-                        "y0": 0,
-                        "y1": self.height - GAP,
-                        "line": {"color": PEER, "width": 1},
-                        "layer": "below",
-                    }
-                )
+                self.shapes.append(rule((x, x), (0, self.height - GAP), layer="below"))
 
     def _panels(self) -> dict[str, list[Trace]]:
         scene, window = self.scene, self.window

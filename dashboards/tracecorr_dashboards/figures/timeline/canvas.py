@@ -7,14 +7,14 @@ browser is too slow to zoom.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracecorr.arrays.columns import Ints
 from tracecorr.arrays.intervals import Intervals
-from tracecorr_dashboards.figures.base import CLEAR, Trace, text
+from tracecorr_dashboards.figures.base import CLEAR, Trace, plot, text
 from tracecorr_dashboards.palette import text_on
 from tracecorr_dashboards.scene import Scene
 
@@ -35,9 +35,8 @@ class Canvas:
         self._labels: list[tuple[int, float, str, str]] = []
         self._hovers: list[tuple[int, float, str]] = []
 
-    def x(self, time: Ints) -> list[float]:
-        found: list[float] = np.round((time - self._origin) / 1e9, self._decimals).tolist()
-        return found
+    def x(self, time: Ints | Sequence[int]) -> Any:
+        return np.round((np.asarray(time) - self._origin) / 1e9, self._decimals).tolist()
 
     def draw(
         self, colour: str, top: Ints | int, height: int, start: Ints, end: Ints, describe: Describe
@@ -53,36 +52,30 @@ class Canvas:
             # A hairline parts neighbours of one colour.
             self._add(colour, level, height, start[own], end[own] - self.pixel * 2 // 3)
             for row in own.tolist():
-                self._describe(
-                    colour, level, height, int(start[row]), int(end[row]), *describe(row)
-                )
+                span = int(start[row]), int(end[row])
+                self._describe(colour, level + height / 2, *span, *describe(row))
             rest = tops == level
             rest[own] = False
             self._add(colour, level, height, *self._merged(start[rest], end[rest]))
 
     def traces(self) -> list[Trace]:
-        plain = {"type": "scatter", "hoverinfo": "skip", "showlegend": False}
-        found: list[Trace] = [
-            {**plain, "mode": "none", "x": x, "y": y, "fill": "toself", "fillcolor": colour}
+        found = [
+            plot("scatter", x, y, mode="none", fill="toself", fillcolor=colour)
             for colour, (x, y) in self._shapes.items()
         ]
         if self._labels:
             time, y, said, colours = zip(*self._labels, strict=True)
             font = {"size": 10.5, "color": colours}
-            points = {"x": self.x(np.array(time)), "y": y, "text": said}
-            found.append({**plain, **points, "mode": "text", "textfont": font})
+            found.append(plot("scatter", self.x(time), y, mode="text", text=said, textfont=font))
         if self._hovers:
             time, y, said = zip(*self._hovers, strict=True)
-            points = {"x": self.x(np.array(time)), "y": y, "hovertext": said}
-            found.append(
-                {**plain, **points, "mode": "none", "hoverinfo": "text", "fillcolor": CLEAR}
-            )
+            found.append(plot("scatter", self.x(time), y, said, mode="none", fillcolor=CLEAR))
         return found
 
     def _describe(
-        self, colour: str, top: int, height: int, start: int, end: int, label: str, hover: str
+        self, colour: str, middle: float, start: int, end: int, label: str, hover: str
     ) -> None:
-        middle, pixels = top + height / 2, (end - start) // self.pixel
+        pixels = (end - start) // self.pixel
         room = int(pixels / LETTER_PIXELS) - 1
         if label and room >= min(len(label), LEAST_LETTERS):
             self._labels.append(((start + end) // 2, middle, text(label, room), text_on(colour)))

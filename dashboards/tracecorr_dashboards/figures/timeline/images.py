@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracecorr.arrays.columns import Ints
-from tracecorr_dashboards.figures.base import (
-    CLEAR,
-    Trace,
-    bins,
-    on_click,
-    time_edges,
-)
+from tracecorr_dashboards.figures.base import CLEAR, Trace, bins, note, on_click, plot, time_edges
 from tracecorr_dashboards.figures.overview import rank_label
 from tracecorr_dashboards.figures.timeline.canvas import WIDTH
 from tracecorr_dashboards.figures.timeline.sheet import GAP, PHASES, Sheet
@@ -28,7 +22,7 @@ def shares(sheet: Sheet, rank: int, top: int) -> None:
     filled = np.cumsum(time[:, 0], axis=0) / np.diff(edges).clip(1)
     levels = (np.arange(PHASES) + 0.5) / PHASES
     kinds = (filled[:, None, :] < levels[None, :, None]).sum(axis=0)
-    sheet.traces.append(_image(sheet, kinds, edges, top + PHASES * levels) | {"hoverinfo": "skip"})
+    sheet.traces.append(_image(sheet, kinds, edges, top + PHASES * levels))
 
 
 def strip(sheet: Sheet) -> None:
@@ -53,8 +47,7 @@ def strip(sheet: Sheet) -> None:
         sheet.ticks = {k: v for k, v in sheet.ticks.items() if abs(k - y[at]) > 11}
         sheet.ticks[float(y[at])] = rank_label(scene, int(ranks[at]))
     title = f"all {len(scene.numbers):,} ranks"
-    place = {"x": 0, "xref": "paper", "xanchor": "left", "y": top, "yanchor": "bottom"}
-    sheet.notes.append({**place, "text": title, "showarrow": False})
+    sheet.notes.append(note(title, 0, top, "left", "bottom", xref="paper"))
     sheet.height = top + row * len(ranks) + GAP
 
 
@@ -70,13 +63,6 @@ def _image(sheet: Sheet, kinds: Ints, edges: Ints, y: Any) -> Trace:
     colours = [*KINDS.values(), CLEAR]
     scale = [((at + side) / len(colours), c) for at, c in enumerate(colours) for side in (0, 1)]
     cells = base64.b64encode(kinds.astype(np.uint8).tobytes()).decode()
-    return {
-        "type": "heatmap",
-        "z": {"dtype": "u1", "bdata": cells, "shape": f"{kinds.shape[0]},{kinds.shape[1]}"},
-        "x": sheet.scene.x(edges),
-        "y": np.round(y, 2).tolist(),
-        "zmin": -0.5,
-        "zmax": len(colours) - 0.5,
-        "colorscale": scale,
-        "showscale": False,
-    }
+    z = {"dtype": "u1", "bdata": cells, "shape": f"{kinds.shape[0]},{kinds.shape[1]}"}
+    image = plot("heatmap", sheet.scene.x(edges), np.round(y, 2).tolist(), z=z, showscale=False)
+    return image | {"colorscale": scale, "zmin": -0.5, "zmax": len(colours) - 0.5}

@@ -10,7 +10,7 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.arrays.grouping import find, pick
 from tracecorr.text import wording
-from tracecorr_dashboards.figures.base import line, text
+from tracecorr_dashboards.figures.base import dots, line, plot, text
 from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, PHASES, Sheet
 from tracecorr_dashboards.palette import INK, KINDS, TRANSFER, UNMATCHED, WAITING
 
@@ -22,7 +22,7 @@ def communications(sheet: Sheet) -> None:
     scene, window, graph = sheet.scene, sheet.window, sheet.scene.graph
     table = graph.table
     rank = np.searchsorted(graph.ranks, columns.ints(table, "rank"))
-    start, end = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+    start, end = columns.ints_of(table, "start_ns", "end_ns")
     stuck = end == NULL
     end = np.where(stuck, scene.end if scene.run.status == "hung" else start, end)
     shift = window.shifts[rank]
@@ -40,21 +40,16 @@ def communications(sheet: Sheet) -> None:
         said = f"<b>{text(row['name'] or wording.operation(row['op']))}</b>{size}"
         if row["group"] is not None:
             said += f" in group {text(row['group'])}"
-        if node[at] < 0:
-            return (
-                "",
-                f"{said}<br>{'never finished' if stuck[at] else 'not matched across ranks'}",
-            )
         said += "<br>"
+        if node[at] < 0:
+            return "", said + ("never finished" if stuck[at] else "not matched across ranks")
         if joined[at] > start[at]:
             waited = wording.duration((joined[at] - start[at]) / 1e9)
             said += f"waited {waited} for {scene.label(late[at])}, then "
         return "", f"{said}took {wording.duration((end[at] - joined[at]) / 1e9)}"
 
-    top, whole = (
-        sheet.top[rank] + PHASES + 2,
-        (node >= 0) & (not scene.report.job.missing_ranks),
-    )
+    top = sheet.top[rank] + PHASES + 2
+    whole = (node >= 0) & (not scene.report.job.missing_ranks)
     for kind, begins, ends in (
         (UNMATCHED, joined, np.where(whole, joined, end)),
         (WAITING, start, joined),
@@ -83,13 +78,10 @@ def _links(sheet: Sheet, waits: Ints) -> None:
     ]
     if len(waits):
         link = {"color": INK, "width": 1, "dash": "dot"}
-        shared = {"type": "scatter", "hoverinfo": "skip", "showlegend": False}
-        sheet.traces.append(
-            {**shared, "mode": "lines", "x": _broken(*x), "y": _broken(*y), "line": link}
-        )
-        marker = {"symbol": "diamond", "size": 8, "color": INK}
-        shown = {"name": "last to arrive", "showlegend": True, "marker": marker}
-        sheet.traces.append({**shared, "mode": "markers", "x": x[0], "y": y[0], **shown})
+        sheet.traces += [
+            plot("scatter", _broken(*x), _broken(*y), mode="lines", line=link),
+            dots(x[0], y[0], legend="last to arrive", symbol="diamond", size=8, color=INK),
+        ]
 
 
 def critical_path(sheet: Sheet) -> None:
@@ -103,8 +95,8 @@ def critical_path(sheet: Sheet) -> None:
     if 0 < len(rows) <= MAX_PATH:
         y = (sheet.top[rank[rows]] - 2).tolist()
         x = _broken(scene.x(start[rows]), scene.x(end[rows]))
-        trace = line(x, _broken(y, y), INK, "", 3, name="critical path", showlegend=True)
-        sheet.traces.append(trace | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None})
+        trace = line(x, _broken(y, y), INK, "", 3, legend="critical path", mode="lines")
+        sheet.traces.append(trace)
 
 
 def _broken(first: list[Any], second: list[Any]) -> list[Any]:

@@ -16,6 +16,7 @@ from tracecorr.model.run import event_blocks
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import text
 from tracecorr_dashboards.figures.timeline.canvas import Canvas
+from tracecorr_dashboards.figures.timeline.sheet import Window
 from tracecorr_dashboards.palette import KERNEL, OPERATOR
 from tracecorr_dashboards.scene import Scene
 
@@ -27,29 +28,29 @@ MAX_READ, MAX_SHOWN = 1_700_000, 250_000
 class Profile:
     """`state` is "none" without a trace, "elsewhere" if none is in the window, "far" or "shown"."""
 
-    def __init__(self, scene: Scene, ranks: list[int], start: int, end: int, shifts: Ints) -> None:
-        self._shifts = shifts
+    def __init__(self, scene: Scene, window: Window) -> None:
+        self._shifts, ranks = window.shifts, window.ranks
         self._depth = 4 if len(ranks) <= 2 else 2 if len(ranks) <= 4 else 1
         self._events: dict[int, pa.Table] = {}
         blocks = {rank: list(event_blocks(scene.run, scene.numbers[rank])) for rank in ranks}
         self.first = min((block.start for each in blocks.values() for block in each), default=None)
         wanted, read, shown = {}, 0, 0.0
         for rank in ranks:
-            low, high = start - int(shifts[rank]), end - int(shifts[rank])
-            wanted[rank] = low, high, [b for b in blocks[rank] if b.start < high and b.end > low]
-            for block in wanted[rank][2]:
-                share = (min(block.end, high) - max(block.start, low)) / max(
-                    block.end - block.start, 1
-                )
-                read, shown = read + block.rows, shown + share * block.rows
+            low, high = window.own(rank)
+            wanted[rank] = [each for each in blocks[rank] if each.start < high and each.end > low]
+            for block in wanted[rank]:
+                overlap = min(block.end, high) - max(block.start, low)
+                read += block.rows
+                shown += overlap / max(block.end - block.start, 1) * block.rows
         if not read:
             self.state = "none" if self.first is None else "elsewhere"
             return
         self.state = "far" if read > MAX_READ or shown > MAX_SHOWN else "shown"
-        for rank, (low, high, near) in wanted.items():
+        for rank, near in wanted.items():
             if near and self.state == "shown":
                 table = pa.concat_tables([block.read() for block in near])
-                begins, ends = columns.ints(table, "start_ns"), columns.ints(table, "end_ns")
+                low, high = window.own(rank)
+                begins, ends = columns.ints_of(table, "start_ns", "end_ns")
                 self._events[rank] = columns.take(table, (begins < high) & (ends > low))
 
     def draw(self, canvas: Canvas, rank: int, top: int) -> Iterator[tuple[str, int]]:
@@ -57,14 +58,11 @@ class Profile:
         table = self._events.get(rank)
         if table is None:
             return
-        kind, name = columns.categorical(table, "kind"), columns.categorical(table, "name")
-        operator, track = (
-            columns.categorical(table, "operator"),
-            columns.categorical(table, "track"),
+        kind, name, operator, track = (
+            columns.categorical(table, each) for each in ("kind", "name", "operator", "track")
         )
-        start, end = (
-            columns.ints(table, each) + self._shifts[rank] for each in ("start_ns", "end_ns")
-        )
+        shift = self._shifts[rank]
+        start, end = (each + shift for each in columns.ints_of(table, "start_ns", "end_ns"))
         for title, colour, kinds in (("CPU", OPERATOR, ("operator",)), ("GPU", KERNEL, GPU_KINDS)):
             rows = np.flatnonzero(kind.among(*kinds))
             if not len(rows):
@@ -76,15 +74,12 @@ class Profile:
                 level[own] = depths(start[own], end[own]).clip(0)
             rows = rows[level[rows] < self._depth]
 
-            def describe(
-                at: int, rows: Ints = rows, launched: bool = title == "GPU"
-            ) -> tuple[str, str]:
+            def describe(at: int, rows: Ints = rows, lane: str = title) -> tuple[str, str]:
                 row = rows[at]
                 label = name.values[name.codes[row]].removeprefix("void ")
-                said = (
-                    f"<b>{text(label, 90)}</b><br>{wording.duration((end[row] - start[row]) / 1e9)}"
-                )
-                if launched and operator.codes[row] >= 0:
+                taken = wording.duration((end[row] - start[row]) / 1e9)
+                said = f"<b>{text(label, 90)}</b><br>{taken}"
+                if lane == "GPU" and operator.codes[row] >= 0:
                     said += f", launched by {text(operator.values[operator.codes[row]])}"
                 return label, said
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tracecorr.arrays.columns import Ints
-from tracecorr_dashboards.figures.base import Trace
+from tracecorr_dashboards.figures.base import Mark, Trace
 from tracecorr_dashboards.figures.timeline.canvas import Canvas
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
@@ -25,6 +24,10 @@ class Window:
     ranks: list[int]
     shifts: Ints
 
+    def own(self, rank: int) -> tuple[int, int]:
+        """The stretch of the shared clock that falls on the screen for this rank."""
+        return self.start - int(self.shifts[rank]), self.end - int(self.shifts[rank])
+
 
 class Sheet:
     def __init__(self, scene: Scene, view: View, window: Window) -> None:
@@ -33,8 +36,8 @@ class Sheet:
         self.traces: list[Trace] = []
         # Those that were drawn, for the legend.
         self.kinds: set[int] = set()
-        self.notes: list[dict[str, Any]] = []
-        self.shapes: list[dict[str, Any]] = []
+        self.notes: list[Mark] = []
+        self.shapes: list[Mark] = []
         self.ticks: dict[float, str] = {}
         # Of each rank's lane, or -1.
         self.top = np.full(len(scene.numbers), -1)
