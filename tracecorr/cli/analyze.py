@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 import sys
 from typing import Annotated
 
@@ -17,11 +16,7 @@ def analyze(
     html: options.Html = None,
     fail_above: Annotated[
         float | None,
-        typer.Option(
-            parser=options.percentage,
-            metavar="PERCENT",
-            help="Exit with 1 if the job failed or hung, or findings cost more of its training.",
-        ),
+        options.fail_above("the job failed or hung, or findings cost more of its training"),
     ] = None,
 ) -> None:
     """Say who held a job up, why, and what it cost."""
@@ -33,7 +28,7 @@ def analyze(
         answer.write_html(site, html, source.paths)
         print(f"tracecorr: wrote {html}", file=sys.stderr)
     if as_json:
-        print(json.dumps(report.to_dict(), indent=2, allow_nan=False))
+        answer.print_json(report)
     else:
         answer.show(run, report, source)
     if fail_above is not None:

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import json
 import os
 import platform
 import shlex
@@ -21,8 +22,11 @@ from tracecorr.readers.source import Source
 from tracecorr_collectors.masking import MASK
 
 if TYPE_CHECKING:
-    from tracecorr.model.report import Report
+    from rich.console import Console
+
+    from tracecorr.model.report import Prediction, Report
     from tracecorr.model.run import Run
+    from tracecorr.model.studies import Comparison
     from tracecorr_dashboards.live import Live
     from tracecorr_dashboards.site import Site
 
@@ -60,27 +64,32 @@ def diagnose(source: Source) -> tuple[Run, Report]:
 
 
 def show(run: Run, report: Report, source: Source, stderr: bool = False) -> None:
-    from rich.console import Console
-
     from tracecorr.reports.terminal import print_report
 
     command = _profile_command(run, report) or ["dash", *options.typed(source)]
-    print_report(
-        Console(stderr=stderr, highlight=False), report, shlex.join(["tracecorr", *command])
-    )
+    print_report(console(stderr), report, shlex.join(["tracecorr", *command]))
 
 
-def name(paths: Sequence[Path]) -> str:
-    """What to call the job in a page's title."""
-    first = os.path.basename(os.path.abspath(paths[0]))
-    return f"{first} and {len(paths) - 1} more" if len(paths) > 1 else first
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    return Console(stderr=stderr, highlight=False)
+
+
+def print_json(result: Report | Prediction | Comparison) -> None:
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
 
 
 def site(source: Source) -> Live:
     run = load(source)
+    from tracecorr import api
+    from tracecorr.readers.io.tails import Tails
     from tracecorr_dashboards.live import Live
 
-    return Live(run, name(source.paths), lambda: run)
+    first, more = os.path.basename(os.path.abspath(source.paths[0])), len(source.paths) - 1
+    followed = replace(source, tails=Tails())
+    name = f"{first} and {more} more" if more else first
+    return Live(run, name, lambda: api.load_source(followed))
 
 
 def write_html(site: Site, file: Path, inputs: Sequence[Path]) -> None:
@@ -121,14 +130,13 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield None
         return
     from rich import progress
-    from rich.console import Console
 
     bar = progress.Progress(
         "Reading",
         progress.BarColumn(),
         progress.DownloadColumn(),
         progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
+        console=console(stderr=True),
         transient=True,
         auto_refresh=False,  # a thread must not exist when workers are forked
     )

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tracecorr.cli import answer, dash, gate, options, prices
+from tracecorr.cli.options import valued
 from tracecorr.errors import InputError
 from tracecorr.readers.source import Source
 from tracecorr.text import units
@@ -19,21 +19,15 @@ def compare(
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
     target: Annotated[
-        str | None,
-        typer.Option(metavar="NAME=VALUE", help="To reach. Default: the lowest loss that all do."),
+        str | None, valued("NAME=VALUE", "To reach. Default: the lowest loss that all do.")
     ] = None,
     gpu_price: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PRICE", help="Of one GPU for an hour: once, or once for each run."),
+        list[str] | None, valued("PRICE", "Of one GPU for an hour: once, or once for each run.")
     ] = None,
     file: prices.File = None,
     fail_above: Annotated[
         float | None,
-        typer.Option(
-            parser=options.percentage,
-            metavar="PERCENT",
-            help="Exit with 1 if a run failed or hung, or is this much slower than the first.",
-        ),
+        options.fail_above("a run failed or hung, or is this much slower than the first"),
     ] = None,
     html: options.Html = None,
     serve: Annotated[bool, typer.Option("--dash", help="Also serve it as a dashboard.")] = False,
@@ -46,8 +40,6 @@ def compare(
     if serve and (as_json or fail_above is not None):
         raise typer.BadParameter("it does not go with --json or --fail-above", param_hint="--dash")
     runs = [answer.load(Source([path])) for path in paths]
-    from rich.console import Console
-
     from tracecorr.api import compare_runs
     from tracecorr.reports.terminal_studies import print_comparison
 
@@ -64,9 +56,9 @@ def compare(
         if html is not None:
             answer.write_html(site, html, paths)
     if as_json:
-        print(json.dumps(comparison.to_dict(), indent=2, allow_nan=False))
+        answer.print_json(comparison)
     else:
-        print_comparison(Console(highlight=False), comparison)
+        print_comparison(answer.console(), comparison)
     if serve:
         print()
         dash.serve(site, host, port)

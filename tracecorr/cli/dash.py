@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracecorr.cli import answer, options
@@ -13,20 +12,9 @@ if TYPE_CHECKING:
 
 
 @options.reading
-def dash(
-    source: Source,
-    host: options.Host = options.LOOPBACK,
-    port: options.Port = None,
-) -> None:
+def dash(source: Source, host: options.Host = options.LOOPBACK, port: options.Port = None) -> None:
     """Serve the dashboard of a job, be it finished or running."""
-    from tracecorr.readers.io.tails import Tails
-
-    run = answer.load(source)
-    source = replace(source, tails=Tails())
-    from tracecorr import api
-    from tracecorr_dashboards.live import Live
-
-    serve(Live(run, answer.name(source.paths), lambda: api.load_source(source)), host, port)
+    serve(answer.site(source), host, port)
 
 
 def serve(site: Site, host: str, port: int | None) -> None:

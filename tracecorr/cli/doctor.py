@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import typer
-
+from tracecorr.cli import answer, options
 from tracecorr.errors import InputError
 from tracecorr_collectors import sinks
 from tracecorr_collectors.settings import Settings
@@ -38,12 +37,10 @@ class Check(NamedTuple):
 
 def doctor(
     python: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="The job's Python. Default: the first on PATH."),
+        str | None, options.valued("PATH", "The job's Python. Default: the first on PATH.")
     ] = None,
 ) -> None:
     """Say what can be collected on this machine, and how to get the rest."""
-    from rich.console import Console
     from rich.table import Table
 
     from tracecorr.reports.text import plain
@@ -53,9 +50,9 @@ def doctor(
     for no_wrap in (True, True, False):
         table.add_column(no_wrap=no_wrap, overflow="fold")
     for check in (*_in_the_job(python), _nvml(), _host(), _folder()):
-        answer = plain("yes", "green") if check.works else plain("no", "yellow")
-        table.add_row(answer, check.name, plain(check.detail))
-    Console(highlight=False).print(plain(f"For jobs run by {python}:"), table)
+        works = plain("yes", "green") if check.works else plain("no", "yellow")
+        table.add_row(works, check.name, plain(check.detail))
+    answer.console().print(plain(f"For jobs run by {python}:"), table)
 
 
 def _in_the_job(python: str) -> Iterator[Check]:
@@ -82,33 +79,20 @@ def _in_the_job(python: str) -> Iterator[Check]:
     def check(name: str, key: str, works: str, remedy: str) -> Check:
         return Check(name, bool(found.get(key)), works if found.get(key) else remedy)
 
-    no_torch = "Install torch, or name the job's Python with --python."
-    yield check("Steps and phases", "torch", f"torch {found['torch']}", no_torch)
-    yield check(
-        "Collectives",
-        "distributed",
-        "torch.distributed",
-        "It needs a torch built with torch.distributed.",
-    )
-    yield check(
-        "Profiler windows", "profiler", "--profile-steps A:B", "It needs a torch built with Kineto."
-    )
-    yield check(
-        "GPU timing",
-        "cuda",
-        "CUDA events; not yet proven on hardware",
-        "It needs a GPU and a CUDA build of torch.",
-    )
+    remedy = "Install torch, or name the job's Python with --python."
+    yield check("Steps and phases", "torch", f"torch {found['torch']}", remedy)
+    remedy = "It needs a torch built with torch.distributed."
+    yield check("Collectives", "distributed", "torch.distributed", remedy)
+    remedy = "It needs a torch built with Kineto."
+    yield check("Profiler windows", "profiler", "--profile-steps A:B", remedy)
+    remedy = "It needs a GPU and a CUDA build of torch."
+    yield check("GPU timing", "cuda", "CUDA events; not yet proven on hardware", remedy)
     launcher = shutil.which("mpiexec") or shutil.which("srun")
-    started = (
-        f"mpi4py, with {launcher}"
-        if launcher
-        else "mpi4py, but neither mpiexec nor srun is on PATH"
-    )
-    yield check("MPI", "mpi4py", started, "Only mpi4py programs are seen: pip install mpi4py.")
-    yield check(
-        "Keras", "keras", "Pass tracecorr.keras_callback() to fit.", "Keras is not installed."
-    )
+    started = f"with {launcher}" if launcher else "but neither mpiexec nor srun is on PATH"
+    remedy = "Only mpi4py programs are seen: pip install mpi4py."
+    yield check("MPI", "mpi4py", f"mpi4py, {started}", remedy)
+    remedy = "Keras is not installed."
+    yield check("Keras", "keras", "Pass tracecorr.keras_callback() to fit.", remedy)
 
 
 def _nvml() -> Check:

@@ -21,10 +21,7 @@ def export(
     source: Source,
     to: Annotated[Format, typer.Option(help="One merged trace, or a file for each table.")],
     output: Annotated[
-        Path,
-        typer.Option(
-            "-o", "--output", metavar="OUT", help="The trace's file, or the tables' folder."
-        ),
+        Path, options.valued("OUT", "The trace's file, or the tables' folder.", "-o", "--output")
     ],
 ) -> None:
     """Write a job's aligned data for other tools."""

@@ -12,7 +12,12 @@ import typer
 
 from tracecorr.errors import InputError
 from tracecorr.readers.source import Source
-from tracecorr.text import wording
+
+
+def valued(metavar: str, said: str, *names: str, **more: Any) -> Any:
+    """An option that takes a value."""
+    return typer.Option(*names, metavar=metavar, help=said, **more)
+
 
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="The files and folders of one job.")
@@ -27,16 +32,11 @@ READING = {
 }
 
 LOOPBACK = "127.0.0.1"
-Host = Annotated[
-    str, typer.Option(metavar="H", help="Where to listen. The printed token is always needed.")
-]
+Host = Annotated[str, valued("H", "Where to listen. The printed token is always needed.")]
 Port = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, metavar="N", help="Default: 8050, or any if that is taken."),
+    int | None, valued("N", "Default: 8050, or any if that is taken.", min=0, max=65535)
 ]
-Html = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML report.")
-]
+Html = Annotated[Path | None, valued("FILE", "Also write a self-contained HTML report.")]
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def reading(verb: Callable[..., None]) -> Callable[..., None]:
         *list(inspect.signature(verb, eval_str=True).parameters.values())[1:],
     ]
     for name, (kind, metavar, said) in READING.items():
-        option = Annotated[kind | None, typer.Option(metavar=metavar, help=said)]  # type: ignore[valid-type]
+        option = Annotated[kind | None, valued(metavar, said)]  # type: ignore[valid-type]
         parameters.append(parameter(name, default=None, annotation=option))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -75,11 +75,11 @@ def parsed(parse: Callable[[str], T], text: str, option: str) -> T:
         raise typer.BadParameter(str(error), param_hint=option) from error
 
 
-def ranks(text: str, option: str) -> list[int]:
-    return parsed(wording.parse_ranks, text, option)
+def fail_above(when: str) -> Any:
+    return valued("PERCENT", f"Exit with 1 if {when}.", parser=_percentage)
 
 
-def percentage(text: str) -> float:
+def _percentage(text: str) -> float:
     try:
         value = float(text.removesuffix("%"))
     except ValueError:

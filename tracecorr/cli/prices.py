@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from tracecorr.cli.options import valued
 from tracecorr.errors import InputError
+from tracecorr.text import units
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,10 +18,7 @@ else:
 KEYS = ("gpu_price", "egress_price", "bandwidth", "latency")
 MAX_BYTES = 1 << 16
 
-File = Annotated[
-    Path | None,
-    typer.Option("--prices", metavar="FILE", help=f"TOML with any of {', '.join(KEYS)}."),
-]
+File = Annotated[Path | None, valued("FILE", f"TOML with any of {', '.join(KEYS)}.", "--prices")]
 
 
 def read(path: Path | None) -> dict[str, list[str]]:
@@ -29,7 +26,6 @@ def read(path: Path | None) -> dict[str, list[str]]:
     if path is None:
         return {}
     from tracecorr.readers.io import decoding
-    from tracecorr.text import units
 
     try:
         with path.open("rb") as file:

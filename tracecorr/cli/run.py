@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tracecorr.cli import wrapper
+from tracecorr.cli.options import valued
 from tracecorr_collectors.settings import HANG_TIMEOUT_S, STARTUP_TIMEOUT_S
 
 STARTUP_FACTOR = 3
@@ -18,35 +19,23 @@ def run(
         list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")
     ],
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--output", metavar="DIR", help="Default: a new folder in tracecorr-runs."
-        ),
+        Path | None, valued("DIR", "Default: a new folder in tracecorr-runs.", "-o", "--output")
     ] = None,
     profile_steps: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A:B", help="Profile steps A to B-1 on all ranks. It may repeat."),
+        list[str] | None, valued("A:B", "Profile steps A to B-1 on all ranks. It may repeat.")
     ] = None,
     hang_timeout: Annotated[
-        float,
-        typer.Option(
-            min=0, metavar="S", help="Report a hang once no rank has advanced for S s; 0 is never."
-        ),
+        float, valued("S", "Report a hang once no rank has advanced for S s; 0 is never.", min=0)
     ] = HANG_TIMEOUT_S,
     startup_timeout: Annotated[
         float | None,
-        typer.Option(
-            min=1,
-            metavar="S",
-            help="The same before the first step. Default: 900, or 3 x the above.",
-        ),
+        valued("S", "The same before the first step. Default: 900, or 3 x the above.", min=1),
     ] = None,
     kill_on_hang: Annotated[
         bool, typer.Option("--kill-on-hang", help="End the job once a hang is reported.")
     ] = False,
     gpu_hz: Annotated[
-        float,
-        typer.Option(min=0, max=100, metavar="HZ", help="How often to read NVML; 0 is never."),
+        float, valued("HZ", "How often to read NVML; 0 is never.", min=0, max=100)
     ] = 10,
     no_collectives: Annotated[
         bool, typer.Option("--no-collectives", help="Record steps and phases only.")

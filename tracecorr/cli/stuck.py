@@ -7,12 +7,11 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from rich.console import Console
-
 from tracecorr import api
 from tracecorr.analysis.failures import hangs
 from tracecorr.analysis.failures.exits import judge_exit
 from tracecorr.analysis.failures.silences import last_alarm
+from tracecorr.cli import answer
 from tracecorr.cli.watch import EARLY, HUNG, HUNG_ON_MANY_HOSTS, NOT_HUNG, UNSURE
 from tracecorr.model.coverage import Coverage
 from tracecorr.model.histories import History, StackDump
@@ -113,7 +112,7 @@ def _first_to_tell(folder: Path, job: LiveJob, run: Run) -> bool:
 
 def _show(run: Run, folder: Path, ending: str) -> None:
     grid = in_full(failures.findings(run))
-    console = Console(stderr=True, highlight=False)
+    console = answer.console(stderr=True)
     with console:  # one write, so that the job's own output does not cut in
         console.print("\n", plain("tracecorr: no rank advances.", "bold"), sep="")
         console.print(grid, width=min(console.width, WIDTH))

@@ -1,42 +1,39 @@
 from __future__ import annotations
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 from tracecorr.cli import answer, options, prices
+from tracecorr.cli.options import valued
 from tracecorr.errors import InputError
 from tracecorr.readers.source import Source
 from tracecorr.text import units, wording
-
-
-def _text(metavar: str, said: str) -> Any:
-    return typer.Option(metavar=metavar, help=said)
 
 
 @options.reading
 def whatif(
     source: Source,
     fix_rank: Annotated[
-        list[str] | None, _text("R", "Make ranks as quick as their peers: 2, 0-3 or 1,5.")
+        list[str] | None, valued("R", "Make ranks as quick as their peers: 2, 0-3 or 1,5.")
     ] = None,
     balance: Annotated[
         bool, typer.Option("--balance", help="Even out all work over ranks, stages and steps.")
     ] = False,
     bandwidth: Annotated[
-        str | None, _text("RATE", "Between hosts or regions, such as 10Gbit or 1.2GB/s.")
+        str | None, valued("RATE", "Between hosts or regions, such as 10Gbit or 1.2GB/s.")
     ] = None,
-    latency: Annotated[str | None, _text("TIME", "One way between them, such as 20ms.")] = None,
-    regions: Annotated[str | None, _text("RANKS", "Such as 0-3,4-7 or 0,2/1,3.")] = None,
-    gpu_price: Annotated[str | None, _text("PRICE", "Of one GPU for an hour.")] = None,
-    egress_price: Annotated[str | None, _text("PRICE", "Of a GB between regions.")] = None,
+    latency: Annotated[str | None, valued("TIME", "One way between them, such as 20ms.")] = None,
+    regions: Annotated[str | None, valued("RANKS", "Such as 0-3,4-7 or 0,2/1,3.")] = None,
+    gpu_price: Annotated[str | None, valued("PRICE", "Of one GPU for an hour.")] = None,
+    egress_price: Annotated[str | None, valued("PRICE", "Of a GB between regions.")] = None,
     file: prices.File = None,
-    buckets: Annotated[int | None, _text("N", "Batch by length, in up to N buckets.")] = None,
+    buckets: Annotated[int | None, valued("N", "Batch by length, in up to N buckets.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the prediction as JSON.")] = False,
 ) -> None:
     """Replay a job with a change, and predict its step time."""
-    ranks = {rank for text in fix_rank or [] for rank in options.ranks(text, "--fix-rank")}
+    named = (options.parsed(wording.parse_ranks, text, "--fix-rank") for text in fix_rank or [])
+    ranks = {rank for each in named for rank in each}
     links: dict[str, Any] = {}
     filed = prices.read(file)
     for name, text, parse in (
@@ -56,15 +53,13 @@ def whatif(
             "say what to change: --fix-rank, --balance, --bandwidth, --latency or --buckets"
         )
     run = answer.load(source)
-    from rich.console import Console
-
     from tracecorr import api
     from tracecorr.reports.terminal_studies import print_prediction
 
     prediction = api.whatif(run, fix_ranks=ranks, balance=balance, buckets=buckets, **links)
     if as_json:
-        print(json.dumps(prediction.to_dict(), indent=2, allow_nan=False))
+        answer.print_json(prediction)
         return
     change = "all work balanced" if balance else f"{wording.numbered('rank', ranks)} fixed"
     change = change if buckets is None else wording.count(buckets, "bucket")
-    print_prediction(Console(highlight=False), prediction, change)
+    print_prediction(answer.console(), prediction, change)
