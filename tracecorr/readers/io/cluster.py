@@ -4,24 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor, Future
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Executor
 from typing import Any
 
 from tracecorr.errors import InputError
 
 CONNECT_S = 10
-
-
-class _Sealed(Executor):
-    """Hides the arguments, as an older Dask would run a tuple that starts with a function."""
-
-    def __init__(self, inner: Executor) -> None:
-        self._inner = inner
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._inner.submit(partial(function, *args, **kwargs))
 
 
 @contextlib.contextmanager
@@ -44,7 +33,7 @@ def executor(address: str) -> Iterator[Executor]:
     try:
         if not client.nthreads():
             print(f"tracecorr: waiting for {address} to get a worker", file=sys.stderr)
-        yield _Sealed(client.get_executor(pure=False))
+        yield client.get_executor(pure=False)
     except distributed.KilledWorker as error:
         raise refusal("one file killed each worker that read it; give them more memory") from error
     except (CancelledError, OSError, ImportError, RuntimeError) as error:

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,16 +40,18 @@ def each(
     A worker may have another working folder, so paths among the arguments must be absolute.
     Running out of memory is raised: it says nothing of the file, so no rank is left out for it.
     """
+    # This also hides the arguments: an older Dask would run a tuple that starts with a function.
+    calls = [partial(_call, __version__, function, task.arguments) for task in tasks]
     sizes = [task.size or _size(task.file) for task in tasks]
     done, total, report = 0, sum(sizes), source.progress or _report_nothing
     # A running job is followed from this process's memory.
     following = least_bytes and source.tails is not None
     if not tasks or following or (total < least_bytes and source.scheduler is None):
         for at, task in enumerate(tasks):
-            yield at, _checked(task, _call(__version__, function, task.arguments))
+            yield at, _checked(task, calls[at]())
         return
     order = sorted(range(len(tasks)), key=lambda at: -sizes[at])
-    with _started(function, tasks, order, source.scheduler) as finished:
+    with _started(calls, order, source.scheduler) as finished:
         report(done, total)
         for at, result in finished:
             yield at, _checked(tasks[at], result)
@@ -115,15 +118,10 @@ def _checked(task: Task, result: T | Exception | pool.Died) -> T | InputError:
 
 @contextlib.contextmanager
 def _started(
-    function: Callable[..., T], tasks: Sequence[Task], order: Sequence[int], scheduler: str | None
+    calls: Sequence[Callable[[], T]], order: Sequence[int], scheduler: str | None
 ) -> Iterator[Iterator[tuple[int, T | Exception | pool.Died]]]:
-    def call(at: int) -> T | Exception:
-        return _call(__version__, function, tasks[at].arguments)
-
-    def on(executor: Executor) -> Iterator[tuple[int, T | Exception]]:
-        futures = {
-            executor.submit(_call, __version__, function, tasks[n].arguments): n for n in order
-        }
+    def on(executor: Executor) -> Iterator[tuple[int, T]]:
+        futures = {executor.submit(calls[at]): at for at in order}
         return ((futures.pop(future), future.result()) for future in as_completed(futures))
 
     if scheduler is not None:
@@ -133,11 +131,11 @@ def _started(
             yield on(executor)
     elif sys.platform == "linux":
         fitting = psutil.virtual_memory().available // WORKER_BYTES
-        size = max(1, min(len(tasks), len(os.sched_getaffinity(0)), fitting, 32))
-        with contextlib.closing(pool.each(call, order, size)) as finished:
+        size = max(1, min(len(calls), len(os.sched_getaffinity(0)), fitting, 32))
+        with contextlib.closing(pool.each(lambda at: calls[at](), order, size)) as finished:
             yield finished
     else:
-        threads = ThreadPoolExecutor(min(len(tasks), 4))
+        threads = ThreadPoolExecutor(min(len(calls), 4))
         try:
             yield on(threads)
         finally:
