@@ -61,12 +61,10 @@ def recognise(path: Path) -> bool:
 def cells(path: Path) -> Cells:
     try:
         return _parquet(path) if _is_parquet(path) else _csv(path)
-    except _UNREADABLE as error:
+    except (MemoryError, *_UNREADABLE) as error:
         if memory.exhausted(error):
             raise memory.ReadingError(path) from error
         raise InputError(f"{path}: it is cut off or damaged ({error})") from error
-    except MemoryError as error:
-        raise memory.ReadingError(path) from error
 
 
 def _known(path: Path, names: Sequence[str]) -> list[int]:

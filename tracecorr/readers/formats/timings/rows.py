@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple, NoReturn
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from tracecorr.arrays.columns import NULL, Bools, Categorical, Floats, Ints
 from tracecorr.arrays.grouping import pick
 from tracecorr.errors import InputError
 from tracecorr.model.schemas import NAME
-from tracecorr.readers.formats.timings.files import TIMES, Cells
+from tracecorr.readers.formats.timings.files import COLUMNS, TIMES, Cells
 from tracecorr.text.wording import MAX_RANK
 
 KINDS = ("compute", "collective", "send", "recv")
@@ -81,22 +81,40 @@ def _nanoseconds(seconds: Floats) -> Ints:
     return exact
 
 
-class _Text(NamedTuple):
-    """A column's distinct strings, and each row's among them; -1 is null."""
-
-    strings: pa.Array
-    codes: Ints
-
-
 def _found(strings: pa.Array, pattern: str) -> Bools:
-    return columns.bools(pa.table([pc.match_substring_regex(strings, pattern)], ["found"]), "found")
+    return columns.from_arrow(pc.match_substring_regex(strings, pattern), pa.int8(), np.int8, 0) > 0
+
+
+def _as_floats(table: pa.Table, column: str) -> Floats | None:
+    """None for text that must be looked at. Times nearly all differ, so that would be slow."""
+    if column not in table.column_names:
+        return np.broadcast_to(np.nan, len(table))
+    kind = table[column].type
+    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    with contextlib.suppress(pa.ArrowInvalid):
+        if numeric or (pa.types.is_string(kind) and column in TIMES):
+            return columns.floats(table, column)
+    return None
+
+
+def _as_text(cells: Cells, column: str) -> tuple[pa.Array, Ints]:
+    """A column's distinct strings, and each row's among them; -1 is null."""
+    values = cells.table[column]
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        if not pa.types.is_temporal(values.type):
+            if not pa.types.is_dictionary(values.type):
+                values = values.cast(pa.string()).dictionary_encode()
+            whole = values.unify_dictionaries().combine_chunks()
+            strings = pc.utf8_trim_whitespace(whole.dictionary.cast(pa.string()))
+            return strings, columns.from_arrow(whole.indices, pa.int32(), np.int32, -1)
+    raise InputError(f"{cells.path}: the column {column} holds {values.type}, not numbers or text")
 
 
 class _Parser:
     def __init__(self, cells: Cells) -> None:
         self._cells, self._size = cells, len(cells.table)
-        self._texts: dict[str, _Text] = {}
-        self._floats = {name: self._as_floats(name) for name in cells.table.column_names}
+        self._text = cache(partial(_as_text, cells))
+        self._floats = {name: _as_floats(cells.table, name) for name in COLUMNS}
         # Empty rows, and the header again where files were joined.
         empty = self._absent("rank")
         for name in cells.table.column_names:
@@ -106,7 +124,10 @@ class _Parser:
 
     def refuse(self, wrong: Bools, column: str, cause: str) -> None:
         if (wrong & self.used).any():
-            self._fail(int((wrong & self.used).argmax()), column, cause)
+            row, (path, table, first_row) = int((wrong & self.used).argmax()), self._cells
+            value = table[column][row].as_py() if column in table.column_names else None
+            shown = "" if value in (None, "") else f" {str(value)[:40]!r}"
+            raise InputError(f"{path}: row {first_row + row}: {column}{shown} {cause}")
 
     def text(self, column: str) -> Categorical:
         if column not in self._cells.table.column_names:
@@ -125,9 +146,6 @@ class _Parser:
         return Categorical(codes, KINDS)
 
     def number(self, column: str, wanted: Bools | bool = True) -> Floats:
-        table = self._cells.table
-        if column not in table.column_names:
-            return np.full(self._size, np.nan)
         if (floats := self._floats[column]) is not None:
             return floats if wanted is True else np.where(wanted, floats, np.nan)
         valid = self._matches(column, _NUMBER)
@@ -142,10 +160,8 @@ class _Parser:
                 later = comma if comma.argmax() > point.argmax() else point
                 self.refuse(later, column, "mixes decimal points and commas with earlier rows")
         strings, codes = self._text(column)
-        sound = _found(strings, _NUMBER)
-        numbers = columns.take(pa.table([pc.replace_substring(strings, ",", ".")], [column]), sound)
-        values = np.full(len(strings), np.nan)
-        values[sound] = columns.floats(numbers, column)
+        sound = pc.if_else(pc.match_substring_regex(strings, _NUMBER), strings, pa.NA)
+        values = columns.floats(pa.table([pc.replace_substring(sound, ",", ".")], [column]), column)
         return np.where(wanted, pick(values, codes, np.nan), np.nan)
 
     def whole(self, column: str, limit: int, wanted: Bools | bool = True) -> Ints:
@@ -158,34 +174,6 @@ class _Parser:
         self.refuse(wrong, column, f"is not a whole number from 0 to {limit - 1:,}")
         return np.where(given & ~wrong, values, NULL).astype(np.int64)
 
-    def _as_floats(self, column: str) -> Floats | None:
-        """None for text that must be looked at. Times nearly all differ, so that would be slow."""
-        values = self._cells.table[column]
-        if pa.types.is_string(values.type) and column in TIMES:
-            with contextlib.suppress(pa.ArrowInvalid):
-                values = values.cast(pa.float64())
-        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-            return columns.floats(pa.table([values], [column]), column)
-        return None
-
-    def _text(self, column: str) -> _Text:
-        if column not in self._texts:
-            self._texts[column] = self._encoded(column)
-        return self._texts[column]
-
-    def _encoded(self, column: str) -> _Text:
-        values = self._cells.table[column]
-        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-            if not pa.types.is_temporal(values.type):
-                if not pa.types.is_dictionary(values.type):
-                    values = values.cast(pa.string()).dictionary_encode()
-                whole = values.unify_dictionaries().combine_chunks()
-                strings = pc.utf8_trim_whitespace(whole.dictionary.cast(pa.string()))
-                return _Text(strings, columns.from_arrow(whole.indices, pa.int32(), np.int32, -1))
-        raise InputError(
-            f"{self._cells.path}: the column {column} holds {values.type}, not numbers or text"
-        )
-
     def _matches(self, column: str, pattern: str, null: bool = False) -> Bools:
         if self._floats[column] is not None:
             return np.zeros(self._size, bool)
@@ -197,9 +185,3 @@ class _Parser:
         if (floats := self._floats[column]) is not None:
             return np.isnan(floats)
         return self._matches(column, f"(?i)^({'|'.join(_MISSING)})$", null=True)
-
-    def _fail(self, row: int, column: str, cause: str) -> NoReturn:
-        path, table, first_row = self._cells
-        value = table[column][row].as_py() if column in table.column_names else None
-        shown = "" if value in (None, "") else f" {str(value)[:40]!r}"
-        raise InputError(f"{path}: row {first_row + row}: {column}{shown} {cause}")
