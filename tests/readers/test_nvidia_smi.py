@@ -296,6 +296,12 @@ def test_other_files_are_not_taken_for_logs(tmp_path, text):
     assert not recognise(saved(tmp_path, text))
 
 
+def test_a_short_query_with_no_times_is_read_below_longer_prose(tmp_path):
+    text = "starting\n" * 20 + "utilization.gpu [%], temperature.gpu\n" + "90 %, 60\n" * 3
+    (gpu,) = analyzed(saved(tmp_path, text)).gpus
+    assert gpu.counters == pytest.approx({"gpu_utilization": 0.9, "gpu_temperature_c": 60})
+
+
 def test_one_bad_log_among_good_ones(tmp_path):
     with pytest.raises(InputError, match=r"bad\.csv: it has a header but no samples"):
         tracecorr.load(saved(tmp_path, HEADER, "bad.csv"))

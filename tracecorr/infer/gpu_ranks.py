@@ -15,8 +15,8 @@ from tracecorr.model.run import Run, event_blocks, gpu_names
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.text import wording
 
-# A rank for each of the log's GPUs, in order; None for one that the job does not use.
-Owners = list[int | None]
+# By rank, the index of its GPU in one log.
+Owners = dict[int, int]
 UNUSED = "x"
 
 
@@ -24,16 +24,16 @@ def numbered(logs: Sequence[GpuLog], text: str | None) -> list[Owners]:
     """With no job, GPUs are numbered through all the logs, unless the user numbers them."""
     if text is None:
         counter = itertools.count()
-        return [[next(counter) for _ in log.gpus] for log in logs]
-    found = given(text, logs, None)
+        return [{next(counter): gpu for gpu in log.gpus} for log in logs]
+    found = given(text, logs, wording.MAX_RANK)
     if left := [log for log in logs if log not in found]:
         raise InputError(f"--gpu-ranks: it gives no ranks for {left[0].path}")
-    if all(rank is None for owners in found.values() for rank in owners):
+    if not any(found.values()):
         raise InputError(f"--gpu-ranks: {text!r} leaves no GPU")
     return [found[log] for log in logs]
 
 
-def given(text: str, logs: Sequence[GpuLog], world_size: int | None) -> dict[GpuLog, Owners]:
+def given(text: str, logs: Sequence[GpuLog], world_size: int) -> dict[GpuLog, Owners]:
     """From "4-7", "x,x,0,1" or "node1.csv=0-3;node2.csv=4-7"."""
     found: dict[GpuLog, Owners] = {}
     for part in text.strip("; ").split(";"):
@@ -43,34 +43,29 @@ def given(text: str, logs: Sequence[GpuLog], world_size: int | None) -> dict[Gpu
             example = ";".join(f"{_name(log, logs)}=RANKS" for log in logs[:3])
             cause = f"{name!r} names {len(own)} of the logs" if name else "there are several logs"
             raise InputError(f"--gpu-ranks: {cause}; write {example!r}")
-        log, owners = own[0], _listed(listed)
-        ranks = [rank for rank in owners if rank is not None]
-        if len(owners) != len(log.gpus):
-            gpus = wording.numbered("GPU", (gpu.number for gpu in log.gpus))
+        log, ranks = own[0], _listed(listed)
+        if len(ranks) != len(log.gpus):
             raise InputError(
-                f"--gpu-ranks: {log.path} holds {gpus}, and {listed!r} lists {len(owners)}; "
-                f"give a rank for each, or {UNUSED} for one that the job does not use"
+                f"--gpu-ranks: {log.path} holds {wording.numbered('GPU', log.gpus)}, and "
+                f"{listed!r} lists {len(ranks)}; give a rank for each, or {UNUSED} for one that "
+                "the job does not use"
             )
-        if len(set(ranks)) < len(ranks) or log in found:
+        owners = {rank: gpu for rank, gpu in zip(ranks, log.gpus, strict=True) if rank is not None}
+        if len(owners) + ranks.count(None) < len(ranks) or log in found:
             raise InputError(f"--gpu-ranks: {text!r} gives a rank or a log twice")
-        if world_size is not None and max(ranks, default=0) >= world_size:
-            raise InputError(
-                f"--gpu-ranks: the job's ranks end at {world_size - 1}, not {max(ranks)}"
-            )
+        if (last := max(owners, default=0)) >= world_size:
+            raise InputError(f"--gpu-ranks: the job's ranks end at {world_size - 1}, not {last}")
         found[log] = owners
     return found
 
 
-def _listed(text: str) -> Owners:
-    owners: Owners = []
-    for part in text.split(","):
-        try:
-            owners += [None] if part.strip().lower() == UNUSED else wording.parse_ranks(part)
-        except InputError as error:
-            raise InputError(
-                f"--gpu-ranks: {text!r} is not a list such as 4-7 or x,x,1,0"
-            ) from error
-    return owners
+def _listed(text: str) -> list[int | None]:
+    parts = text.lower().split(",")
+    try:
+        lists = [[None] if each.strip() == UNUSED else wording.parse_ranks(each) for each in parts]
+    except InputError as error:
+        raise InputError(f"--gpu-ranks: {text!r} is not a list such as 4-7 or x,x,1,0") from error
+    return list(itertools.chain(*lists))
 
 
 def _is_called(log: GpuLog, name: str) -> bool:
@@ -85,34 +80,29 @@ def _name(log: GpuLog, logs: Sequence[GpuLog]) -> str:
 
 
 def inferred(run: Run, log: GpuLog, logs: Sequence[GpuLog], warnings: list[RunWarning]) -> Owners:
-    ranks = run.ranks.to_pylist()
-    by_uuid = {row["gpu"]: row["rank"] for row in ranks if row["gpu"]}
-    if by_uuid and all(gpu.uuid for gpu in log.gpus):
-        if not any(gpu.uuid in by_uuid for gpu in log.gpus):
+    by_uuid = {row["gpu"]: row["rank"] for row in run.ranks.to_pylist() if row["gpu"]}
+    if by_uuid and all(log.uuids.values()):
+        if not by_uuid.keys() & log.uuids.values():
             raise Unplaced("by their UUIDs, its GPUs are not the job's")
-        return [by_uuid.get(gpu.uuid) for gpu in log.gpus]
+        return {by_uuid[uuid]: gpu for gpu, uuid in log.uuids.items() if uuid in by_uuid}
 
-    size, key = len(log.gpus), f"{_name(log, logs)}=" * (len(logs) > 1)
+    size, key = len(log.gpus), f"{_name(log, logs)}=" if len(logs) > 1 else ""
     each = f"a rank or {UNUSED} for each of its {wording.count(size, 'GPU')}"
     hint = f"give --gpu-ranks {key}RANKS, {each}"
-    local = _ranks_beside(run, log)
-    if not local:
+    if not (local := _ranks_beside(run, log)):
         raise Unplaced(f"it is not known which host it is from; {hint}")
-    device = {_device(run, rank): rank for rank in local}
+    rank_on = {_device(run, rank): rank for rank in local}
     # CUDA numbers only the GPUs that a process may see, so its numbers are nvidia-smi's only if
     # it saw them all. Ranks that each see one GPU all call it 0.
-    seen = len(gpu_names(run))
-    distinct = len(device) == len(local) and all(at is not None and at < size for at in device)
-    complete = [gpu.number for gpu in log.gpus] == list(range(size)) and size in (len(local), seen)
+    distinct = len(rank_on) == len(local) and rank_on.keys() <= log.gpus.keys()
+    complete = max(log.gpus) == size - 1 and size in (len(local), len(gpu_names(run)))
     if size == run.world_size == 1:
-        owners: Owners = [local[0]]
-    elif distinct and complete:
-        owners = [device.get(at) for at in range(size)]
-    else:
+        rank_on = dict.fromkeys(log.gpus, local[0])
+    elif not (distinct and complete):
         raise Unplaced(f"it is not known which rank ran on which GPU; {hint}")
-    listed = ",".join(UNUSED if rank is None else str(rank) for rank in owners)
+    listed = ",".join(str(rank_on.get(gpu, UNUSED)) for gpu in log.gpus)
     warnings += warn("gpu_ranks_inferred", f"{log.path.name}={listed}")
-    return owners
+    return {rank_on[gpu]: gpu for gpu in log.gpus if gpu in rank_on}
 
 
 def _ranks_beside(run: Run, log: GpuLog) -> list[int]:
@@ -122,18 +112,15 @@ def _ranks_beside(run: Run, log: GpuLog) -> list[int]:
         hosts.setdefault(row["host"] or "", []).append(row["rank"])
     path = Path(os.path.abspath(log.path))
     for text in [log.host] if log.host else [path.name, path.parent.name]:
-        named = [
-            host
-            for host in hosts
-            if host
-            and re.search(
-                rf"(?i)(?<![a-z0-9]){re.escape(host.split('.')[0])}(?![a-z0-9]|-\d)", text
-            )
-        ]
+        named = [host for host in hosts if host and _mentions(text, host.split(".")[0])]
         if len(named) == 1:
             return hosts[named[0]]
     alone = len(hosts) == 1 and len(run.ranks) == run.world_size and ("" in hosts or not log.host)
     return next(iter(hosts.values())) if alone else []
+
+
+def _mentions(text: str, host: str) -> bool:
+    return bool(re.search(rf"(?i)(?<![a-z0-9]){re.escape(host)}(?![a-z0-9]|-\d)", text))
 
 
 def _device(run: Run, rank: int) -> int | None:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.errors import InputError
 from tracecorr.infer import gpu_ranks, log_times
-from tracecorr.infer.log_samples import Samples, breaks
+from tracecorr.infer.log_samples import added, breaks
 from tracecorr.model.clock import ClockMap
-from tracecorr.model.gpu_log import SECOND, Gpu, GpuLog, Known, Unplaced
-from tracecorr.model.run import Run, assemble, extent, warned
+from tracecorr.model.gpu_log import SECOND, GpuLog, Known, Unplaced
+from tracecorr.model.run import Run, extent, warned
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.text import wording
 
@@ -23,53 +24,42 @@ _LEAST_WALL_NS = 10**18
 _LEAST_COVERED = 0.9
 
 
-def alone(
-    logs: Sequence[GpuLog], time_zone: str | None, listed: str | None, warnings: list[RunWarning]
-) -> Run:
-    """A run with no ranks. `time_zone` and `listed` are --time-zone and --gpu-ranks."""
-    run = assemble([], warnings, world_size=0)
-    samples = Samples(run)
-    placed = log_times.side_by_side(logs, log_times.zone_of(time_zone))
-    for log, numbers in zip(placed, gpu_ranks.numbered(logs, listed), strict=True):
-        run = warned(run, _doubts(log))
-        for number, gpu in zip(numbers, log.gpus, strict=True):
-            if number is not None:
-                samples.add(number, log, gpu)
-    return samples.onto(run)
+def alone(run: Run, logs: Sequence[GpuLog], time_zone: str | None, listed: str | None) -> Run:
+    """For a run with no ranks. `time_zone` and `listed` are --time-zone and --gpu-ranks."""
+    moved = log_times.side_by_side(logs, log_times.zone_of(time_zone))
+    run = warned(run, (doubt for log in moved for doubt in _doubts(log)))
+    return added(run, list(zip(moved, gpu_ranks.numbered(logs, listed), strict=True)))
 
 
-def join(run: Run, logs: Sequence[GpuLog], time_zone: str | None, listed: str | None) -> Run:
+def beside_job(run: Run, logs: Sequence[GpuLog], time_zone: str | None, listed: str | None) -> Run:
     given = {} if listed is None else gpu_ranks.given(listed, logs, run.world_size)
-    zone, samples = log_times.zone_of(time_zone), Samples(run)
+    zone, placed = log_times.zone_of(time_zone), []
     uuids = {row["rank"]: row["gpu"] for row in run.ranks.to_pylist()}
-    index: dict[int, int] = {}
     for log in logs:
         noted: list[RunWarning] = []
         try:
-            ranks = given[log] if log in given else gpu_ranks.inferred(run, log, logs, noted)
-            own = {rank: at for at, rank in enumerate(ranks) if rank is not None and rank in uuids}
-            walls = {rank: _wall(run, rank) for rank in own}
+            owners = given[log] if log in given else gpu_ranks.inferred(run, log, logs, noted)
+            owners = {rank: gpu for rank, gpu in owners.items() if rank in uuids}
+            walls = {rank: _wall(run, rank) for rank in owners}
             job = _span(run, walls)
-            placed = log_times.beside_job(log, zone, job, noted)
-            gpus = {rank: _during(placed.gpus[at], job) for rank, at in own.items()}
-            noted += _coverage(log, list(gpus.values()), job)
+            moved = log_times.beside_job(log, zone, job, noted)
+            gpus = {gpu: _during(moved.gpus[gpu], job) for gpu in owners.values()}
+            run = warned(run, noted + _coverage(log, max(gpus.values(), key=len), job))
         except Unplaced as reason:
             run = warned(run, warn("counters_left_out", f"{log.path}: {reason}"))
             continue
-        run = warned(run, noted)
-        for rank, gpu in gpus.items():
-            if uuids[rank] and gpu.uuid and uuids[rank] != gpu.uuid and log in given:
-                raise InputError(
-                    f"--gpu-ranks: rank {rank} ran on {uuids[rank]}, not on {gpu.uuid}"
-                )
-            index[rank] = gpu.number
-            samples.add(rank, log, gpu._replace(time=walls[rank].to_raw(gpu.time)))
+        for rank, gpu in owners.items():
+            if log in given and (uuid := log.uuids[gpu]) and uuids[rank] not in (None, "", uuid):
+                raise InputError(f"--gpu-ranks: rank {rank} ran on {uuids[rank]}, not on {uuid}")
+            gpus[gpu] = gpus[gpu].set_axis(walls[rank].to_raw(gpus[gpu].index.to_numpy()))
+        placed.append((replace(log, gpus=gpus), owners))
+    index = {rank: gpu for _, owners in placed for rank, gpu in owners.items()}
     numbered = columns.replace(run.ranks, gpu_index=[index.get(rank, NULL) for rank in uuids])
-    return samples.onto(replace(run, ranks=numbered))
+    return added(replace(run, ranks=numbered), placed)
 
 
 def _doubts(log: GpuLog) -> list[RunWarning]:
-    time, name = log.gpus[0].time, log.path.name
+    time, name = log.gpus[min(log.gpus)].index.to_numpy(), log.path.name
     stops, back = len(breaks(np.sort(time))), int((np.diff(time) < 0).sum())
     return [
         *warn("times_missing", name, log.known == Known.ORDER),
@@ -100,27 +90,22 @@ def _span(run: Run, walls: dict[int, ClockMap]) -> tuple[int, int]:
     return min(times), max(times)
 
 
-def _during(gpu: Gpu, job: tuple[int, int]) -> Gpu:
+def _during(samples: pd.DataFrame, job: tuple[int, int]) -> pd.DataFrame:
     """With a sample on either side, and the second over which the driver averages."""
-    order = np.argsort(gpu.time, kind="stable")
-    time = gpu.time[order]
+    samples = samples.sort_index(kind="stable")
+    time = samples.index.to_numpy()
     first, last = np.searchsorted(time, [job[0], job[1] + SECOND]).tolist()
     stops = breaks(time)
-    rows = order[max(first - (first - 1 not in stops), 0) : last + (last - 1 not in stops)]
-    counters = {name: value[rows] for name, value in gpu.counters.items()}
-    return gpu._replace(time=gpu.time[rows], counters=counters)
+    return samples.iloc[max(first - (first - 1 not in stops), 0) : last + (last - 1 not in stops)]
 
 
-def _coverage(log: GpuLog, gpus: Sequence[Gpu], job: tuple[int, int]) -> list[RunWarning]:
-    time = max((gpu.time for gpu in gpus), key=len)
+def _coverage(log: GpuLog, samples: pd.DataFrame, job: tuple[int, int]) -> list[RunWarning]:
+    time = samples.index.to_numpy()
     if len(time) < 2:
         raise Unplaced("it has no two samples from while the job ran")
     covered = np.delete(np.diff(time.clip(*job)), breaks(time)).sum() / max(job[1] - job[0], 1)
     if covered < _LEAST_COVERED:
         return warn("counters_sparse", f"{log.path.name} covers {wording.percent(covered)} of it")
     inside = int(((time >= job[0]) & (time <= job[1])).sum())
-    return warn(
-        "counters_sparse",
-        f"{log.path.name} has {wording.count(inside, 'sample')} in it",
-        inside < 3,
-    )
+    detail = f"{log.path.name} has {wording.count(inside, 'sample')} in it"
+    return warn("counters_sparse", detail, inside < 3)

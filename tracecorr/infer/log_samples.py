@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.infer.gpu_ranks import Owners
 from tracecorr.model import schemas
-from tracecorr.model.gpu_log import SECOND, Gpu, GpuLog, Known
+from tracecorr.model.gpu_log import SECOND, GpuLog, Known
 from tracecorr.model.run import Run, warned
 from tracecorr.model.warnings import warn_each
 
@@ -29,62 +30,51 @@ def breaks(time: Ints) -> Ints:
     return np.flatnonzero(gaps > max(BREAK_INTERVALS * usual, BREAK_NS))
 
 
-class Samples:
+def added(run: Run, placed: Sequence[tuple[GpuLog, Owners]]) -> Run:
     """Where the run or an earlier log has the same counter at the same time, that one stands."""
-
-    def __init__(self, run: Run) -> None:
-        rank, name = columns.ints(run.counters, "rank"), columns.categorical(run.counters, "name")
-        size = max(len(name.values), 1)
-        pairs = np.unique(rank * size + name.codes).tolist()
-        self._held = {(pair // size, name.values[pair % size]) for pair in pairs}
-        self._series: dict[tuple[int, str], tuple[Ints, Floats]] = {}
-        self._gpus: dict[int, tuple[GpuLog, Gpu]] = {}
-        self._twice: list[str] = []
-
-    def add(self, rank: int, log: GpuLog, gpu: Gpu) -> None:
-        self._gpus[rank] = log, gpu
-        for name, value in gpu.counters.items():
-            if (rank, name) in self._held:
-                self._twice.append(name)
+    pairs = run.counters.select(["rank", "name"]).to_pandas(use_threads=False).drop_duplicates()
+    held, twice = set(pairs.itertuples(index=False)), list[str]()
+    gpus = [(rank, log, gpu) for log, owners in placed for rank, gpu in owners.items()]
+    series: dict[tuple[int, str], tuple[Ints, Floats]] = {}
+    for rank, log, gpu in gpus:
+        samples = log.gpus[gpu]
+        for name, value in zip(samples.columns, samples.to_numpy().T, strict=True):
+            time, value = samples.index.to_numpy()[~np.isnan(value)], value[~np.isnan(value)]
+            if (rank, name) in held:
+                twice.append(name)
                 continue
-            time, value = gpu.time[np.isfinite(value)], value[np.isfinite(value)]
-            if first := self._series.get((rank, name)):
+            if first := series.get((rank, name)):
                 new = (time < first[0][0]) | (time > first[0][-1])
-                self._twice += [] if new.all() else [name]
+                twice += [] if new.all() else [name]
                 time, value = np.append(first[0], time[new]), np.append(first[1], value[new])
             if len(time):
                 order = np.argsort(time, kind="stable")
-                self._series[rank, name] = time[order], value[order]
-
-    def onto(self, run: Run) -> Run:
-        ranks = sorted(self._gpus)
-        logs, gpus = [self._gpus[r][0] for r in ranks], [self._gpus[r][1] for r in ranks]
-        logged = columns.table(
-            schemas.LOGGED_GPUS,
-            len(ranks),
-            rank=ranks,
-            index=[gpu.number for gpu in gpus],
-            uuid=[gpu.uuid for gpu in gpus],
-            host=[log.host for log in logs],
-            source=[str(log.path) for log in logs],
-        )
-        counters = columns.stacked([run.counters, *self._tables()])
-        run = replace(run, counters=counters, logged_gpus=logged)
-        return warned(run, warn_each("counters_twice", self._twice))
-
-    def _tables(self) -> Iterator[pa.Table]:
-        for (rank, name), (time, value) in sorted(self._series.items()):
-            stops = breaks(time)
-            yield _table(rank, name, time, value, stops)
-            timed = self._gpus[rank][0].known > Known.ORDER and len(time) >= LEAST_FOR_ENERGY
-            if name == POWER and timed and (rank, ENERGY) not in self._held:
-                joules = np.diff(time) / SECOND * (value[1:] + value[:-1]) / 2
-                joules[stops] = 0
-                yield _table(rank, ENERGY, time, np.append(0, np.cumsum(joules)), stops)
+                series[rank, name] = time[order], value[order]
+    last = {rank: (log, gpu) for rank, log, gpu in sorted(gpus, key=lambda each: each[0])}
+    tables = [run.counters]
+    for (rank, name), (time, value) in sorted(series.items()):
+        tables.append(_table(rank, name, time, value))
+        timed = last[rank][0].known > Known.ORDER and len(time) >= LEAST_FOR_ENERGY
+        if name == POWER and timed and (rank, ENERGY) not in held:
+            joules = np.diff(time) / SECOND * (value[1:] + value[:-1]) / 2
+            joules[breaks(time)] = 0
+            tables.append(_table(rank, ENERGY, time, np.append(0, np.cumsum(joules))))
+    logged = columns.table(
+        schemas.LOGGED_GPUS,
+        len(last),
+        rank=list(last),
+        index=[gpu for _, gpu in last.values()],
+        uuid=[log.uuids[gpu] or None for log, gpu in last.values()],
+        host=[log.host for log, _ in last.values()],
+        source=[str(log.path) for log, _ in last.values()],
+    )
+    run = replace(run, counters=columns.stacked(tables), logged_gpus=logged)
+    return warned(run, warn_each("counters_twice", twice))
 
 
-def _table(rank: int, name: str, time: Ints, value: Floats, stops: Ints) -> pa.Table:
+def _table(rank: int, name: str, time: Ints, value: Floats) -> pa.Table:
     """A null after each stop keeps anyone from drawing a line across it."""
+    stops = breaks(time)
     time, value = np.insert(time, stops + 1, time[stops] + 1), np.insert(value, stops + 1, np.nan)
     return columns.table(
         schemas.COUNTERS,

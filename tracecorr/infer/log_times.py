@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from tracecorr.arrays.columns import Ints
 from tracecorr.errors import InputError
 from tracecorr.model.gpu_log import DAY, HOUR, SECOND, GpuLog, Known, Unplaced
 from tracecorr.model.warnings import RunWarning, warn
 
-_QUARTER = HOUR // 4
 # Hours east of UTC at which people live.
 _OFFSETS = (*range(-11, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5, 12.75, 13.75)
 # A logger that the job's own script starts and stops is this close to the job at both ends.
@@ -40,21 +40,20 @@ def zone_of(text: str | None) -> datetime.tzinfo | None:
 
 
 def _moved(log: GpuLog, shift: int, zone: datetime.tzinfo | None = None) -> GpuLog:
-    return replace(log, gpus=[gpu._replace(time=_utc(gpu.time + shift, zone)) for gpu in log.gpus])
+    gpus = {
+        n: gpu.set_axis(_utc(gpu.index.to_numpy() + shift, zone)) for n, gpu in log.gpus.items()
+    }
+    return replace(log, gpus=gpus)
 
 
 def _utc(local: Ints, zone: datetime.tzinfo | None) -> Ints:
     if zone is None:
         return local
-    quarters, which = np.unique(local // _QUARTER, return_inverse=True)
-    start = datetime.datetime(1970, 1, 1, tzinfo=zone)
-    moments = [start + datetime.timedelta(minutes=15 * at) for at in quarters.tolist()]
-    offsets = [[each.replace(fold=fold).utcoffset() for each in moments] for fold in (0, 1)]
-    # When summer time ends, an hour comes twice.
-    again = np.append(False, local[1:] <= np.maximum.accumulate(local)[:-1])
-    again &= np.maximum.accumulate(np.diff(local, prepend=local[0]) < -_QUARTER)
-    utc: Ints = local - np.array(offsets, "m8[ns]").astype(np.int64)[again.astype(int), which]
-    return utc
+    # When summer time ends, an hour comes twice. pandas infers that only if both are logged.
+    again = np.maximum.accumulate(np.diff(local, prepend=local[0]) < -HOUR // 4)
+    again[1:] &= local[1:] <= np.maximum.accumulate(local)[:-1]
+    times = pd.to_datetime(local).tz_localize(zone, ambiguous=~again, nonexistent="shift_forward")
+    return times.astype(np.int64).to_numpy()
 
 
 def side_by_side(logs: Sequence[GpuLog], zone: datetime.tzinfo | None) -> list[GpuLog]:
@@ -101,8 +100,7 @@ def beside_job(
 
 def _apart(log: GpuLog, zone: datetime.tzinfo | None, job: tuple[int, int]) -> str:
     def shown(span: tuple[int, int], dated: bool = True) -> str:
-        texts = (str(np.datetime64(time // SECOND, "s")).replace("T", " ") for time in span)
-        return " to ".join(text if dated else text[11:] for text in texts)
+        return " to ".join(pd.to_datetime(list(span)).strftime("%F %T" if dated else "%T"))
 
     hint = "" if log.known == Known.UTC else "; check --time-zone" if zone else " in any time zone"
     return (

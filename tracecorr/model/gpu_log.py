@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from tracecorr.arrays.columns import Floats, Ints
+if TYPE_CHECKING:
+    import pandas as pd
 
 SECOND = 10**9
 HOUR = 3600 * SECOND
@@ -24,26 +25,21 @@ class Known(enum.IntEnum):
     UTC = 4
 
 
-class Gpu(NamedTuple):
-    """`number` is the driver's index, or the place in the log if that has none."""
-
-    number: int
-    uuid: str | None
-    time: Ints
-    counters: dict[str, Floats]
-
-
 @dataclass(frozen=True, eq=False)
 class GpuLog:
+    """A GPU goes by the driver's index, or by its place in the log if that has none."""
+
     path: Path
     host: str | None
-    gpus: list[Gpu]
     known: Known
+    uuids: dict[int, str]
+    # A column for each counter, indexed by time in nanoseconds.
+    gpus: dict[int, pd.DataFrame]
 
     @property
     def span(self) -> tuple[int, int]:
-        first = min(gpu.time.min() for gpu in self.gpus)
-        return int(first), int(max(gpu.time.max() for gpu in self.gpus))
+        times = [samples.index for samples in self.gpus.values()]
+        return min(int(each.min()) for each in times), max(int(each.max()) for each in times)
 
 
 class Unplaced(Exception):

@@ -15,91 +15,70 @@ UTILIZATION, MEMORY, POWER = "gpu_utilization", "gpu_memory_bytes", "gpu_power_w
 class Quantity(NamedTuple):
     """`units` gives each one's worth in the counter's own; the first is nvidia-smi's."""
 
+    spellings: str
     units: dict[str, float]
     most: float
 
 
-_MHZ = Quantity({"mhz": 1, "ghz": 1e3}, 1e5)
-_RATE = Quantity({"mb/s": 1e6, "kb/s": 1e3, "gb/s": 1e9}, 1e13)
+_MHZ, _RATE = {"mhz": 1, "ghz": 1e3}, {"mb/s": 1e6, "kb/s": 1e3, "gb/s": 1e9}
+# dmon says MB for MiB, and people follow it.
+_MIB = {"mib": 2.0**20, "mb": 2**20, "gib": 2**30, "gb": 2**30, "bytes": 1}
+_WATTS = {"w": 1, "mw": 1e-3, "kw": 1e3}
+_ECC = "ecc {0} volatile total|{1}|ecc {0} aggregate total"
+# Of two columns for one thing, the earlier spelling wins.
 QUANTITIES = {
-    UTILIZATION: Quantity({"%": 0.01}, 1),
-    # dmon says MB for MiB, and people follow it.
-    MEMORY: Quantity({"mib": 2**20, "mb": 2**20, "gib": 2**30, "gb": 2**30, "bytes": 1}, 1e13),
-    POWER: Quantity({"w": 1, "mw": 1e-3, "kw": 1e3}, 1e4),
-    "gpu_temperature_c": Quantity({"c": 1}, 150),
-    "gpu_sm_clock_mhz": _MHZ,
-    "gpu_memory_clock_mhz": _MHZ,
-    "pcie_received_bytes_per_s": _RATE,
-    "pcie_sent_bytes_per_s": _RATE,
-    "ecc_corrected": Quantity({"": 1}, 1e18),
-    "ecc_uncorrected": Quantity({"": 1}, 1e18),
+    UTILIZATION: Quantity("util|sm util|usage|load", {"%": 0.01}, 1),
+    MEMORY: Quantity("mem used|fb|fb used|mem usage|mem", _MIB, 1e13),
+    POWER: Quantity("power|power average|power instant|power usage", _WATTS, 1e4),
+    "gpu_temperature_c": Quantity("temp", {"c": 1}, 150),
+    "gpu_sm_clock_mhz": Quantity("clock sm|pclk|clock graphics", _MHZ, 1e5),
+    "gpu_memory_clock_mhz": Quantity("clock mem|mclk", _MHZ, 1e5),
+    "pcie_received_bytes_per_s": Quantity("rxpci", _RATE, 1e13),
+    "pcie_sent_bytes_per_s": Quantity("txpci", _RATE, 1e13),
+    "ecc_corrected": Quantity(_ECC.format("corrected", "sbecc"), {"": 1}, 1e18),
+    "ecc_uncorrected": Quantity(_ECC.format("uncorrected", "dbecc"), {"": 1}, 1e18),
 }
-# Columns that each give one bit of NVML's mask.
+# Columns that each give one bit of NVML's mask. They go by their spellings.
 REASONS = {
-    "idle": 0x1,
-    "sw_power_cap": 0x4,
-    "hw_slowdown": 0x8,
-    "sw_thermal": 0x20,
-    "hw_thermal": 0x40,
-    "hw_power_brake": 0x80,
+    "clock reasons idle": 0x1,
+    "clock reasons sw power cap|sw power cap|pviol": 0x4,
+    "clock reasons hw|hw": 0x8,
+    "clock reasons sw thermal|sw thermal|tviol": 0x20,
+    "clock reasons hw thermal|hw thermal": 0x40,
+    "clock reasons hw power brake|hw power brake": 0x80,
 }
 MEASURES = {*QUANTITIES, *REASONS, CLOCK_EVENTS}
-
-_SAME = {
-    word: first
-    for first, *others in map(
-        str.split,
-        (
-            "util utilization utilisation",
-            "mem memory vram",
-            "temp temperature gtemp",
-            "power pwr",
-            "clock clocks clk freq frequency",
-            "graphics gr",
-            "reasons reason",
-            "average avg",
-            "% percent pct perc percentage",
-            "w watt watts",
-            "c celsius degc",
-        ),
-    )
-    for word in others
-}
-_UNITS = {"%", "w", "mw", "kw", "c", "f", "mib", "mb", "gib", "gb", "bytes", "mhz", "ghz", "us"}
-_FILLERS = {"gpu", "current", "draw", "event", "throttle", "slowdown", "errors", "deg"}
-# Of two columns for one thing, the earlier spelling wins.
 _SPELLINGS = {
     TIME: "timestamp|time stamp|datetime|date time|time|ts|timestamp utc|time utc|utc|timestamp iso"
     "|timestamp ms|timestamp s|unix time|epoch s|time s|time sec|elapsed s|elapsed sec",
-    DATE: "date",
     INDEX: "index|idx|id|device|device id|device index|",
-    UUID: "uuid",
     BUS: "pci bus id|bus id|serial",
     HOST: "hostname|host|host name|node",
-    PROCESS: "pid",
-    UTILIZATION: "util|sm util|usage|load",
-    MEMORY: "mem used|fb|fb used|mem usage|mem",
-    POWER: "power|power average|power instant|power usage",
-    "gpu_temperature_c": "temp",
-    "gpu_sm_clock_mhz": "clock sm|pclk|clock graphics",
-    "gpu_memory_clock_mhz": "clock mem|mclk",
-    "pcie_received_bytes_per_s": "rxpci",
-    "pcie_sent_bytes_per_s": "txpci",
-    "ecc_corrected": "ecc corrected volatile total|sbecc|ecc corrected aggregate total",
-    "ecc_uncorrected": "ecc uncorrected volatile total|dbecc|ecc uncorrected aggregate total",
     CLOCK_EVENTS: "clock reasons active|reasons active|clock reasons|reasons",
-    "idle": "clock reasons idle",
-    "sw_power_cap": "clock reasons sw power cap|sw power cap|pviol",
-    "hw_slowdown": "clock reasons hw|hw",
-    "sw_thermal": "clock reasons sw thermal|sw thermal|tviol",
-    "hw_thermal": "clock reasons hw thermal|hw thermal",
-    "hw_power_brake": "clock reasons hw power brake|hw power brake",
+    **{name: name for name in (DATE, UUID, PROCESS, *REASONS)},
+    **{name: quantity.spellings for name, quantity in QUANTITIES.items()},
 }
 _MEANINGS = {
     frozenset(spelling.split()): (meaning, order)
     for meaning, spellings in _SPELLINGS.items()
     for order, spelling in enumerate(spellings.split("|"))
 }
+_SYNONYMS = {
+    "util": "utilization utilisation",
+    "mem": "memory vram",
+    "temp": "temperature gtemp",
+    "power": "pwr",
+    "clock": "clocks clk freq frequency",
+    "graphics": "gr",
+    "reasons": "reason",
+    "average": "avg",
+    "%": "percent pct perc percentage",
+    "w": "watt watts",
+    "c": "celsius degc",
+}
+_SAME = {word: first for first, others in _SYNONYMS.items() for word in others.split()}
+_UNITS = {"%", "c", "f", "us", *_WATTS, *_MIB, *_MHZ}
+_FILLERS = {"gpu", "current", "draw", "event", "throttle", "slowdown", "errors", "deg"}
 
 
 class Column(NamedTuple):

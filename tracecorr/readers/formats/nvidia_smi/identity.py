@@ -2,61 +2,49 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
-from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Ints
-from tracecorr.arrays.grouping import group_ids, ordinals
+from tracecorr.arrays.columns import Ints
+from tracecorr.arrays.grouping import ordinals
 from tracecorr.errors import InputError
-from tracecorr.model.gpu_log import SECOND
+from tracecorr.model.gpu_log import SECOND, Known
 from tracecorr.model.warnings import RunWarning, warn
-from tracecorr.readers.formats.nvidia_smi import fields
+from tracecorr.readers.formats.nvidia_smi.fields import BUS, HOST, INDEX, TIME, UUID
 
 # nvidia-smi stamps the GPUs of one sweep within this long of each other.
 SWEEP_GAP_NS = SECOND // 4
+_INDEX = r"(?i)^(?:gpu|cuda)?[ :]?(?P<number>[0-9]{1,6})(?:[.,]0+)?$"
 
 
-def indices(table: pa.Table) -> Ints:
-    """NULL for a cell that is no index. Without the column, 0."""
-    cells = texts(table, fields.INDEX, absent="0")
-    found = (
-        re.fullmatch(r"(?i)(?:gpu|cuda)?[ :]?([0-9]{1,6})(?:[.,]0+)?", c) for c in cells.values
-    )
-    return np.array([int(each[1]) if each else NULL for each in found], np.int64)[cells.codes]
+def labels(cells: pd.DataFrame) -> pd.DataFrame:
+    """Each row's host, UUID and bus, or "". Where there is an index, only the rows with one."""
+    found = pd.DataFrame({name: cells.get(name, "") for name in (HOST, UUID, BUS)}, cells.index)
+    for name in found.columns.intersection(cells.columns):
+        found[name] = cells[name].str.replace(r"^(-|N/A|\[.*)$", "", regex=True)
+    if INDEX in cells:
+        index = cells[INDEX].str.extract(_INDEX)["number"].dropna()
+        if 2 * len(index) >= len(cells):  # a "gpu" column may hold its model
+            return found.join(index.astype("int64[pyarrow]").rename(INDEX), how="inner")
+    return found
 
 
-def texts(table: pa.Table, name: str, absent: str = "") -> columns.Categorical:
-    if name not in table.column_names:
-        return columns.Categorical(np.zeros(len(table), np.int64), [absent])
-    return columns.categorical(table, name)
-
-
-def text(cells: columns.Categorical, row: int) -> str | None:
-    cell = cells.values[cells.codes[row]]
-    return None if cell in ("", "-", "N/A") or cell.startswith("[") else cell
-
-
-def numbers(
-    path: Path, table: pa.Table, rows: Ints, time: Ints | None, warnings: list[RunWarning]
-) -> Ints:
+def numbers(path: Path, rows: pd.DataFrame, known: Known, warnings: list[RunWarning]) -> Ints:
     """Of one host's rows. Negative for a row that cannot be told."""
-    if fields.INDEX in table.column_names:
-        return indices(table)[rows]
-    for cells in (texts(table, fields.UUID), texts(table, fields.BUS)):
-        if text(cells, rows[0]):  # nvidia-smi lists GPUs in the order of their index
-            return group_ids(cells.codes[rows])
-    if time is None:
-        warnings += warn("gpus_unnamed", f"{path.name} was taken for one GPU's")
-        return np.zeros(len(rows), np.int64)
-    return _by_sweep(path, time[rows], warnings)
+    if INDEX in rows:
+        return rows[INDEX].to_numpy(np.int64)
+    for name in (UUID, BUS):
+        if rows[name].iloc[0]:  # nvidia-smi lists GPUs in the order of their index
+            return rows[name].factorize()[0]
+    number = _by_sweep(path, rows[TIME].to_numpy(), warnings) if known else None
+    warnings += warn("gpus_unnamed", f"{path.name} was taken for one GPU's", number is None)
+    return np.zeros(len(rows), np.int64) if number is None else number
 
 
-def _by_sweep(path: Path, time: Ints, warnings: list[RunWarning]) -> Ints:
-    """Where nothing names the GPU, rows that come in bursts are one sweep over several."""
+def _by_sweep(path: Path, time: Ints, warnings: list[RunWarning]) -> Ints | None:
+    """Rows that come in bursts are one sweep over several GPUs. None if that cannot be told."""
     gaps, one = np.abs(np.diff(time)), np.zeros(len(time), np.int64)
     if not len(gaps) or np.quantile(gaps, 0.25) > SWEEP_GAP_NS:
         return one
@@ -71,8 +59,7 @@ def _by_sweep(path: Path, time: Ints, warnings: list[RunWarning]) -> Ints:
         return one
     if usual > 16 or whole.mean() < 0.8:
         if np.median(gaps) > SWEEP_GAP_NS / 10:
-            warnings += warn("gpus_unnamed", f"{path.name} was taken for one GPU's")
-            return one
+            return None
         raise InputError(f"{path}: it seems to mix GPUs and does not name them; query index too")
     warnings += warn("gpus_unnamed", f"{path.name} was taken to list {usual} GPUs in turn")
     warnings += warn("lines_skipped", f"incomplete sweeps in {path.name}", int((~whole).sum()))

@@ -1,61 +1,62 @@
-"""Finds a log's headers, and splits the lines under each into cells."""
+"""Finds a log's headers, and the lines under each."""
 
 from __future__ import annotations
 
 import csv
 import re
-from collections import Counter, defaultdict
+import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from tracecorr.errors import InputError
 from tracecorr.readers.formats.nvidia_smi import fields
-from tracecorr.readers.formats.nvidia_smi.fields import Column
 
 _BLANK = ',;\t| "'
 MAX_LINE = 1 << 15
-# Every header has one of these, and few other lines do.
-HINT = "(?i)util|power|pwr|temp|mem|cl(?:oc)?k|xpci|viol|ecc| fb "
-_DMON = {"pwr", "gtemp", "sm", "mclk", "pclk", "fb", "rxpci", "pviol", "sbecc"}
 FIRST_LINES = 50
+# Every header has one of these, and few other lines do.
+_HINT = re.compile("(?i)util|power|pwr|temp|mem|cl(?:oc)?k|xpci|viol|ecc| fb ")
+_DMON = {"pwr", "gtemp", "sm", "mclk", "pclk", "fb", "rxpci", "pviol", "sbecc"}
 _OWN_WORDS = ("utilization.gpu", "memory.used", "power.draw", "temperature.gpu", "# gpu", "#Time")
 _NATIVE = re.compile(r"(utilization|memory|power|temperature|clocks\w*|ecc)\.[a-z]")
 _CLOCK = re.compile(r":\d\d")
 _TELLING_CELL = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}|[\d.]+ (%|MiB|W|MHz)")
 
 
-class Header(NamedTuple):
-    """A blank separates dmon's columns."""
+class Layout(NamedTuple):
+    """A blank separates dmon's columns. With no header, no `columns` are known."""
 
     separator: str
     width: int
-    columns: dict[str, Column]
+    columns: dict[str, fields.Column]
     home_made: bool = False
 
 
 def cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.split()
-    row = csv.reader(
-        [line[:MAX_LINE].replace("\0", "")], delimiter=separator, skipinitialspace=True
-    )
-    return [cell.strip() for cell in next(row, [])]
+    text = line[:MAX_LINE].replace("\0", "")
+    row = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in row]
 
 
-def header(line: str) -> Header | None:
-    if len(line) > MAX_LINE or "=" in line or not re.search(HINT, line):
+def _separator(lines: Sequence[str], otherwise: str = ",") -> str:
+    """Commas give way, as they may mark decimals."""
+    present = (each for each in ";\t|," if 2 * sum(each in line for line in lines) > len(lines))
+    return next(present, otherwise)
+
+
+def header(line: str) -> Layout | None:
+    if len(line) > MAX_LINE or "=" in line or not _HINT.search(line):
         return None
-    separator = _separator([line])
+    lone = re.fullmatch(r"[a-z_.]+ \[\w*%?\]", line.strip())  # one column has no separator
+    separator = _separator([line], "," if lone else " ")
     titles = cells(line.lstrip('#" ' if separator == " " else "# "), separator)
-    dmon = "gpu" in titles and bool(_DMON.intersection(titles))
+    dmon = "gpu" in titles and not _DMON.isdisjoint(titles)
     if separator == " " and not dmon:
-        # One column has no separator.
-        if not re.fullmatch(r"[a-z_.]+ \[\w*%?\]", line.strip()):
-            return None
-        separator, titles = ",", [line.strip()]
+        return None
     dmon &= "gtemp" in titles or "sm" in titles or line.lstrip('" ').startswith("#")
     found = fields.columns_of(titles, dmon)
     measures = [found[name].title for name in found if name in fields.MEASURES]
@@ -63,7 +64,25 @@ def header(line: str) -> Header | None:
     likely = len(measures) > 2 or (len(found) > 1 and "gpu" in line.lower())
     if fields.PROCESS in found or not measures or not (native or likely):
         return None
-    return Header(separator, len(titles), found, not native)
+    return Layout(separator, len(titles), found, not native)
+
+
+def of_query(query: str) -> Layout:
+    """From --smi-columns."""
+    titles = cells(query.removeprefix("--query-gpu="), ",")
+    found = fields.columns_of(titles)
+    if not found.keys() & fields.MEASURES:
+        raise InputError(
+            f"--smi-columns: {query!r} names no counter that tracecorr reads; "
+            "give the --query-gpu list, such as timestamp,index,utilization.gpu,power.draw"
+        )
+    return Layout(",", len(titles), found)
+
+
+def of_samples(lines: list[str]) -> Layout:
+    first = lines[:200]
+    separator = _separator(first)
+    return Layout(separator, statistics.mode(len(cells(line, separator)) for line in first), {})
 
 
 def resembles(text: str) -> bool:
@@ -84,28 +103,14 @@ def resembles(text: str) -> bool:
     separator = _separator(lines[:20])
     rows = [cells(line, separator) for line in lines[:20]]
     telling = [r for r in rows if _has_figures(r[1:]) and any(map(_TELLING_CELL.fullmatch, r))]
-    return separator != " " and 2 * len(telling) > len(rows)
+    return 2 * len(telling) > len(rows)
 
 
 def _has_figures(row: list[str]) -> bool:
     return 4 * sum(bool(re.match(r"\d|\[", cell)) for cell in row) >= max(len(row), 1)
 
 
-def _separator(lines: Sequence[str]) -> str:
-    """Commas give way, as they may mark decimals."""
-    present = [each for each in ";\t|," if 2 * sum(each in line for line in lines) > len(lines)]
-    return present[0] if present else " "
-
-
-def bare_layout(lines: list[str]) -> Header:
-    """Of lines with no header."""
-    first = lines[:200]
-    separator = _separator(first).replace(" ", ",")
-    widths = Counter(len(cells(line, separator)) for line in first)
-    return Header(separator, widths.most_common(1)[0][0], {})
-
-
-def sections(text: str) -> list[tuple[Header | None, list[str]]]:
+def sections(text: str) -> list[tuple[Layout, list[str]]]:
     """Each distinct header that has lines under it, with all those lines."""
     parsed, title = lru_cache(header), ""
     under: dict[str, list[str]] = defaultdict(list)
@@ -114,37 +119,17 @@ def sections(text: str) -> list[tuple[Header | None, list[str]]]:
         sample = start.isdigit() or _CLOCK.search(line)  # far quicker to see than a header
         if not sample and (found := parsed(line)):
             # A longer log's end begins with samples. Only a time or an index tells them from prose.
-            before = under.pop("", [])
-            title = line
+            before, title = under.pop("", []), line
             if before and found.columns.keys() & {fields.TIME, fields.INDEX}:
                 under[title] = before
         elif start not in ("", "#") and not line.startswith("sep="):
             under[title].append(line)
-    return [(parsed(title), lines) for title, lines in under.items()]
+    return [(parsed(title) or of_samples(lines), lines) for title, lines in under.items()]
 
 
-def ends_mid_line(lines: list[str], layout: Header) -> bool:
+def ends_mid_line(lines: list[str], layout: Layout) -> bool:
     """Whether a last line with no newline is less than the others. Editors leave whole ones."""
     rows = [cells(line, layout.separator) for line in lines[-200:]]
     *others, last = (re.sub(r"\d", "0", "".join(row[-1:])) for row in rows)
     shorter = any(each != last and each.startswith(last) for each in others)
     return len(rows[-1]) < layout.width or shorter
-
-
-def split(lines: list[str], layout: Header) -> pa.Table:
-    """Lines with another number of cells are left out."""
-    from pyarrow import csv as arrow_csv
-
-    separator, names = layout.separator, list(map(str, range(layout.width)))
-    if separator == " ":
-        lines = [" ".join(line.strip(' \t"').split()) for line in lines]
-    # An open quote would swallow the lines after it.
-    closed = "\n".join(line for line in lines if line.count('"') % 2 == 0)
-    text = closed.replace(f'{separator} "', f'{separator}"').encode() + b"\n"
-    table = arrow_csv.read_csv(
-        pa.py_buffer(text),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-        arrow_csv.ParseOptions(delimiter=separator, invalid_row_handler=lambda row: "skip"),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    return pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], names)
