@@ -12,7 +12,7 @@ from tracecorr.analysis.detectors.slow_network import SlowNetwork
 from tracecorr.analysis.detectors.small_collectives import SmallCollectives
 from tracecorr.analysis.detectors.stalls import Stall
 from tracecorr.analysis.detectors.stragglers import Straggler
-from tracecorr.analysis.graph.work import GAPS, OTHER, phase_of
+from tracecorr.analysis.graph.work import GAPS, OTHER, reported_name
 from tracecorr.analysis.search.hosts import Bottleneck
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.search.slow_transfers import SlowTransfers
@@ -76,7 +76,7 @@ def _straggler(evidence: Straggler, loss: Loss) -> Description:
     elif cause == "compute" and label in GAPS:
         # Between the passes a script may compute its loss, or fetch its next batch.
         advice = ADVICE["unknown"]
-    return Description("straggler", cause, summary, lines, advice, phase_of(label))
+    return Description("straggler", cause, summary, lines, advice, reported_name(label))
 
 
 @describe.register
@@ -92,7 +92,7 @@ def _turns(evidence: Turns, loss: Loss) -> Description:
     )
     moving = "Look for work that moves between ranks, such as uneven batches or experts."
     advice = moving if cause == "compute" else ADVICE[cause]
-    return Description("straggler", cause, summary, [said], advice, phase_of(label))
+    return Description("straggler", cause, summary, [said], advice, reported_name(label))
 
 
 @describe.register

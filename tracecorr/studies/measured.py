@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph import causes
-from tracecorr.analysis.graph.work import BLOCKED, OTHER, phase_of
+from tracecorr.analysis.graph.work import BLOCKED, OTHER, reported_name
 from tracecorr.analysis.measures import samples
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
@@ -70,7 +70,7 @@ class Measured:
         graph, work = self.job.graph, self.job.work
         found: dict[str, Floats] = {}
         for code in np.flatnonzero(work.steady_by_label.any(axis=0)).tolist():
-            name = phase_of(work.label.values[code])
+            name = reported_name(work.label.values[code])
             found[name] = found.get(name, 0) + self.mean(work.grid(work.label.codes == code))
         if BLOCKED in found:
             waits = self.mean(graph.by_step(graph.exposed))

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER, phase_of
+from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER, reported_name
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.errors import InputError
 from tracecorr.reports.rows import timed
@@ -32,7 +32,7 @@ def build(scene: Scene, view: View) -> list[Part]:
 def _heat_map(scene: Scene, view: View) -> Part:
     time = scene.job.work.steady_by_label.sum(axis=0)
     labels = [scene.job.work.label.values[at] for at in np.argsort(-time) if time[at]]
-    phases = list(dict.fromkeys(phase_of(label) for label in labels))
+    phases = list(dict.fromkeys(reported_name(label) for label in labels))
     metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Waiting"}
     order = list(KINDS).index
     shown = sorted(phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order(kind_of(name))))

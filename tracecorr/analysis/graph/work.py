@@ -29,7 +29,7 @@ _COLUMNS = {
 }
 
 
-def phase_of(label: str) -> str:
+def reported_name(label: str) -> str:
     """As reports name it: gaps are told apart only to find delays."""
     return OTHER if label in GAPS else label
 

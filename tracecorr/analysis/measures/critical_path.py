@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.work import BLOCKED, phase_of
+from tracecorr.analysis.graph.work import BLOCKED, reported_name
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Categorical, Ints
@@ -44,7 +44,7 @@ def paths(job: Attribution) -> pa.Table:
     piece = first[of] + np.arange(len(of)) - (np.cumsum(count) - count)[of]
     of, piece = (each[~work.label.among(BLOCKED)[piece]] for each in (of, piece))
     shift = (start[own] - low)[of]
-    labels = [phase_of(label) for label in work.label.values]
+    labels = [reported_name(label) for label in work.label.values]
     names = columns.encoded([*labels, *graph.op.values])
     name = names.codes[
         np.append(work.label.codes[piece], len(labels) + job.transfers.op.codes[match[moved]])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.work import Work, phase_of
+from tracecorr.analysis.graph.work import Work, reported_name
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.hardware.operators import GPU_KINDS, OperatorTimes, gpu_times
 from tracecorr.analysis.measures import samples
@@ -126,7 +126,7 @@ def ranks(job: Attribution, losses: Sequence[Loss]) -> list[Rank]:
 def _phases(work: Work, time: Floats) -> dict[str, float]:
     phases: dict[str, float] = {}
     for code in np.flatnonzero(time).tolist():
-        name = phase_of(work.label.values[code])
+        name = reported_name(work.label.values[code])
         phases[name] = phases.get(name, 0.0) + float(time[code]) / 1e9
     return phases
 

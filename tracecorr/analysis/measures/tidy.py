@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.work import phase_of
+from tracecorr.analysis.graph.work import reported_name
 from tracecorr.analysis.hardware import counters
 from tracecorr.arrays import columns
 from tracecorr.model.run import Run
@@ -55,7 +55,10 @@ def _steps(run: Run) -> pd.DataFrame:
     kept = ["rank", "step", "epoch", "start_ns", "end_ns", "loss", "lr", "samples"]
     added: dict[str, Any] = {"training": steps.steady[steps.step]}
     for code in np.unique(work.label.codes[work.step >= 0]).tolist():
-        name, grid = f"{phase_of(work.label.values[code])}_s", work.grid(work.label.codes == code)
+        name, grid = (
+            f"{reported_name(work.label.values[code])}_s",
+            work.grid(work.label.codes == code),
+        )
         added[name] = added.get(name, 0) + grid[steps.rank, steps.step] / 1e9
     waits: dict[str, Any] = {
         "wait_s": graph.wait,
