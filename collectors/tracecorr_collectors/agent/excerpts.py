@@ -72,7 +72,8 @@ class _Summary:
         self._messages: set[int] = set()
         # When the GPU reached each point, by the host's time there.
         self._marks: dict[int, Row] = {}
-        self._issued = self._marked = 0
+        # How many operations and marks may gather before the needless ones are forgotten.
+        self._room = 2 * LAST_RECORDS
 
     def copied(self) -> _Summary:
         other = _Summary()
@@ -94,7 +95,7 @@ class _Summary:
                         self._count(ref, self._operations[ref][0][4], b)  # a receive from any rank
             elif kind == records.DEVICE:
                 if not flags & records.TWIN:
-                    self._mark(row)
+                    self._marks[time] = row
             elif kind == records.BEGIN:
                 self._begun[time] = row
             elif kind in (records.TEXT, records.NOTE):
@@ -105,10 +106,11 @@ class _Summary:
                 elif kind == records.STEP:
                     self._step = [row]
                 self._tail.append(row)
+            if len(self._operations) + len(self._marks) > self._room:
+                self._forget()
 
     def as_log(self) -> bytes:
-        self._forget_operations()
-        self._forget_marks()
+        self._forget()
         rows = [*self._rows(), *self._marks.values()]
         return b"".join(
             [
@@ -136,30 +138,19 @@ class _Summary:
         self._operations[ref] = (row,)
         if name not in self._messages or order >= 0:
             self._count(ref, name, order if name in self._messages else 0)
-        self._issued += 1
-        if not self._issued % MAX_CHANNELS:
-            self._forget_operations()
 
     def _count(self, ref: int, name: int, address: int) -> None:
         self._ordinals[ref] = uses = self._uses.pop((name, address), (0, 0))[0]
         self._uses[name, address] = uses + 1, ref
 
-    def _mark(self, row: Row) -> None:
-        self._marks[row[0]] = row
-        self._marked += 1
-        if not self._marked % MAX_CHANNELS:
-            self._forget_operations()
-            self._forget_marks()
-
-    def _forget_operations(self) -> None:
+    def _forget(self) -> None:
         self._uses = dict(_last(self._uses.items(), MAX_CHANNELS))
         needed = {ref for _, ref in self._uses.values()}.union(_last(self._operations))
         self._operations = {ref: rows for ref, rows in self._operations.items() if ref in needed}
         self._ordinals = {ref: count for ref, count in self._ordinals.items() if ref in needed}
-
-    def _forget_marks(self) -> None:
         times = {time for row in self._rows() for time in row[:2]}.union(_last(self._marks))
         self._marks = {time: row for time, row in self._marks.items() if time in times}
+        self._room = 2 * (len(self._operations) + len(self._marks)) + LAST_RECORDS
 
 
 def _last(items: Iterable[Any], count: int | None = None) -> list[Any]:
