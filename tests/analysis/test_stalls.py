@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import tracecorr
-from testkit.simulated.programs import Collective, Message, Work, ddp, grid, slow
+from testkit.simulated.programs import AwaitAll, Collective, Message, Work, ddp, grid, slow
 from testkit.simulated.simulation import Simulation, analyzed
 from tracecorr.arrays import columns
 
@@ -47,6 +47,23 @@ def test_a_slow_spell_has_its_steps_and_its_cost():
     assert stalls(report) == [("comm_stall", "network", [])]
     assert report.findings[0].steps == [20, 34]
     assert report.findings[0].lost_s == pytest.approx(15 * 0.026, rel=0.01)
+
+
+def test_transfers_that_are_timed_only_once_they_are_slow():
+    """As on a GPU, an end shows only in the wait for it, and compute hides the quick ones."""
+
+    def program(rank, step):
+        yield Collective(WORLD, 50 if step >= 7 else 9, blocking=False)
+        yield Work("forward", 10)
+        yield AwaitAll()
+        yield Work("backward", 80)
+
+    run = Simulation(4, 16, program).run()
+    ends = columns.ints(run.communications, "await_end_ns")
+    bounded = columns.replace(run.communications, end_ns=ends, end_is_bound=True)
+    (finding,) = tracecorr.analyze(replace(run, communications=bounded)).findings
+    assert (finding.kind, finding.steps) == ("comm_stall", [7, 15])
+    assert finding.lost_s == pytest.approx(9 * 0.040, rel=0.03)
 
 
 def test_a_group_that_is_slower_than_its_siblings():

@@ -30,9 +30,10 @@ def detect(search: Search) -> Iterator[Suspect]:
     extra, quick = (group_sum(cell, each, len(channel)) for each in (excess, timed.quick))
     slow = _stalled(search, group_ids(channel), timed.hosts.within[channel], extra, quick)[cell]
     slow &= (timed.taken > thresholds.TRANSFER_RATIO**0.5 * timed.quick) & (excess > 0)
-    # The usual time leaves out the slow ones, unless all of a kind are.
-    rest = ~slow | (np.bincount(timed.kind, ~slow)[timed.kind] == 0)
-    return timed.suspect(Stall, slow, timed.quantile(rest, 0.5))
+    # The usual time leaves out the slow ones. If only those were timed, hidden ones give it.
+    all_slow = np.bincount(timed.kind, ~slow)[timed.kind] == 0
+    usual = np.where(all_slow, timed.quick, timed.quantile(~slow | all_slow, 0.5))
+    return timed.suspect(Stall, slow, usual)
 
 
 def _stalled(search: Search, channel: Ints, local: Bools, extra: Floats, quick: Floats) -> Bools:
