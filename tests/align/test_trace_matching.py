@@ -10,6 +10,7 @@ from testkit.answers import codes, named
 from testkit.simulated.programs import Collective, Work, ddp, grid, pipeline, slow
 from testkit.simulated.simulation import Simulation
 from testkit.writers import traces
+from tracecorr.align.matching.rank_pairs import Lane, pair
 
 
 def skewed(rank, time):
@@ -138,3 +139,16 @@ def test_one_host_name_is_not_believed_against_the_evidence(tmp_path):
     report = tracecorr.analyze(tracecorr.load(tmp_path))
     assert named(report) == [([0], "data")]
     assert "clock_not_shared" in codes(report)
+
+
+def test_a_chance_fit_does_not_overrule_steps_and_clocks_that_agree():
+    """The second rank's ends have the jitter that the first one's have a step later."""
+    steps = np.arange(12)
+    jitter = np.random.default_rng(0).integers(0, 3_000_000, len(steps) + 1)
+
+    def lane(late):
+        start, same = steps * 80_000_000, np.zeros(len(steps), int)
+        return Lane(steps, same, same, steps, start, start + 5_000_000 + late, same == 0)
+
+    first, second = pair(lane(jitter[:-1]), lane(jitter[1:]))
+    assert first.tolist() == second.tolist() == steps.tolist()

@@ -56,6 +56,9 @@ def pair(a: Lane, b: Lane) -> Pairs:
     timed = by_time(a, b)
     i, j = timed
     if len(i) and (a.step[i] != b.step[j]).mean() > 0.5:
+        # Loose ends can fit another step by chance, which must not overrule both count and clocks.
+        if len(stepwise[0]) >= len(i) and _overlap(a, stepwise[0], b, stepwise[1], 0).all():
+            return stepwise
         # The ranks may count steps differently; but to overrule the count, nearly all must fit.
         return timed if _coverage(i, j) >= 0.9 else NONE
     return timed if 2 * len(i) > len(stepwise[0]) else stepwise
