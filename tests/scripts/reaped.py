@@ -25,8 +25,9 @@ def main(rank, store, done):
     for _ in range(3):
         dist.all_reduce(torch.ones(1))
         tracecorr.step()
-    dist.barrier()
-    dist.destroy_process_group(dist.new_group() if HOW == "left_a_subgroup" else None)
+    group = dist.new_group() if HOW == "left_a_subgroup" else None
+    dist.barrier()  # or one rank may leave the new group while the other still connects
+    dist.destroy_process_group(group)
     if HOW == "saving":
         with tracecorr.phase("checkpoint"):
             rest(done)
