@@ -128,10 +128,13 @@ def exit_like(status: int) -> NoReturn:
     os._exit(status if status >= 0 else 128 - status)
 
 
+def signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
 def early_failure(status: int) -> str:
     """For a job that failed before it had any rank, as on a bad import."""
-    names = {each.value: each.name for each in signal.Signals}
-    how = f"exit status {status}" if status > 0 else names.get(-status, f"signal {-status}")
+    how = f"exit status {status}" if status > 0 else signal_name(-status)
     return f"the job failed with {how} before any rank reported, so there is nothing to analyse"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import signal
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeVar
@@ -14,6 +13,7 @@ from tracecorr.analysis.failures.places import Place
 from tracecorr.model.histories import Frame
 from tracecorr.model.report import Finding
 from tracecorr.text import wording
+from tracecorr_collectors.launch import signal_name
 
 T = TypeVar("T")
 
@@ -131,8 +131,7 @@ def how_it_ended(end: Exit) -> str:
     if end.cause == "exit":
         return f"exited with status {status}" if status > 0 else "exited"
     if status < 0:
-        names = {each.value: each.name for each in signal.Signals}
-        return f"was killed by {names.get(-status, f'signal {-status}')}"
+        return f"was killed by {signal_name(-status)}"
     return {
         "exception": "raised an exception",
         "lost_peer": "lost its connection",
