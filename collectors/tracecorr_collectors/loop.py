@@ -95,19 +95,19 @@ class Loop:
         """False if the value is no number, or cannot be read without waiting."""
         number = host_number(value)
         if number is not None:
-            if not self.scripted(self.metric, now, name, number, flags):
+            if self.device is None or not self.scripted(self.metric, now, name, number, flags):
                 self.metric(now, name, number, flags)
             return True
         return self.device is not None and self.device.copy(now, name, value, flags)
 
     def begin(self, now: int, name: int, flags: int = 0) -> tuple[int, int, int]:
-        if self._marked(now) is None:
+        if self.device is None or self._marked(now) is None:
             self.recorder.write(_pack(now, 0, 0, 0, name, flags, BEGIN))
         return now, name, flags
 
     def end(self, now: int, begun: tuple[int, int, int]) -> None:
         start, name, flags = begun
-        script = self._marked(now)
+        script = None if self.device is None else self._marked(now)
         if script is not None and start >= script.began:
             script.phase(start, now, name, flags)
         else:
@@ -157,7 +157,7 @@ class Loop:
         )
 
     def batch(self, now: int, shape: tuple[int, ...], flags: int) -> None:
-        if self.scripted(self.batch, now, shape, flags):
+        if self.device is not None and self.scripted(self.batch, now, shape, flags):
             return
         if (shape, flags) != self._batch:
             sizes = [min(size, 0xFFFFFFFF) for size in shape[: records.BATCH_DIMENSIONS]]
@@ -274,7 +274,10 @@ def host_number(value: Any) -> float | None:
     if torch is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
         if not (value.is_cpu and value.numel() == 1):
             return None
-        with torch._C._DisableTorchDispatch():  # or the job's own tracer would see this read
+        if torch._C._len_torch_dispatch_stack():
+            with torch._C._DisableTorchDispatch():  # or the job's own tracer would see this read
+                value = value.item()
+        else:
             value = value.item()
     elif not isinstance(value, (int, float)) and kind.__module__ != "numpy":
         return None

@@ -20,7 +20,7 @@ from ..loop import Loop
 from .gpu.device import Device
 from .operators import OPERATORS, Operator, Unknown, measure
 from .profiler import COMMUNICATION_NAME, begin_range, end_range
-from .works import Awaited, Running, Works
+from .works import Running, Works
 from .wrapping import Hook, below_backend_select, caller, is_of
 
 CROSSING_SAMPLE = 64
@@ -145,7 +145,7 @@ class Collectives:
         operator.calls += 1
         self._recorder.costs["collectives"] += operator.crossing_ns
         if not flags & records.ON_DEVICE:
-            self.works.on_host(now, start, Awaited(ref, wildcard), operator, flags, result, args[0])
+            self.works.on_host(now, start, (ref, wildcard), operator, flags, result, args[0])
         elif tape is not None:
             # From torch 2.8 on, NCCL runs a blocking collective on the current stream.
             ran = queues and flags & records.BLOCKING and operator.async_op is not None

@@ -116,6 +116,8 @@ class Unknown:
 
 def measure(payload: Any) -> tuple[int, Any]:
     """The bytes in a tensor or in nested lists of them, and one of those tensors."""
+    while type(payload) is list and len(payload) == 1:
+        payload = payload[0]
     if type(payload) is not list:
         return (payload._values() if payload.is_sparse else payload).nbytes, payload
     total, tensor = 0, None

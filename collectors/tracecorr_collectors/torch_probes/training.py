@@ -73,7 +73,8 @@ class Training:
     def __init__(self, loop: Loop, device: Device) -> None:
         self._loop, self._device = loop, device
         self.lengths = Lengths(loop)
-        self._lengths_guard = Guard(loop.recorder, "lengths", account="within a hook")
+        guard = Guard(loop.recorder, "lengths", account="within a hook")
+        self._record_lengths = guard(lambda now, time, batch: self.lengths.of_batch(time, batch))
         self._workers_guard = Guard(loop.recorder, "loader workers", account="within a hook")
         self._workers = Workers(loop, self._workers_guard)
         self._workers_fetched = self._workers_guard(self._workers.fetched)
@@ -100,7 +101,7 @@ class Training:
             return None
         if not loop.steps:
             loop.announce_step()
-        if name == self._backward or (name == self._forward and not flags):
+        if loop.device and (name == self._backward or (name == self._forward and not flags)):
             self._device.lead()
         self._entered = loop.begin(now, name, flags)
         loop.busy = True
@@ -169,7 +170,8 @@ class Training:
         shape = _first_shape(batch)
         if shape:
             self._loop.batch(time, shape, flags)
-            self._lengths_guard.attempt(self.lengths.of_batch, time, batch)
+            if type(batch) is not torch.Tensor:
+                self._record_lengths(time, batch)
 
     # Forward
 
@@ -284,9 +286,11 @@ class Training:
         if loop.busy:
             self._stepped_in_backward = self._differentiated
             return None
-        loop.claim()
+        if not loop.recorder.opened:
+            loop.claim()
         loop.thread = get_ident()
-        self._device.lead()
+        if loop.device:
+            self._device.lead()
         self._in_optimizer = True
         return loop.begin(now, self._optimizer), args[0]
 
@@ -298,17 +302,20 @@ class Training:
             return
         groups = getattr(optimizer, "param_groups", None) or [{}]
         # ZeRO steps one optimizer for each part of the model, with the other groups emptied.
-        first = next((group["params"][0] for group in groups if group.get("params")), optimizer)
+        first = optimizer
+        for group in groups:
+            if group.get("params"):
+                first = group["params"][0]
+                break
         turn, lr = (id(optimizer), id(first)), groups[0].get("lr")
         if not self._loop.scripted(self._stepped, now, turn, lr):
             self._stepped(now, turn, lr)
 
     def _stepped(self, now: int, turn: tuple[int, int], lr: Any) -> None:
-        again = any(turn[0] == each[0] or turn[1] == each[1] for each in self._turns)
         # Optimizers that take turns on one batch, as in a GAN, make one step between them.
-        same_step = self._loop.steps > 0 and not (
-            self._fetched or turn in self._turns or (self._differentiated and again)
-        )
+        same_step = self._loop.steps > 0 and not (self._fetched or turn in self._turns)
+        if same_step and self._differentiated:
+            same_step = not any(turn[0] == each[0] or turn[1] == each[1] for each in self._turns)
         if not same_step:
             self._turns.clear()
             self._loop.record(now - 1, self._lr, lr)
@@ -369,4 +376,6 @@ def _wrapper_cost_ns() -> int:
 
 
 def _first(tensors: Any) -> Any:
-    return next(iter(tensors), None) if isinstance(tensors, (list, tuple)) else tensors
+    if isinstance(tensors, (tuple, list)):
+        return tensors[0] if tensors else None
+    return tensors

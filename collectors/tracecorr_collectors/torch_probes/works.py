@@ -9,7 +9,7 @@ import time
 import weakref
 from threading import get_ident
 from time import monotonic_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional, Tuple
 
 import torch
 import torch.distributed as dist
@@ -35,12 +35,9 @@ FAILED_EXIT_LIMIT_S = 2
 _pack = records.RECORD.pack
 
 
-class Awaited(NamedTuple):
-    """An operation that the host carries out."""
-
-    ref: int
-    # For a receive from any rank: its group and tag.
-    wildcard: tuple[Group, int] | None = None
+# An operation that the host carries out: its id and, for a receive from any rank, its group and
+# tag. A plain tuple, as a named one takes a Python call to make.
+Awaited = Tuple[int, Optional[Tuple[Group, int]]]
 
 
 class Running(NamedTuple):
@@ -95,15 +92,16 @@ class Works:
         result: Any,
         output: Any,
     ) -> None:
-        self._blocking.pop(get_ident(), None)
-        if result is None:
-            self._recorder.emit(records.AWAIT, now, start, -1, awaited.ref)
-        elif flags & records.BLOCKING:
+        if flags & records.BLOCKING and result is not None:
             # Its wait follows at once and gives the end, for far less than a callback costs.
             self._blocking[get_ident()] = awaited
+            return
+        self._blocking.pop(get_ident(), None)
+        if result is None:
+            self._recorder.emit(records.AWAIT, now, start, -1, awaited[0])
         else:
             self._follow_host(operator, self._work_of(result), awaited, output)
-            self._last_call = awaited.ref, start, monotonic_ns()
+            self._last_call = awaited[0], start, monotonic_ns()
 
     def on_device(
         self, now: int, running: Running, group: Group, flags: int, result: Any, output: Any
@@ -147,8 +145,8 @@ class Works:
             except RuntimeError:
                 operator.has_future = False
                 return
-            self._unfinished.add(awaited.ref)
-            future.add_done_callback(functools.partial(self._on_done, awaited.ref))
+            self._unfinished.add(awaited[0])
+            future.add_done_callback(functools.partial(self._on_done, awaited[0]))
 
     def _follow_device(self, work: Any, running: Running, group: Group, output: Any) -> None:
         """With no callback: one would block a stream of the job's, and hold the output's memory."""
@@ -212,20 +210,20 @@ class Works:
     def _taken(self, work: Any) -> Awaited | Queued | None:
         """Several streams may wait for one Work, but the host does so once."""
         awaited = self._works.get(work)
-        if type(awaited) is Awaited:
+        if type(awaited) is tuple:
             self._works.pop(work, None)
         return awaited
 
     def _awaiting(self, now: int, work: Any, awaited: Awaited | Queued | Running | None) -> Any:
-        if isinstance(awaited, Queued):
+        if type(awaited) is not tuple:
+            if not isinstance(awaited, Queued):
+                return awaited
             self._newest = None
             return self._waits.before_wait(now, awaited)
-        if not isinstance(awaited, Awaited):
-            return awaited
         ref, called, returned = self._last_call
         if self._loop.device is not None and get_ident() == self._loop.thread:
             self._device.mark(now)  # the wait costs nothing until the GPU runs dry
-        elif awaited.ref == ref and now - returned < AT_ONCE_NS:
+        elif awaited[0] == ref and now - returned < AT_ONCE_NS:
             now = called  # or a call that yields its core to the peer would pass for work
         return now, work, awaited
 
@@ -237,16 +235,14 @@ class Works:
             elif returned:
                 self._waits.ran(now, *token)
             return
-        start, work, awaited = token
-        if awaited.wildcard and returned:
-            group, tag = awaited.wildcard
+        start, work, (ref, wildcard) = token
+        if wildcard and returned:
+            group, tag = wildcard
             address = group.address(work._source_rank(), tag)
         flags = 0 if returned else records.FAILED
         # Another thread's wait, as in a DDP hook's callback, does not block the training loop.
-        kind = (
-            records.AWAIT if awaited.wildcard or get_ident() == self._loop.thread else records.DONE
-        )
-        self._recorder.write(_pack(now, start, address, awaited.ref, 0, flags, kind))
+        kind = records.AWAIT if wildcard or get_ident() == self._loop.thread else records.DONE
+        self._recorder.write(_pack(now, start, address, ref, 0, flags, kind))
 
     def _expect_wait_tensor(self, output: Any, awaited: Awaited | Queued) -> None:
         """A functional collective is awaited through its output's storage, not its Work."""
