@@ -13,11 +13,13 @@ settings.load_profile("seeded")
 
 # Their jobs must keep a pace, which a test beside them would disturb.
 ALONE = (
-    "agent closing counters distributed_jobs hangs hosts kill_on_hang live mpi own_timeout "
+    "agent budget closing counters distributed_jobs hangs hosts kill_on_hang live mpi own_timeout "
     "profiling rotation speakers training_loops wrapper"
 )
 # Their jobs sit out timeouts and pauses, which takes too long for `make test`.
-WAITING = "agent closing hangs hosts kill_on_hang live mpi own_timeout profiling rotation speakers"
+WAITING = (
+    "agent budget closing hangs hosts kill_on_hang live mpi own_timeout profiling rotation speakers"
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -25,6 +25,16 @@ class Group:
         size = 0 if op == "barrier" else size
         return self._issue(now, op, root, size, next(self._sequence), flags)
 
+    def skip(self, count: int) -> int:
+        """So many collectives went unrecorded. Gives the number of the first."""
+        first = next(self._sequence)
+        self._sequence = itertools.count(first + count)
+        return first
+
+    def missed(self, time: int, op: str, number: int) -> int:
+        """Records one of those after all. Its size and root are not known."""
+        return self._issue(time, op, None, -1, number, 0)
+
     def message(self, now: int, op: str, address: int, size: int, flags: int) -> int:
         return self._issue(now, op, None, size, address, flags)
 

@@ -42,6 +42,12 @@ class Device(Protocol):
     def script(self) -> Script | None: ...
 
 
+class Sampler(Protocol):
+    resting: Any
+    step_ended: Callable[..., None]
+    step_begins: Callable[..., None]
+
+
 class Loop:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -52,6 +58,7 @@ class Loop:
         self.profiling = False
         # Set once the rank is known to train on a GPU.
         self.device: Device | None = None
+        self.sampler: Sampler | None = None
         self.lifeline = Lifeline(recorder, lambda: self.thread)
         self.failures = Failures(recorder, lambda: self.lifeline.say(FAILING))
         self._batch: tuple[tuple[int, ...], int] | None = None
@@ -137,6 +144,8 @@ class Loop:
         if self.on_step is not None and step != self._announced and self.recorder.opened:
             self._announced = step
             self.on_step(step)
+        if self.sampler is not None:
+            self.sampler.step_begins(step)
 
     def manual_step(self, now: int) -> None:
         self.claim()
@@ -186,6 +195,8 @@ class Loop:
             _pack(now, index, 0, 0, 0, flags, records.STEP)
             + _pack(now, costs["training"], costs["collectives"], 0, 0, 0, records.COST)
         )
+        if self.sampler is not None and self.sampler.resting:
+            self.sampler.step_ended(now)
         if now >= recorder.next_anchor:
             recorder.anchor()
         if now >= self.lifeline.next_check:

@@ -24,6 +24,8 @@ METRIC_RECORD = struct.Struct("<qdqIHBB")
 BATCH_RECORD = struct.Struct("<q5IHBB")
 BATCH_DIMENSIONS = 5
 MAX_NAMES = 0xFFFF
+# On a GPU with one hardware queue, one step in so many is timed.
+ONE_QUEUE_PERIOD = 6
 
 # Kinds
 TEXT = 1
@@ -44,9 +46,10 @@ SAMPLE = 15
 DEVICE = 16
 LENGTHS = 17
 BEHIND = 18
-LAST_KIND = BEHIND
+UNTIMED = 19
+LAST_KIND = UNTIMED
 # The kinds that show a rank to advance, unless it is a GC's END or a failed DONE or AWAIT.
-PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT, DEVICE)
+PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT, DEVICE, UNTIMED)
 
 # ISSUE holds an operation's whole array, but for these the rank's shard, which all ranks know.
 BY_SHARD = ("gather", "scatter")

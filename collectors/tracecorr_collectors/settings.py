@@ -18,6 +18,7 @@ _ENTRY_WIDTH = 200
 # Before NCCL's watchdog, which ends the job after 600 s and leaves no Python stacks.
 HANG_TIMEOUT_S = 300.0
 STARTUP_TIMEOUT_S = 900.0
+MAX_OVERHEAD_PERCENT = 1.0
 
 
 class Settings(NamedTuple):
@@ -34,6 +35,8 @@ class Settings(NamedTuple):
     python: str = sys.executable
     # The folder of `tracecorr.training`, for a job that has no tracecorr of its own.
     training: str = ""
+    # In percent of the job's time. At 100, every step is timed.
+    max_overhead: float = MAX_OVERHEAD_PERCENT
 
     def environment(self) -> dict[str, str]:
         """This process's environment, plus what starts the collector."""

@@ -122,8 +122,7 @@ def _unexplained(job: Attribution) -> Doubt | None:
         return Doubt.UNSEEN_WAITS
     if unawaited(graph):
         return Doubt.UNAWAITED
-    beyond = steps.duration[steps.untimed] - steps.duration[steps.steady].mean()
-    if beyond.sum() > thresholds.LOSS_SHARE * steps.duration[steps.untimed | steps.steady].sum():
+    if _untimed_steps_are_slower(job):
         return Doubt.SLOW_UNTIMED_STEPS
     waits = waiting_shares(graph, job.avoidable)
     if waits.mean() > thresholds.NOTABLE_WAIT:
@@ -137,6 +136,19 @@ def _unexplained(job: Attribution) -> Doubt | None:
     if job.run.status in ("failed", "hung"):
         return Doubt.STOPPED
     return None if WAITS in job.run.coverage else Doubt.PARTLY_RECORDED
+
+
+def _untimed_steps_are_slower(job: Attribution) -> bool:
+    """Than the timed ones, once those are rid of what timing them cost."""
+    steps = job.graph.steps
+    timed, untimed = steps.duration[steps.steady], steps.duration[steps.untimed]
+    if not len(untimed):
+        return False
+    cost = np.nan_to_num(job.step_column("collector_ns")).mean(axis=0)
+    # The collector's own figure runs high, so it only bounds what the usual steps show.
+    most = max(cost[steps.steady].mean() - cost[steps.untimed].mean(), 0)
+    usual = timed.mean() - np.clip(np.median(timed) - np.median(untimed), 0, most)
+    return bool((untimed - usual).sum() > thresholds.LOSS_SHARE * (timed.sum() + untimed.sum()))
 
 
 def best_pace_ns(job: Attribution) -> float:

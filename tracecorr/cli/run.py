@@ -10,7 +10,7 @@ import typer
 from tracecorr.cli import options, wrapper
 from tracecorr.cli.options import valued
 from tracecorr.monitor.outlets import Wishes
-from tracecorr_collectors.settings import HANG_TIMEOUT_S, STARTUP_TIMEOUT_S
+from tracecorr_collectors.settings import HANG_TIMEOUT_S, MAX_OVERHEAD_PERCENT, STARTUP_TIMEOUT_S
 
 STARTUP_FACTOR = 3
 
@@ -38,6 +38,10 @@ def run(
     gpu_hz: Annotated[
         float, valued("HZ", "How often to read NVML; 0 is never.", min=0, max=100)
     ] = 10,
+    max_overhead: Annotated[
+        float,
+        valued("PERCENT", "Above this cost, time only some steps; 100 is never.", min=0, max=100),
+    ] = MAX_OVERHEAD_PERCENT,
     no_collectives: Annotated[
         bool, typer.Option("--no-collectives", help="Record steps and phases only.")
     ] = False,
@@ -56,6 +60,7 @@ def run(
         startup_timeout = max(STARTUP_TIMEOUT_S, STARTUP_FACTOR * hang_timeout)
     for option, value in (
         ("--gpu-hz", gpu_hz),
+        ("--max-overhead", max_overhead),
         ("--hang-timeout", hang_timeout),
         ("--startup-timeout", startup_timeout),
     ):
@@ -72,6 +77,7 @@ def run(
         collectives=not no_collectives,
         profile_steps=_windows(profile_steps or []),
         gpu_hz=gpu_hz,
+        max_overhead=max_overhead,
         hang_timeout=hang_timeout,
         startup_timeout=startup_timeout,
     )

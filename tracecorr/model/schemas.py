@@ -38,6 +38,7 @@ STEPS = pa.schema(
         "batch_shape": pa.list_(pa.int64()),
         "profiled": pa.bool_(),
         "untimed": pa.bool_(),
+        "unrecorded_collectives": pa.int64(),
         "collector_ns": pa.int64(),
         "collector_collectives_ns": pa.int64(),
         "loader_workers": pa.int32(),

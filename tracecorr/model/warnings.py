@@ -120,10 +120,7 @@ _WARNINGS = {
     "profiler_attached": (
         "CUPTI stayed attached after a profiler window, which may have slowed the later steps"
     ),
-    "steps_sampled": (
-        "With CUDA_DEVICE_MAX_CONNECTIONS=1, timing every step would hold back this job's "
-        "prefetches, so the figures are of a sample"
-    ),
+    "steps_sampled": "Timing every step would slow this job, so the figures are of a sample",
     "records_dropped": "Records made before a process became a rank did not all fit",
     "log_cut_short": (
         "Logs stop without an exit record: the rank was killed, its disk was full, or its host "

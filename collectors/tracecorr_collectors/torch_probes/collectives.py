@@ -18,8 +18,10 @@ from ..channels import Group
 from ..guard import Guard
 from ..loop import Loop
 from .gpu.device import Device
+from .kernels import Kernel
 from .operators import OPERATORS, Operator, Unknown, measure
 from .profiler import COMMUNICATION_NAME, begin_range, end_range
+from .sampling import Sampler
 from .works import Running, Works
 from .wrapping import Hook, below_backend_select, caller, is_of
 
@@ -39,35 +41,44 @@ class Collectives:
         self._below = below_backend_select()
         self.works = Works(loop, guard, device)
         self._unknown = Unknown(recorder, guard)
-        self._libraries: list[Any] = []
+        self._echoes: Any = torch.library.Library("tracecorr", "DEF")  # type: ignore[no-untyped-call]
+        self._operators: list[Operator] = []
+        self.sampler: Sampler | None = None
         self._install(guard)
+        if recorder.settings.max_overhead < 100:
+            loop.sampler = self.sampler = Sampler(
+                loop, guard, self.works, self._operators, self._wait_tensor, self._group
+            )
 
     def joined(self) -> None:
         """The rank has joined a job, which counts its operations from 0."""
         self._known.clear()
         self._unknown.look()
+        if self.sampler is not None:
+            self.sampler.restart()
 
-    def _library(self, namespace: str, kind: str) -> Any:
-        self._libraries.append(torch.library.Library(namespace, kind))  # type: ignore[no-untyped-call]
-        return self._libraries[-1]
+    def leaving(self, failing: bool) -> None:
+        """The rank is about to destroy a group."""
+        if self.sampler is not None:
+            self.sampler.leaving(failing)
+        self.works.settle()
 
     def _install(self, guard: Guard) -> None:
-        c10d, echoes = self._library("c10d", "IMPL"), self._library("tracecorr", "DEF")
-        issue, issued = guard(self._issue), guard(self._issued)
+        issue, issued, echoes = guard(self._issue), guard(self._issued), self._echoes
         for name in OPERATORS:
             if hasattr(torch.ops.c10d, name):
                 overload = getattr(torch.ops.c10d, name).default
                 operator = Operator(name, overload)
                 kernel = self._kernel(overload, operator, issue, issued)
-                c10d.impl(name, kernel, "BackendSelect", with_keyset=True)
+                operator.kernel = Kernel("c10d", name, kernel)
+                self._operators.append(operator)
                 echoes.define(str(overload._schema).replace("c10d::", "", 1))
                 echoes.impl(name, lambda *_: self._echoed, "BackendSelect", with_keyset=True)
                 operator.echo = getattr(torch.ops.tracecorr, name).default.redispatch
         overload = torch.ops._c10d_functional.wait_tensor.default
         before, after = guard(self.works.before_tensor), guard(self.works.after_tensor)
         kernel = self._kernel(overload, None, before, after)
-        functional = self._library("_c10d_functional", "IMPL")
-        functional.impl("wait_tensor", kernel, "BackendSelect", with_keyset=True)
+        self._wait_tensor = Kernel("_c10d_functional", "wait_tensor", kernel)
 
     def _kernel(self, overload: Any, operator: Operator | None, before: Hook, after: Hook) -> Hook:
         redispatch, below = overload._handle.redispatch_boxed, self._below
@@ -122,6 +133,11 @@ class Collectives:
                 flags |= records.ASIDE
                 tape.side_stream_runs()
             tape.mark(now, stream)
+        sampler, counting = self.sampler, None
+        if sampler is not None and (
+            sampler.resting or flags & records.OTHER_THREAD or not operator.calls % CROSSING_SAMPLE
+        ):
+            counting = process_group, sampler.before_recorded(operator, process_group, flags)
         issue: Hook
         details: tuple[Any, ...]
         wildcard = None
@@ -134,12 +150,14 @@ class Collectives:
             wildcard = (group, tag) if operator.any_source else None
         ref = issue(now, *details) if tape is None else tape.issue(now, issue, details)
         mark = begin_range(COMMUNICATION_NAME.format(ref)) if self._loop.profiling else None
-        return operator, ref, flags, wildcard, tape, group, queues, now, mark
+        return operator, ref, flags, wildcard, tape, group, queues, now, mark, counting
 
     def _issued(self, now: int, token: Any, keys: Any, args: Any, result: Any) -> None:
-        operator, ref, flags, wildcard, tape, group, queues, start, mark = token
+        operator, ref, flags, wildcard, tape, group, queues, start, mark, counting = token
         if mark is not None:
             end_range(mark)
+        if counting is not None and self.sampler is not None:
+            self.sampler.after_recorded(operator, *counting)
         if operator.calls % CROSSING_SAMPLE == 1:
             self._time_crossing(operator, keys, args, result)
         operator.calls += 1
@@ -163,6 +181,9 @@ class Collectives:
         # One sample that the scheduler interrupted must not be charged many times over.
         operator.crossing_ns = min(taken, 2 * operator.crossing_ns or 100_000)
 
+    def _group(self, process_group: Any) -> Group:
+        return (self._groups.get(id(process_group)) or self._describe(process_group))[0]
+
     def _describe(self, process_group: Any) -> tuple[Group, bool]:
         """The group, and whether its backend queues work on GPU streams."""
         try:
@@ -170,6 +191,8 @@ class Collectives:
             name, backend = str(process_group.group_name), dist.get_backend_config(process_group)
         except (KeyError, ValueError, RuntimeError):  # built without torch.distributed
             members, name, backend = [], "unregistered", ""
+            if self.sampler is not None:
+                self.sampler.barred = True
         group = self._known.setdefault((name, tuple(members)), Group(self._recorder, name, members))
         self._groups[id(process_group)] = group, "nccl" in backend
         weakref.finalize(process_group, self._groups.pop, id(process_group), None)

@@ -68,9 +68,10 @@ class ProcessGroups:
     def _before_destroy(self, now: int, args: Any, kwargs: Any) -> bool:
         """Whether the rank leaves in good order, and not on its way out of an exception."""
         self._loop.failures.check()
+        in_order = sys.exc_info()[1] is None
         if self._collectives is not None:
-            self._collectives.works.settle()
-        return sys.exc_info()[1] is None
+            self._collectives.leaving(failing=not in_order)
+        return in_order
 
     def _after_destroy(self, now: int, in_order: bool, result: Any, returned: bool) -> None:
         """A launcher that keeps a pool of workers may now kill this one, and mean no failure."""

@@ -62,12 +62,16 @@ class Works:
         self._newest: Any = None
         # The last asynchronous operation: its id, and when its call began and returned.
         self._last_call = 0, 0, 0
+        # The last one of the step before, and whether a later step has waited for one so early.
+        self._last_of_step, self.awaits_across_steps = 0, False
         self._unawaited: dict[int, Awaited | Queued] = {}
         self._unfinished: set[int] = set()
         self._write_done = guard(self._done)
         self._waits = Waits(loop, guard, device)
         work: Any = dist.Work
+        self._plain_wait = vars(work)["wait"]
         work.wait = around(work.wait, guard(self._before_wait), guard(self._after_wait))
+        self._watched_wait = vars(work)["wait"]
         for name in ("synchronize", "block_current_stream"):
             patch(work, name, guard(self._before_stream_wait), guard(self._after_wait))
         future: Any = torch._C.Future
@@ -116,6 +120,15 @@ class Works:
             self._blocking[get_ident()] = running
         else:
             self._follow_device(self._work_of(result), running, group, output)
+
+    def step_begins(self) -> None:
+        self._last_of_step = self._last_call[0]
+
+    def watch_waits(self, on: bool) -> None:
+        """A wrapper that another library has put on since stays as it is."""
+        work: Any = dist.Work
+        if vars(work)["wait"] is (self._plain_wait if on else self._watched_wait):
+            work.wait = self._watched_wait if on else self._plain_wait
 
     def settle(self, limit_s: float = SETTLE_LIMIT_S) -> None:
         """Lets gloo's threads leave our callbacks. They need the GIL, which tear-down may hold."""
@@ -236,6 +249,8 @@ class Works:
                 self._waits.ran(now, *token)
             return
         start, work, (ref, wildcard) = token
+        if ref <= self._last_of_step:
+            self.awaits_across_steps = True
         if wildcard and returned:
             group, tag = wildcard
             address = group.address(work._source_rank(), tag)

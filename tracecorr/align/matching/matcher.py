@@ -58,7 +58,10 @@ def match(run: Run) -> Run:
     pending = (columns.ints(table, "end_ns") == NULL) & (run.status == "hung")
     stuck = among(numbers, numbers[pending]) & (numbers != NULL)
     stuck[rows] |= ~agreed
-    left = int((~matched & ~stuck).sum())
+    # In a step that some rank did not time, the others' rows lack a partner by design.
+    untimed = columns.ints(run.steps, "step")[columns.bools(run.steps, "untimed")]
+    untimed = np.append(untimed, NULL) if len(untimed) else untimed  # as after the last step
+    left = int((~among(columns.ints(table, "step")[~matched & ~stuck], untimed)).sum())
     warnings = warn("mismatched_collectives", f"{(~agreed).sum():,} were left out", (~agreed).sum())
     if len(recorded) > 1:  # a rank on its own is told of the missing ranks instead
         warnings += warn("unmatched_collectives", f"{left:,} of {len(table):,}", left)

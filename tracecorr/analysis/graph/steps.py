@@ -35,7 +35,7 @@ class Steps:
         captures = columns.categorical(run.phases, "name").among("graph_capture")
         self.capturing: Bools = np.isin(self.numbers, columns.ints(run.phases, "step")[captures])
         self.steady &= ~self.capturing
-        # Steps that would count, had the GPUs' times within them been read.
+        # Steps that would count, had their collectives been recorded and their GPUs' times read.
         self.untimed: Bools = np.zeros(len(self.numbers), bool)
         self.untimed[self.step[columns.bools(table, "untimed")]] = True
         self.untimed &= self.steady

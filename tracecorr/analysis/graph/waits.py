@@ -69,7 +69,7 @@ class Graph:
         bounded = np.flatnonzero(columns.bools(table, "end_is_bound")[rows] & self.awaited)
         self._tighten_ends(bounded)
         step = columns.ints(table, "step")
-        shared = among(step, self.steps.numbers[self.steps.shared])
+        shared = among(step, self.steps.numbers[self.steps.shared & ~self.steps.untimed])
         left_out = awaited & shared
         left_out[rows] = False
         self._left_out = rank[left_out], await_start[left_out], resume[left_out]
@@ -112,7 +112,7 @@ class Graph:
 
     def replayed_blocks(self) -> Intervals:
         """The blocked time that replay must rebuild. What is unmatched in a step that all ranks
-        have is in it, and cannot be rebuilt: that shows as replay's error."""
+        have timed is in it, and cannot be rebuilt: that shows as replay's error."""
         if self._all_blocks_replayed:
             return self.blocked
         own = (each[self.awaited] for each in (self.rank, self.await_start, self.resume))

@@ -70,7 +70,7 @@ def _step_counters(job: Attribution) -> list[dict[str, float]]:
 def overhead(job: Attribution, column: str) -> float | None:
     """The share of the training steps that this cost of recording takes."""
     steps, cost = job.graph.steps, columns.floats(job.run.steps, column)
-    rows = steps.steady[steps.step] & ~np.isnan(cost)
+    rows = (steps.steady | steps.untimed)[steps.step] & ~np.isnan(cost)
     taken = (steps.end - steps.start)[rows].sum()
     return float(cost[rows].sum() / taken) if taken else None
 
@@ -83,6 +83,7 @@ def ranks(job: Attribution, losses: Sequence[Loss]) -> list[Rank]:
         step = columns.ints(run.communications, "step")
         rank[(step != NULL) & ~among(step, steps.numbers)] = -1
     issued = group_sum(rank, np.ones(len(rank)), size)
+    issued += np.nansum(job.step_column("unrecorded_collectives"), axis=1)
     matched = group_sum(rank, columns.bools(run.communications, "matched"), size)
     unrecorded = Coverage.COLLECTIVES not in run.coverage
     timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)

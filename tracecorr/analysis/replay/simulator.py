@@ -210,6 +210,9 @@ class Replay:
         added = np.zeros(len(self._work.duration) + 1)
         np.negative(self._work.duration, out=added[1:])
         np.maximum(change.work, added[1:], out=added[1:])
+        # An untimed step's work hides waits, so a change to it would only drive the ranks apart.
+        if (untimed := self._graph.steps.untimed).any():
+            added[1:][self._work.in_steps(untimed)] = 0
         return np.cumsum(added, out=added)
 
     def _own(self, moments: Moments, added: Floats | None) -> Floats:

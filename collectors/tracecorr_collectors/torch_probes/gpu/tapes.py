@@ -14,7 +14,7 @@ from .lanes import Lanes
 
 # Writes a communication's ISSUE record, given its time and details, and gives its id.
 Issue = Callable[..., int]
-SAMPLE = 6
+SAMPLE = records.ONE_QUEUE_PERIOD
 
 
 class Tape(abc.ABC):
@@ -65,7 +65,8 @@ class Live(Tape):
     def side_stream_runs(self) -> None:
         if self.clock.one_queue and not self.handed_over and not self.sampling:
             self.sampling = True
-            self._loop.recorder.warn_once("steps_sampled", f"one step in {SAMPLE} was timed")
+            cause = "with CUDA_DEVICE_MAX_CONNECTIONS=1, marks hold prefetches back"
+            self._loop.recorder.warn_once("steps_sampled", f"1 step in {SAMPLE} was timed: {cause}")
 
     def step_ended(self, time: int) -> None:
         if self.resting:

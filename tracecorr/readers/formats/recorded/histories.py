@@ -73,12 +73,13 @@ def _history(log: Log, agents: Mapping[str, list[Note]], launch: Note) -> Histor
 
 
 def _progress(log: Log, recorded: Records, call_ends: Ints, writes: list[int]) -> Ints:
-    phases = recorded[records.END]
+    phases, untimed = recorded[records.END], recorded[records.UNTIMED]
     others = (records.BEGIN, records.STEP, records.METRIC, records.BATCH, records.ISSUE)
     times = [
         np.array([log.process["started_ns"], *writes]),
         phases["time"][~np.isin(phases["name"], log.numbers("gc"))],
         call_ends,
+        untimed["time"][untimed["a"] > 0],
         recorded[records.DEVICE]["a"],
         *(recorded[kind]["time"] for kind in others),
     ]

@@ -135,6 +135,12 @@ class Log:
         # Whether its GPU is timed in only some of the steps.
         self.sampled = any(note.get("code") == "steps_sampled" for note in self.notes["warning"])
         self.has_left = self._has_left()
+        # Whether it marks its GPU in only some steps; and the least share of steps that it times.
+        warned = any(note.get("code") == "steps_sampled" for note in self.notes["warning"])
+        self.spares_gpu = warned and not self.notes["sampling"]
+        periods = [note.get("period") for note in self.notes["sampling"]]
+        longest = max((n for n in periods if type(n) is int and 0 < n < 1 << 20), default=1)
+        self.timed_share = 1 / (records.ONE_QUEUE_PERIOD if self.spares_gpu else longest)
 
     def name(self, number: int) -> str:
         value = self.names.get(number)

@@ -90,7 +90,7 @@ class Training:
                 samples=_whole(samples, 2**62),
                 batch_shape=shapes,
                 profiled=self._profiled(),
-                untimed=self._gpu.untimed(self._steps),
+                **self._untimed(),
                 loader_workers=_whole(workers, 2**31),
                 worker_restart_ns=_whole(self._summed(at[restarts], values[restarts]), 2**62),
                 **self._costs(),
@@ -165,6 +165,16 @@ class Training:
         starts, ends = (_times(self._log.notes[kind]) for kind in ("profile_start", "profile_end"))
         windows = Intervals.union(starts, pick(ends, np.arange(len(starts)), 1 << 62))
         return windows.within(*self._steps) > 0
+
+    def _untimed(self) -> dict[str, Bools | Ints]:
+        rows, size = self._recorded[records.UNTIMED], len(self._numbers)
+        at = np.searchsorted(self._steps.end, rows["time"])
+        rested = np.isin(np.arange(size), at)
+        counts = group_sum(np.minimum(at, size - 1), rows["a"].clip(-(2**31), 2**31), size)
+        return {
+            "untimed": rested | self._gpu.untimed(self._steps),
+            "unrecorded_collectives": counts.astype(np.int64),
+        }
 
     def _costs(self) -> dict[str, Ints]:
         costs = self._recorded[records.COST]
