@@ -13,7 +13,6 @@ from tracecorr.analysis.thresholds.windows import (
     LARGEST_WINDOW_BYTES,
     LEAST_WINDOW_STEPS,
     RANK_BYTES,
-    SAMPLED_STEPS,
     WHOLE_WINDOWS,
     WINDOW_BYTES,
 )
@@ -108,7 +107,7 @@ def analysed(source: Source, window_steps: int | None = None) -> Analysis:
 
 
 def steps_a_timed_one(recording: Recording) -> int:
-    return SAMPLED_STEPS if any(log.sampled for log in recording.ranks) else 1
+    return max(log.period for log in recording.ranks)
 
 
 def steps_a_window(recording: Recording) -> int:

@@ -9,8 +9,6 @@ WINDOW_BYTES = 56 << 20
 RANK_BYTES, LARGEST_WINDOW_BYTES = 128 << 10, 288 << 20
 # But it takes this many steps to tell a straggler from noise.
 LEAST_WINDOW_STEPS = 12
-# Where steps are sampled, it takes this many for each that is timed.
-SAMPLED_STEPS = 6
 # A run of up to this many windows' worth is analysed whole.
 WHOLE_WINDOWS = 3
 # A job is healthy though this share of its time lies in windows that could not be judged.

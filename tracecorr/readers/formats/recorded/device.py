@@ -37,7 +37,7 @@ class DeviceTime:
         self._twins, marks = marks[twin], marks[~twin]
         aside = marks["flags"] & records.SIDE_STREAM > 0
         self._training, self._aside = marks[~aside], marks[aside]
-        self.sampled = log.spares_gpu
+        self.sampled = log.period > 1
         self.used = len(marks) > 0
         errors = marks["b"][marks["b"] > 0]
         self.uncertainty_ns = int(np.quantile(errors, 0.9)) if len(errors) else NULL

@@ -67,6 +67,10 @@ def is_log(path: Path) -> bool:
         return False
 
 
+# Format 2 sampled steps only for a GPU with one queue, and always at this rate.
+UNNOTED_PERIOD = 6
+
+
 class Log:
     """Keeps only notes and an index, so that many ranks' logs can be sorted before any is read.
 
@@ -132,15 +136,12 @@ class Log:
         self.first_kept_step = found.dropped_steps[self._marked] + 3 if self.dropped_bytes else 0
         # Which peer such a receive had is not known where the index counts it.
         self.divisible = not found.receives_from_any and not self.notes["excerpt"]
-        # Whether its GPU is timed in only some of the steps.
-        self.sampled = any(note.get("code") == "steps_sampled" for note in self.notes["warning"])
         self.has_left = self._has_left()
-        # Whether it marks its GPU in only some steps; and the least share of steps that it times.
+        # At its sparsest, the rank timed one step in so many.
+        noted = [note.get("period") for note in self.notes["sampling"]]
         warned = any(note.get("code") == "steps_sampled" for note in self.notes["warning"])
-        self.spares_gpu = warned and not self.notes["sampling"]
-        periods = [note.get("period") for note in self.notes["sampling"]]
-        longest = max((n for n in periods if type(n) is int and 0 < n < 1 << 20), default=1)
-        self.timed_share = 1 / (records.ONE_QUEUE_PERIOD if self.spares_gpu else longest)
+        periods = [each for each in noted if type(each) is int and 0 < each < 1 << 20]
+        self.period: int = max(periods, default=UNNOTED_PERIOD if warned else 1)
 
     def name(self, number: int) -> str:
         value = self.names.get(number)
