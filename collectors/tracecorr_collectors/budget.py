@@ -20,13 +20,16 @@ class Budget:
 
     def __init__(self, recorder: Recorder, now: int) -> None:
         self._costs, self._share = recorder.costs, recorder.settings.max_overhead / 100
-        self.period = 1
+        self.period, self._felt = 1, 0.0
         self._begin(now)
 
-    def review(self, now: int, timed: float, avoidable: float) -> None:
+    def review(self, now: int, timed: float, avoidable: float, felt: float = 1) -> None:
         """Since the last review, this share of the steps was timed, and this share of what
-        communications cost would not have been spent in an untimed step."""
-        span = now - self._since
+        communications cost would not have been spent in an untimed step. The job feels this share
+        of our hooks' time."""
+        # The most so far: once one rank's steps are untimed, it is the others that the job feels.
+        self._felt = max(self._felt, felt)
+        span = (now - self._since) / (self._felt or 1e-9)
         training = (self._costs["training"] - self._training) / span
         communications = (self._costs["collectives"] - self._communications) / span
         fixed = training + communications * (1 - avoidable)

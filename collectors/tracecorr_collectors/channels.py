@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Iterator
-
 from . import records
 from .recorder import Recorder
 
@@ -17,23 +14,24 @@ class Group:
     def __init__(self, recorder: Recorder, name: str, members: list[int]) -> None:
         self._recorder, self._members = recorder, members
         self._description = {"group": name, "members": records.pack_members(members)}
-        self._sequence: Iterator[int] = itertools.count()
+        # Of its collectives so far.
+        self.count = 0
         self._channels: dict[tuple[str, int | None], int] = {}
 
     def collective(self, now: int, op: str, root: int | None, size: int, flags: int) -> int:
         """Gives the operation's id."""
         size = 0 if op == "barrier" else size
-        return self._issue(now, op, root, size, next(self._sequence), flags)
+        self.count += 1
+        return self._issue(now, op, root, size, self.count - 1, flags)
 
-    def skip(self, count: int) -> int:
-        """So many collectives went unrecorded. Gives the number of the first."""
-        first = next(self._sequence)
-        self._sequence = itertools.count(first + count)
-        return first
+    def skip(self, count: int) -> range:
+        """So many collectives went unrecorded. Gives their numbers."""
+        self.count += count
+        return range(self.count - count, self.count)
 
-    def missed(self, time: int, op: str, number: int) -> int:
+    def recalled(self, time: int, op: str, number: int) -> int:
         """Records one of those after all. Its size and root are not known."""
-        return self._issue(time, op, None, -1, number, 0)
+        return self._issue(time, op, None, -1, number, records.RECALLED)
 
     def message(self, now: int, op: str, address: int, size: int, flags: int) -> int:
         return self._issue(now, op, None, size, address, flags)

@@ -43,7 +43,6 @@ class Device(Protocol):
 
 
 class Sampler(Protocol):
-    resting: Any
     step_ended: Callable[..., None]
     step_begins: Callable[..., None]
 
@@ -147,6 +146,11 @@ class Loop:
         if self.sampler is not None:
             self.sampler.step_begins(step)
 
+    def note_sampling(self, period: int, why: str, one_queue: bool = False) -> None:
+        """From now on, one step in so many is timed."""
+        self.recorder.note("sampling", period=period, one_queue=one_queue)
+        self.recorder.warn_once("steps_sampled", why)
+
     def manual_step(self, now: int) -> None:
         self.claim()
         script = self._marked(now)
@@ -195,7 +199,7 @@ class Loop:
             _pack(now, index, 0, 0, 0, flags, records.STEP)
             + _pack(now, costs["training"], costs["collectives"], 0, 0, 0, records.COST)
         )
-        if self.sampler is not None and self.sampler.resting:
+        if self.sampler is not None:
             self.sampler.step_ended(now)
         if now >= recorder.next_anchor:
             recorder.anchor()

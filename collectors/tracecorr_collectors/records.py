@@ -24,8 +24,8 @@ METRIC_RECORD = struct.Struct("<qdqIHBB")
 BATCH_RECORD = struct.Struct("<q5IHBB")
 BATCH_DIMENSIONS = 5
 MAX_NAMES = 0xFFFF
-# On a GPU with one hardware queue, one step in so many is timed.
-ONE_QUEUE_PERIOD = 6
+# A GPU that is at least this far behind its host has work left while a hook of ours runs.
+BACKLOG_NS = 1_000_000
 
 # Kinds
 TEXT = 1
@@ -72,6 +72,8 @@ BLOCKING = 1
 ON_DEVICE = 2
 OTHER_THREAD = 4
 ASIDE = 8
+# Of ISSUE and DONE
+RECALLED = 16
 # Of DONE, AWAIT and EXIT
 FAILED = 1
 # Of AWAIT

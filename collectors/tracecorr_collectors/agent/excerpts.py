@@ -168,6 +168,7 @@ def _reached(rows: list[Row]) -> list[Row]:
         if kind in (records.BEHIND, records.DEVICE):
             stuck = a if kind == records.BEHIND and a else math.inf
     overtaken = {row[0] for row in rows if row[-1] == records.DEVICE}  # on side streams
+    overtaken |= {row[0] for row in rows if row[-2] & records.RECALLED}
     return [row for row in rows if row[-1] not in _QUEUED or row[0] < stuck or row[0] in overtaken]
 
 

@@ -75,7 +75,9 @@ class Watched:
     def _is_progress(self, row: tuple[int, ...]) -> bool:
         name, flags, kind = row[4:]
         if kind in (records.DONE, records.AWAIT):
-            return not flags & records.FAILED
+            return not flags & (records.FAILED | records.RECALLED)
+        if kind == records.ISSUE:
+            return not flags & records.RECALLED
         return kind in records.PROGRESS and (kind, name) != (records.END, self._gc_name)
 
     def state(self) -> str:

@@ -18,10 +18,10 @@ from ..channels import Group
 from ..guard import Guard
 from ..loop import Loop
 from .gpu.device import Device
-from .kernels import Kernel
 from .operators import OPERATORS, Operator, Unknown, measure
 from .profiler import COMMUNICATION_NAME, begin_range, end_range
-from .sampling import Sampler
+from .sampling.kernels import Kernel
+from .sampling.sampler import Sampler
 from .works import Running, Works
 from .wrapping import Hook, below_backend_select, caller, is_of
 
@@ -42,12 +42,11 @@ class Collectives:
         self.works = Works(loop, guard, device)
         self._unknown = Unknown(recorder, guard)
         self._echoes: Any = torch.library.Library("tracecorr", "DEF")  # type: ignore[no-untyped-call]
-        self._operators: list[Operator] = []
+        self._kernels = self._install(guard)
         self.sampler: Sampler | None = None
-        self._install(guard)
         if recorder.settings.max_overhead < 100:
             loop.sampler = self.sampler = Sampler(
-                loop, guard, self.works, self._operators, self._wait_tensor, self._group
+                loop, guard, device, self.works, self._kernels, self._group
             )
 
     def joined(self) -> None:
@@ -63,22 +62,22 @@ class Collectives:
             self.sampler.leaving(failing)
         self.works.settle()
 
-    def _install(self, guard: Guard) -> None:
+    def _install(self, guard: Guard) -> dict[Operator | None, Kernel]:
+        kernels: dict[Operator | None, Kernel] = {}
         issue, issued, echoes = guard(self._issue), guard(self._issued), self._echoes
         for name in OPERATORS:
             if hasattr(torch.ops.c10d, name):
                 overload = getattr(torch.ops.c10d, name).default
                 operator = Operator(name, overload)
                 kernel = self._kernel(overload, operator, issue, issued)
-                operator.kernel = Kernel("c10d", name, kernel)
-                self._operators.append(operator)
+                kernels[operator] = Kernel("c10d", name, kernel)
                 echoes.define(str(overload._schema).replace("c10d::", "", 1))
                 echoes.impl(name, lambda *_: self._echoed, "BackendSelect", with_keyset=True)
                 operator.echo = getattr(torch.ops.tracecorr, name).default.redispatch
         overload = torch.ops._c10d_functional.wait_tensor.default
         before, after = guard(self.works.before_tensor), guard(self.works.after_tensor)
         kernel = self._kernel(overload, None, before, after)
-        self._wait_tensor = Kernel("_c10d_functional", "wait_tensor", kernel)
+        return {**kernels, None: Kernel("_c10d_functional", "wait_tensor", kernel)}
 
     def _kernel(self, overload: Any, operator: Operator | None, before: Hook, after: Hook) -> Hook:
         redispatch, below = overload._handle.redispatch_boxed, self._below
@@ -133,11 +132,10 @@ class Collectives:
                 flags |= records.ASIDE
                 tape.side_stream_runs()
             tape.mark(now, stream)
-        sampler, counting = self.sampler, None
-        if sampler is not None and (
-            sampler.resting or flags & records.OTHER_THREAD or not operator.calls % CROSSING_SAMPLE
-        ):
-            counting = process_group, sampler.before_recorded(operator, process_group, flags)
+        check = (
+            process_group,
+            self.sampler and self.sampler.before_recorded(operator, process_group),
+        )
         issue: Hook
         details: tuple[Any, ...]
         wildcard = None
@@ -150,14 +148,14 @@ class Collectives:
             wildcard = (group, tag) if operator.any_source else None
         ref = issue(now, *details) if tape is None else tape.issue(now, issue, details)
         mark = begin_range(COMMUNICATION_NAME.format(ref)) if self._loop.profiling else None
-        return operator, ref, flags, wildcard, tape, group, queues, now, mark, counting
+        return operator, ref, flags, wildcard, tape, group, queues, now, mark, check
 
     def _issued(self, now: int, token: Any, keys: Any, args: Any, result: Any) -> None:
-        operator, ref, flags, wildcard, tape, group, queues, start, mark, counting = token
+        operator, ref, flags, wildcard, tape, group, queues, start, mark, (owner, position) = token
         if mark is not None:
             end_range(mark)
-        if counting is not None and self.sampler is not None:
-            self.sampler.after_recorded(operator, *counting)
+        if self.sampler is not None and (self.sampler.resting or position is not None):
+            self.sampler.after_recorded(operator, owner, position, queues and tape is not None)
         if operator.calls % CROSSING_SAMPLE == 1:
             self._time_crossing(operator, keys, args, result)
         operator.calls += 1

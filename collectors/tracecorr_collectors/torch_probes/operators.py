@@ -10,7 +10,6 @@ import torch
 
 from ..guard import Guard
 from ..recorder import Recorder
-from .kernels import Kernel
 from .wrapping import Hook, below_backend_select
 
 # Operator: its name in a run, and the argument whose size is recorded (see records.BY_SHARD).
@@ -37,8 +36,8 @@ OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
-# Those that gloo's flight recorder knows by the same name, and that a job may call by the thousand.
-COUNTABLE = ("all_reduce", "all_gather", "all_to_all", "broadcast", "reduce")
+# Those that a flight recorder knows by name, and that a job may call by the thousand.
+COUNTABLE = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce")
 # An operator of these namespaces that is given a group communicates.
 NAMESPACES = ("c10d::", "symm_mem::")
 GROUP_ARGUMENTS = {"process_group", "group_name"}
@@ -48,7 +47,6 @@ class Operator:
     """Where one c10d operator keeps its arguments, which differs between torch releases."""
 
     echo: Hook
-    kernel: Kernel
 
     def __init__(self, name: str, overload: Any) -> None:
         self.op, self.payload = OPERATORS[name]
@@ -61,8 +59,7 @@ class Operator:
         self.any_source = name == "recv_any_source_"
         self.has_future = self.tag is None
         # Whether a call adds just one to its group's own sequence number. None until one is seen.
-        listed = self.op in COUNTABLE and "coalesced" not in name
-        self.countable: bool | None = None if listed else False
+        self.countable: bool | None = None if self.op in COUNTABLE else False
         self.calls = 0
         self.crossing_ns = 0
 

@@ -62,8 +62,8 @@ class Works:
         self._newest: Any = None
         # The last asynchronous operation: its id, and when its call began and returned.
         self._last_call = 0, 0, 0
-        # The last one of the step before, and whether a later step has waited for one so early.
-        self._last_of_step, self.awaits_across_steps = 0, False
+        # An id below this step's, and whether a step has waited for an earlier one's.
+        self._first_of_step, self.awaits_across_steps = 0, False
         self._unawaited: dict[int, Awaited | Queued] = {}
         self._unfinished: set[int] = set()
         self._write_done = guard(self._done)
@@ -122,10 +122,12 @@ class Works:
             self._follow_device(self._work_of(result), running, group, output)
 
     def step_begins(self) -> None:
-        self._last_of_step = self._last_call[0]
+        self.awaits_across_steps |= self._waits.oldest_awaited < self._first_of_step
+        self._first_of_step = self._waits.oldest_awaited = next(self._recorder.refs)
 
     def watch_waits(self, on: bool) -> None:
         """A wrapper that another library has put on since stays as it is."""
+        self._waits.gate.shut = not on
         work: Any = dist.Work
         if vars(work)["wait"] is (self._plain_wait if on else self._watched_wait):
             work.wait = self._watched_wait if on else self._plain_wait
@@ -249,7 +251,7 @@ class Works:
                 self._waits.ran(now, *token)
             return
         start, work, (ref, wildcard) = token
-        if ref <= self._last_of_step:
+        if ref < self._first_of_step:
             self.awaits_across_steps = True
         if wildcard and returned:
             group, tag = wildcard

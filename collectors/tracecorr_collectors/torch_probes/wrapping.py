@@ -27,13 +27,22 @@ def always(*_: Any) -> bool:
     return True
 
 
-def around(original: Hook, before: Hook, after: Hook = _do_nothing) -> Hook:
+class Gate:
+    """While it is shut, the probes behind it cost as little as they can."""
+
+    shut = False
+
+
+_OPEN = Gate()
+
+
+def around(original: Hook, before: Hook, after: Hook = _do_nothing, gate: Gate = _OPEN) -> Hook:
     """Calls `before(args, kwargs)` and, unless that gave None, `after(that, result, returned)`."""
 
     @functools.wraps(original)
     def tracecorr_probe(*args: Any, **kwargs: Any) -> Any:
         # Dynamo folds this test to True, and so sees only the original.
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or gate.shut:
             return original(*args, **kwargs)
         token = before(args, kwargs)
         if token is None:
@@ -49,11 +58,11 @@ def around(original: Hook, before: Hook, after: Hook = _do_nothing) -> Hook:
     return tracecorr_probe
 
 
-def patch(owner: Any, name: str, before: Hook, after: Hook) -> None:
+def patch(owner: Any, name: str, before: Hook, after: Hook, gate: Gate = _OPEN) -> None:
     """Puts `around` on a module's function or a class's method, if this torch has it."""
     if name not in vars(owner):
         return
-    wrapped = around(getattr(owner, name), before, after)
+    wrapped = around(getattr(owner, name), before, after, gate)
     try:
         setattr(owner, name, wrapped)
     except TypeError:  # a class written in C, whose dictionary only the collector can reach
@@ -107,6 +116,10 @@ def caller() -> Any:
     while frame.f_code.co_name != "tracecorr_probe":
         frame = frame.f_back
     return frame.f_back
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def is_of(frame: Any, module: Any) -> bool:

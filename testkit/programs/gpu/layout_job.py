@@ -62,7 +62,16 @@ def parse(arguments):
     parser.add_argument("--prepare-s", type=float, default=0, help="rank 0 alone, before training")
     parser.add_argument("--stuck", choices=["kernel", "loader"])
     parser.add_argument("--holds-gil", type=int, metavar="RANK", help="once the GPU is stuck")
+    parser.add_argument("--periods", type=int, nargs="+", help="of timed steps, by rank in turn")
     return parser.parse_args(arguments)
+
+
+def keep_to(period):
+    """As if the first minute were over, and had shown this period to fit the budget."""
+    from tracecorr_collectors import budget
+
+    budget.SPAN_NS = 0
+    budget.Budget.review = lambda self, *_: setattr(self, "period", period)
 
 
 class Samples:
@@ -157,6 +166,8 @@ def main(rank, size, meeting, arguments):
     options.faulty, options.warm_up = rank == options.rank, 1
     options.planted = planted_on(rank, options)
     options.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", rank)))
+    if options.periods:
+        keep_to(options.periods[rank % len(options.periods)])
     if options.one_queue:
         os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
     if options.set_device == "first":

@@ -143,8 +143,10 @@ class WaitForGraph:
         If a host is at fault too, the GPU is likelier to wait for it in a way that is not recorded.
         """
         gpus = [rank for rank in ranks if self.states.get(rank) == "awaiting_gpu"]
-        if len(gpus) < len(ranks):
-            return [rank for rank in ranks if rank not in gpus]
+        # A host that blocks on a full launch queue may seem absent from what it could not record.
+        unsure = {*gpus, *(r for r in ranks if gpus and self.states.get(r) == "gpu_unread")}
+        if len(unsure) < len(ranks):
+            return [rank for rank in ranks if rank not in unsure]
         self.states.update(dict.fromkeys(gpus, "gpu_stalled"))
         self.frozen.update(gpus)
         return gpus

@@ -77,6 +77,7 @@ class Clock:
         self._training = self._queues[TRAINING]
         self._streams: dict[Hashable, Any] = {}
         self._pool: list[Any] = []
+        self._marks_read = self._marks_dry = 0
         self._count = self._newest_ns = self._rested_ns = 0
         self._progress_ns, self._behind, self._open = monotonic_ns(), False, True
         self._anchor = Mark(self._record(self.own_stream(_OWN)), 0, 0, POOLED)
@@ -132,6 +133,25 @@ class Clock:
                         self._insert(self._queues[queue].marks, mark, begin)
                     mark.event.wait(stream)
                     mark.event, mark.role = self._record(stream), RELAY
+
+    def dry_share(self) -> float:
+        """At how many of the marks since the last call the GPU had no work left."""
+        share = self._marks_dry / self._marks_read if self._marks_read else 1
+        self._marks_read = self._marks_dry = 0
+        return share
+
+    def await_driver(self) -> None:
+        with self._lock:
+            if self._open:
+                runtime.adopt_thread(self.device)
+                runtime.await_driver(self._reference)
+
+    def note_behind(self, time: int) -> None:
+        """The GPU has long failed to reach what the host passed then, which need be no mark."""
+        with self._lock:
+            marks, self._behind = self._training.marks, True
+            first = min(marks[0].time, time) if marks else time
+            self._recorder.emit(records.BEHIND, monotonic_ns(), first)
 
     def close(self) -> None:
         """The thread must be out of torch before Python shuts down."""
@@ -271,6 +291,8 @@ class Clock:
                     self._recorder.warn_once("graphs_unseen", RUNS_AHEAD)
             elif not (mark.role == RELAY and queue.relays_late):
                 queue.reached = reached
+                self._marks_read += 1
+                self._marks_dry += reached - mark.time < records.BACKLOG_NS
                 self._write(mark, reached, seen)
 
     def _device_ns(self, event: Any) -> int:

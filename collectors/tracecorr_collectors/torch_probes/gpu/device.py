@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -26,6 +26,7 @@ class Device:
         # Of the graph that is being captured, if we may add to it.
         self.capture: Script | None = None
         self.captures = 0
+        self.before_capture: list[Callable[[], object]] = []
         self._values = Values(loop)
         self._used_in_step = self._moves = 0
         # A forked child must not free CUDA's objects, so it keeps its parent's.
@@ -71,6 +72,24 @@ class Device:
     def step_begins(self, step: int) -> None:
         if self.live is not None:
             self.live.step_begins(step)
+
+    def felt(self) -> float:
+        """The share of the host's time that the GPU has waited for, since the last call."""
+        return 1.0 if self.live is None else self.live.clock.dry_share()
+
+    def may_rest(self) -> bool:
+        """In an untimed step only NCCL's own timing events tell which GPU is stuck, and with one
+        hardware queue those would end the job's overlap."""
+        return self.live is None or not self.live.clock.one_queue
+
+    def await_driver(self) -> None:
+        """Call it on a thread of ours, before that has torch query any event."""
+        if self.live is not None:
+            self.live.clock.await_driver()
+
+    def has_not_reached(self, time: int) -> None:
+        if self.live is not None:
+            self.live.clock.note_behind(time)
 
     def copy(self, time: int, name: int, tensor: Any, flags: int) -> bool:
         """Records a one-element tensor as a metric, once it has arrived."""

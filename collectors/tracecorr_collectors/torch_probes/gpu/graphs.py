@@ -48,6 +48,8 @@ class Graphs:
         loop.recorder.before_close.append(self._note_unplayed)
 
     def _prepare(self, now: int, args: Any, kwargs: Any) -> Any:
+        for callback in self._device.before_capture:
+            callback()
         if self._device.live is None and self._loop.recorder.opened:
             self._device.use(torch.device("cuda", torch.cuda.current_device()))
         if not self._loop.busy and get_ident() == self._loop.thread:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import abc
-import random
 from typing import Any, Callable, Hashable, Sequence
 
 from ... import records
 from ...loop import Loop
+from ...schedule import is_timed
 from . import runtime
 from .clock import TRAINING, Clock, Mark
 from .lanes import Lanes
 
 # Writes a communication's ISSUE record, given its time and details, and gives its id.
 Issue = Callable[..., int]
-SAMPLE = records.ONE_QUEUE_PERIOD
+ONE_QUEUE_PERIOD = 8
 
 
 class Tape(abc.ABC):
@@ -65,17 +65,15 @@ class Live(Tape):
     def side_stream_runs(self) -> None:
         if self.clock.one_queue and not self.handed_over and not self.sampling:
             self.sampling = True
-            cause = "with CUDA_DEVICE_MAX_CONNECTIONS=1, marks hold prefetches back"
-            self._loop.recorder.warn_once("steps_sampled", f"1 step in {SAMPLE} was timed: {cause}")
+            why = "with CUDA_DEVICE_MAX_CONNECTIONS=1, marks hold prefetches back"
+            self._loop.note_sampling(ONE_QUEUE_PERIOD, why, one_queue=True)
 
     def step_ended(self, time: int) -> None:
         if self.resting:
             self.clock.mark(time, TRAINING, self.training, 0)
 
     def step_begins(self, step: int) -> None:
-        # The same steps on every rank, at no rhythm that a fault could keep.
-        block, place = divmod(step, SAMPLE)
-        self.resting = self.sampling and place != random.Random(block).randrange(SAMPLE)
+        self.resting = self.sampling and not is_timed(step, ONE_QUEUE_PERIOD)
 
     def issue(self, time: int, issue: Issue, details: Sequence[Any]) -> int:
         return issue(time, *details)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from ... import records
 from ...guard import Guard
 from ...loop import Loop
-from ..wrapping import Hook, around, engine, patch
+from ..wrapping import Gate, Hook, around, engine, in_backward, patch
 from .device import Device
 from .lanes import Position
 from .tapes import Live, Tape
@@ -48,6 +48,9 @@ class Waits:
         self._wait_for_future: Hook = torch._C.Future.wait
         # What C++ will itself wait for, before the call that is under way returns.
         self._kept: list[Queued] | None = None
+        self.gate = Gate()
+        # The lowest id that has been waited for since this was last set.
+        self.oldest_awaited = 0
         if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
             return
         self._patch_streams(guard)
@@ -94,6 +97,7 @@ class Waits:
         return self._wait(now, tape, tape.current(), queued.position)
 
     def after_wait(self, now: int, waiting: Waiting, *_: Any) -> None:
+        self.oldest_awaited = min(self.oldest_awaited, *waiting.refs)
         waiting.tape.mark(now)
         waiting.tape.ended(records.AWAIT, now, waiting.start, waiting.refs, waiting.flags)
 
@@ -107,7 +111,7 @@ class Waits:
         if self._kept is None:
             return
         self._kept.append(queued)
-        if not _in_backward() or tape.clock.one_queue or not isinstance(tape, Live):
+        if not in_backward() or tape.clock.one_queue or not isinstance(tape, Live):
             return
         future = get_future()
         if future.done():  # NCCL's is at once, and a wait for it then does not block the host
@@ -163,8 +167,9 @@ class Waits:
             ((torch._C,), "_accelerator_synchronizeDevice", self._synchronize),
         ):
             for owner in owners:
-                patch(owner, name, guard(before), after)
-        patch(torch.Stream, "record_event", lambda args, _: args[0], guard(self._recorded))
+                patch(owner, name, guard(before), after, self.gate)
+        recorded = guard(self._recorded)
+        patch(torch.Stream, "record_event", lambda args, _: args[0], recorded, self.gate)
 
     def _tape(self, stream: Any = None) -> Tape | None:
         """None unless there is something to wait for, on the GPU of this stream."""
@@ -215,14 +220,10 @@ class Waits:
 
     def _host_waits(self, now: int, tape: Tape | None, key: Hashable) -> Waiting | None:
         """The training stream then runs dry, unless it is only a logger's thread or the like."""
-        if tape is None or not (get_ident() == self._loop.thread or _in_backward()):
+        if tape is None or not (get_ident() == self._loop.thread or in_backward()):
             return None
         position = tape.lanes.everything() if key is None else tape.lanes.position(key)
         return self._wait(now, tape, tape.training, position)
-
-
-def _in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 def _key(event: Any) -> Hashable:

@@ -60,10 +60,12 @@ def read(
     end = np.where(called_back, done["time"], await_end)
     await_end = np.maximum(await_start, await_end)
     # A wait that came after the end returned at once, and so says nothing about when that was.
-    is_bound = ~called_back & ~blocking & (end != NULL)
+    recalled = issues["flags"] & records.RECALLED > 0
+    is_bound = (~called_back | recalled) & ~blocking & (end != NULL)
     # A blocking one with no await ran on a side stream, and is none of DDP's.
     chained = issues["flags"] & records.OTHER_THREAD > 0
     unseen = (await_end == NULL) & (end != NULL) & (issues["flags"] & records.BLOCKING == 0)
+    unseen &= ~recalled
     if unseen.any():
         await_start[unseen], await_end[unseen] = by_ddp(
             start[unseen], end[unseen], chained[unseen], training.spans

@@ -11,9 +11,6 @@ from tracecorr.readers.formats.recorded.index import MAX_AGE_NS
 from tracecorr.readers.formats.recorded.log import Log, Records
 from tracecorr_collectors import records
 
-# A GPU that is at least this far behind its host has work left while a hook of ours runs.
-BACKLOG_NS = 1_000_000
-
 _ON_LOOP = (
     records.BEGIN,
     records.END,
@@ -22,6 +19,7 @@ _ON_LOOP = (
     records.METRIC,
     records.BATCH,
     records.LENGTHS,
+    records.UNTIMED,
 )
 _OF_COMMUNICATIONS = (records.ISSUE, records.DONE, records.AWAIT)
 
@@ -37,7 +35,7 @@ class DeviceTime:
         self._twins, marks = marks[twin], marks[~twin]
         aside = marks["flags"] & records.SIDE_STREAM > 0
         self._training, self._aside = marks[~aside], marks[aside]
-        self.sampled = log.period > 1
+        self.sampled = log.period > 1 and not log.rests
         self.used = len(marks) > 0
         errors = marks["b"][marks["b"] > 0]
         self.uncertainty_ns = int(np.quantile(errors, 0.9)) if len(errors) else NULL
@@ -61,7 +59,7 @@ class DeviceTime:
         """For each step, the share of the host's time that the GPU waits for, and what our own
         marks cost the GPU."""
         marks, size = self._training, len(steps.start)
-        step, dry = steps.holding(marks["a"]), marks["a"] - marks["time"] < BACKLOG_NS
+        step, dry = steps.holding(marks["a"]), marks["a"] - marks["time"] < records.BACKLOG_NS
         count = group_sum(step, np.ones(len(step)), size)
         share = np.where(count > 0, group_sum(step, dry, size) / count.clip(1), 1)
         first = find(marks["time"], self._twins["time"])
@@ -80,7 +78,7 @@ class DeviceTime:
         return share, cost
 
     def _moved(self, recorded: Records, gc_names: list[int]) -> Records:
-        queued = _queued(recorded)
+        queued = _queued(recorded, records.ON_DEVICE | records.RECALLED)
         # What the host itself sends ends on the host's time, and only the wait for it is the GPU's.
         rows = {kind: np.ones(len(recorded[kind]), bool) for kind in _ON_LOOP}
         rows |= {kind: among(recorded[kind]["ref"], queued) for kind in _OF_COMMUNICATIONS}
@@ -164,7 +162,7 @@ def _without_unread_ends(recorded: Records, read: Ints) -> Records:
     return result
 
 
-def _queued(recorded: Records) -> Ints:
+def _queued(recorded: Records, flags: int = records.ON_DEVICE) -> Ints:
     issues = recorded[records.ISSUE]
-    refs: Ints = issues["ref"][issues["flags"] & records.ON_DEVICE > 0].astype(np.int64)
+    refs: Ints = issues["ref"][issues["flags"] & flags > 0].astype(np.int64)
     return refs

@@ -53,6 +53,7 @@ def _history(log: Log, agents: Mapping[str, list[Note]], launch: Note) -> Histor
     calls = np.append(issues["ref"][~on_gpu], issues["ref"][-1:])
     returned = np.isin(calls, ends["ref"][~failed]).all()
     last_begun = [log.name(number) for number in recorded[records.BEGIN]["name"][-1:].tolist()]
+    unread = followed and issues["time"][on_gpu].max(initial=NULL) > marks["time"].max()
     exits = [note for note in noted("exited") if note.get("pid") == pid]
     return History(
         rank=log.rank,
@@ -63,9 +64,9 @@ def _history(log: Log, agents: Mapping[str, list[Note]], launch: Note) -> Histor
         achieved_ns=int(achieved),
         in_call=not returned or (on_gpu.any() and not followed),
         in_rendezvous=not log.joined and last_begun == ["process_group_init"],
-        on_gpu=on_gpu.any(),
+        on_gpu=on_gpu.any() or (followed and log.rests),
         gpu_stalls=_gpu_stalls(recorded),
-        gpu_unread=followed and issues["time"][on_gpu].max(initial=NULL) > marks["time"].max(),
+        gpu_unread=unread or (followed and log.rests),
         dumps=[each for each in _dumps(noted("stacks"), pid) if each.time >= log.times[0]],
         unrecorded=any(str(note.get("pid")) == str(pid) for note in agents["unrecorded"]),
         end=_end(log, recorded, exits, launch, (ends["time"][failed] > achieved).any()),
@@ -79,7 +80,7 @@ def _progress(log: Log, recorded: Records, call_ends: Ints, writes: list[int]) -
         np.array([log.process["started_ns"], *writes]),
         phases["time"][~np.isin(phases["name"], log.numbers("gc"))],
         call_ends,
-        untimed["time"][untimed["a"] > 0],
+        untimed["time"],
         recorded[records.DEVICE]["a"],
         *(recorded[kind]["time"] for kind in others),
     ]

@@ -142,6 +142,8 @@ class Log:
         warned = any(note.get("code") == "steps_sampled" for note in self.notes["warning"])
         periods = [each for each in noted if type(each) is int and 0 < each < 1 << 20]
         self.period: int = max(periods, default=UNNOTED_PERIOD if warned else 1)
+        # Whether it left collectives out in the others, and not just its GPU's marks.
+        self.rests = any(not note.get("one_queue") for note in self.notes["sampling"])
 
     def name(self, number: int) -> str:
         value = self.names.get(number)

@@ -170,7 +170,11 @@ class Training:
         rows, size = self._recorded[records.UNTIMED], len(self._numbers)
         at = np.searchsorted(self._steps.end, rows["time"])
         rested = np.isin(np.arange(size), at)
-        counts = group_sum(np.minimum(at, size - 1), rows["a"].clip(-(2**31), 2**31), size)
+        counts = group_sum(np.minimum(at, size - 1), rows["a"].clip(0, 2**31), size)
+        issues = self._recorded[records.ISSUE]
+        recalled = issues["time"][issues["flags"] & records.RECALLED > 0]
+        at = np.minimum(np.searchsorted(self._steps.end, recalled), size - 1)
+        counts -= group_sum(at, np.ones(len(at)), size)
         return {
             "untimed": rested | self._gpu.untimed(self._steps),
             "unrecorded_collectives": counts.astype(np.int64),

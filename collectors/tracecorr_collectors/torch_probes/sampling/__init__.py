@@ -1,0 +1,1 @@
+"""Keeps to `--max-overhead` by timing collectives in only some steps."""
