@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL
+from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.grouping import distinct
 from tracecorr.model import schemas
 from tracecorr.model.run import joined
 from tracecorr.readers.formats.recorded.log import Log, Records
-from tracecorr.readers.formats.recorded.spans import name_column
 from tracecorr.readers.io.workers import Task
 from tracecorr_collectors import records
 
@@ -44,7 +44,7 @@ def read(agent: Log, local: Sequence[Log], lowest: dict[str, int]) -> dict[str, 
 
 def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) -> pa.Table:
     probes = recorded[records.PROBE]
-    clock = name_column(agent, probes["name"])
+    clock = _names(agent, probes["name"])
     peer = np.array([lowest.get(digest, NULL) for digest in clock.values], np.int64)[clock.codes]
     known = (peer != NULL) & (probes["b"] >= 0) & (probes["a"] >= 0) & (probes["a"] < 1 << 62)
     table = columns.table(
@@ -71,8 +71,14 @@ def _counters(agent: Log, recorded: Records, log: Log) -> pa.Table:
         schemas.COUNTERS,
         len(samples),
         rank=log.rank,
-        name=name_column(agent, samples["name"]),
+        name=_names(agent, samples["name"]),
         time_ns=samples["time"],
         value=samples["a"].view("<f8"),
         logged=False,
     )
+
+
+def _names(agent: Log, numbers: Ints) -> Categorical:
+    used = distinct(numbers)
+    values, codes = np.unique([agent.name(number) for number in used.tolist()], return_inverse=True)
+    return Categorical(codes.astype(np.int64)[np.searchsorted(used, numbers)], values.tolist())

@@ -1,4 +1,4 @@
-"""One rank's collectives, sends and receives, from their issue, completion and await records."""
+"""Collectives, sends and receives, from their issue, completion and await records."""
 
 from __future__ import annotations
 
@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Categorical, Ints
-from tracecorr.arrays.grouping import find, group_ids, order_by, ordinals, pick, run_starts
+from tracecorr.arrays.grouping import (
+    find,
+    group_ids,
+    group_sum,
+    order_by,
+    ordinals,
+    pick,
+    run_starts,
+)
 from tracecorr.infer.awaits import by_ddp
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning, warn
@@ -19,6 +27,7 @@ from tracecorr.readers import operations
 from tracecorr.readers.formats.recorded.device import DeviceTime
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.loop import Training
+from tracecorr.readers.formats.recorded.timelines import Timelines
 from tracecorr.readers.groups import Groups
 from tracecorr.text.wording import MAX_RANK
 from tracecorr_collectors import records
@@ -36,16 +45,21 @@ def group_names(log: Log, groups: Groups) -> GroupNames:
 
 
 def read(
-    log: Log, gpu: DeviceTime, training: Training, groups: GroupNames, warnings: list[RunWarning]
+    lines: Timelines,
+    gpu: DeviceTime,
+    training: Training,
+    groups: Sequence[GroupNames],
+    warnings: list[RunWarning],
 ) -> pa.Table:
     recorded = gpu.records
     issues = recorded[records.ISSUE]
-    start, size = issues["time"], len(issues)
-    op, group, root, shares = _channels(log, issues["name"], groups)
-    done, awaits = (_of_each(issues, recorded[kind]) for kind in (records.DONE, records.AWAIT))
+    start, size, owner, refs = issues["time"], len(issues), lines.owner(issues), lines.refs(issues)
+    op, group, root, shares = _channels(lines, issues, groups)
+    done, awaits = (_of_each(lines, refs, recorded[k]) for k in (records.DONE, records.AWAIT))
 
     for_all = (awaits["time"] != NULL) & (awaits["flags"] & records.FOR_ALL > 0)
-    if for_all.any() and not _holds_up(for_all, awaits, done["time"]):
+    if for_all.any():
+        for_all &= ~_holds_up(lines, for_all, awaits, done["time"])[owner]
         awaits = {field: np.where(for_all, NULL, values) for field, values in awaits.items()}
     await_start, await_end = awaits["a"], awaits["time"]
     on_device = issues["flags"] & records.ON_DEVICE > 0
@@ -53,7 +67,7 @@ def read(
     kind = issues["flags"] & (records.BLOCKING | records.ASIDE)
     blocking = (kind == records.BLOCKING) & (await_end != NULL)
     # A rank with a GPU feels a wait on its host only once the GPU has run dry.
-    await_start = np.where(blocking & (on_device | (not gpu.used)), start, await_start)
+    await_start = np.where(blocking & (on_device | ~gpu.used[owner]), start, await_start)
     # Gloo's callback needs the GIL, so the return of a wait can be the earlier news.
     sooner = on_device | (await_end == NULL) | (done["time"] < await_end)
     called_back = (done["time"] != NULL) & sooner
@@ -73,24 +87,27 @@ def read(
 
     aside = issues["flags"] & records.ASIDE > 0
     if aside.any():
-        queued = aside & _queued_behind(group.codes, start, end, gpu.ready)
+        queued = aside & _queued_behind(group_ids(owner, group.codes), start, end, gpu.ready)
         start = np.where(queued, gpu.ready, start)
 
     paired = op.among("send", "recv")
-    address = np.where(issues["b"] < 0, awaits["b"], issues["b"])
+    numbered, told, numbers = lines.messages(issues)
+    # The wait that tells whom a receive from any rank heard may lie beyond these records.
+    address = np.where(issues["b"] < 0, np.maximum(awaits["b"], told), issues["b"])
     addressed = paired & (address >= 0) & (address >> 32 < MAX_RANK)
     peer, tag = (np.where(addressed, half, NULL) for half in (address >> 32, address & 0xFFFFFFFF))
-    seq = np.where(paired, ordinals(group_ids(group.codes, op.codes, peer, tag)), issues["b"])
-    if (numbers := log.message_numbers(issues["ref"].astype(np.int64))) is not None:
-        seq = np.where(addressed, numbers, seq)
+    seq = issues["b"].copy()
+    route = (key[paired] for key in (owner, group.codes, op.codes, peer, tag))
+    seq[paired] = ordinals(group_ids(*route))
+    seq = np.where(addressed & numbered, numbers, seq)
 
-    untimed = (on_device & (end == NULL)).sum()
-    if 2 * untimed > size and not gpu.sampled:
-        warnings += warn("device_time_missing", count=untimed)
+    untimed = np.bincount(owner[on_device & (end == NULL)], minlength=lines.size)
+    mostly = (2 * untimed > np.bincount(owner, minlength=lines.size)) & ~gpu.sampled
+    warnings += warn("device_time_missing", count=untimed[mostly].sum())
     return columns.table(
         schemas.COMMUNICATIONS,
         size,
-        rank=log.rank,
+        rank=lines.rank(owner),
         step=training.steps.at(start),
         op=op,
         group=group,
@@ -101,22 +118,26 @@ def read(
         bytes=operations.sizes(op, issues["a"], shares),
         on_gpu=on_device,
         on_side_stream=aside,
-        start_ns=start,
-        end_ns=end,
+        start_ns=lines.time(start),
+        end_ns=lines.time(end),
         end_is_bound=is_bound,
-        await_start_ns=await_start,
-        await_end_ns=await_end,
+        await_start_ns=lines.time(await_start),
+        await_end_ns=lines.time(await_end),
     )
 
 
-def _holds_up(rows: Bools, awaits: dict[str, Ints], done: Ints) -> bool:
-    """Whether the rank's waits for its whole GPU are where it waits for these communications.
+def _holds_up(lines: Timelines, rows: Bools, awaits: dict[str, Ints], done: Ints) -> Bools:
+    """Whether each rank's waits for its whole GPU are where it waits for these communications.
 
     If they are always over by then, something that was not seen may have waited for them first.
     """
     start, end, done = awaits["a"][rows], awaits["time"][rows], done[rows]
     late = np.where(done == NULL, end - start > HANDOVER_NS, done - start > LEAST_WAIT_NS)
-    return bool((np.bincount(group_ids(start), late) > 0).mean() > LEAST_HELD_UP)
+    waits, wait = np.unique(start, return_inverse=True)
+    owner = lines.axis.rank(waits)
+    held = group_sum(owner, np.bincount(wait, late) > 0, lines.size)
+    found: Bools = held / np.bincount(owner, minlength=lines.size).clip(1) > LEAST_HELD_UP
+    return found
 
 
 def _queued_behind(group: Ints, start: Ints, end: Ints, ready: Ints) -> Bools:
@@ -133,12 +154,12 @@ def _queued_behind(group: Ints, start: Ints, end: Ints, ready: Ints) -> Bools:
 
 
 def _channels(
-    log: Log, numbers: Ints, groups: GroupNames
+    lines: Timelines, issues: npt.NDArray[Any], groups: Sequence[GroupNames]
 ) -> tuple[Categorical, Categorical, Ints, Ints]:
     """Each one's operation, group and root, and how many of its recorded size make the array."""
-    distinct, rows = np.unique(numbers, return_inverse=True)
-    channels = log.channels()
-    used = [channels.get(number, {}) for number in distinct.tolist()]
+    pairs, rows = lines.named(issues)
+    channels = [log.channels() for log in lines.logs]
+    used = [channels[at].get(number, {}) for at, number in pairs]
     given = (channel.get("root") for channel in used)
     roots = [root if isinstance(root, int) and 0 <= root < MAX_RANK else NULL for root in given]
     ops = [str(channel.get("op", "unknown")) for channel in used]
@@ -148,7 +169,7 @@ def _channels(
     ]
     return (
         columns.encoded([records.UNEVEN.get(op, op) for op in ops]).take(rows),
-        columns.encoded([groups.get(number) for number in distinct.tolist()]).take(rows),
+        columns.encoded([groups[at].get(number) for at, number in pairs]).take(rows),
         np.array(roots, np.int64)[rows],
         np.array(shares, np.int64)[rows],
     )
@@ -163,10 +184,10 @@ def _members(channel: dict[str, Any]) -> Sequence[int] | None:
         return None
 
 
-def _of_each(issues: npt.NDArray[Any], events: npt.NDArray[Any]) -> dict[str, Ints]:
+def _of_each(lines: Timelines, issued: Ints, events: npt.NDArray[Any]) -> dict[str, Ints]:
     """The fields of each issue's first successful event, or NULL."""
     events = events.compress(events["flags"] & records.FAILED == 0)
-    refs, first = np.unique(events["ref"], return_index=True)
-    rows = pick(first, find(refs.astype(np.int64), issues["ref"].astype(np.int64)), -1)
+    refs, first = np.unique(lines.refs(events), return_index=True)
+    rows = pick(first, find(refs, issued), -1)
     fields = ("time", "a", "b", "flags")
     return {field: pick(events[field].astype(np.int64), rows) for field in fields}

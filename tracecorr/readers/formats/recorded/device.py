@@ -1,14 +1,23 @@
-"""Moves a GPU rank's records from when the host passed each point to when the device did."""
+"""Moves GPU ranks' records from when the host passed each point to when the device did."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
-from tracecorr.arrays.grouping import among, find, group_sum, pick
+from tracecorr.arrays.grouping import (
+    among,
+    find,
+    group_max,
+    group_min,
+    group_sum,
+    order_by,
+    pick,
+    split_by,
+)
 from tracecorr.arrays.intervals import Intervals
-from tracecorr.readers.formats.recorded.index import MAX_AGE_NS
-from tracecorr.readers.formats.recorded.log import Log, Records
+from tracecorr.readers.formats.recorded.log import Records
+from tracecorr.readers.formats.recorded.timelines import Timelines, is_credible
 from tracecorr_collectors import records
 
 _ON_LOOP = (
@@ -25,23 +34,26 @@ _OF_COMMUNICATIONS = (records.ISSUE, records.DONE, records.AWAIT)
 
 
 class DeviceTime:
-    """`records` are the log's, on the GPU's timeline. For a rank with no GPU they are unchanged."""
+    """`records` are the logs', on the GPUs' timelines. Those of a rank with none are unchanged."""
 
-    def __init__(self, log: Log) -> None:
-        recorded = log.records()
+    def __init__(self, lines: Timelines) -> None:
+        self._lines, recorded = lines, lines.records
         marks = recorded[records.DEVICE]
-        marks = marks[np.abs(marks["a"] - marks["time"].astype(float)) < MAX_AGE_NS]
+        marks = marks[is_credible(marks)]
         twin = marks["flags"] & records.TWIN > 0
         self._twins, marks = marks[twin], marks[~twin]
         aside = marks["flags"] & records.SIDE_STREAM > 0
         self._training, self._aside = marks[~aside], marks[aside]
-        self.sampled = log.period > 1 and not log.rests
-        self.used = len(marks) > 0
-        errors = marks["b"][marks["b"] > 0]
-        self.uncertainty_ns = int(np.quantile(errors, 0.9)) if len(errors) else NULL
+        # These three have a value for each log.
+        self.sampled: Bools = np.array([log.period > 1 and not log.rests for log in lines.logs])
+        self.used = lines.any_of(owner := lines.owner(marks))
+        self.uncertainty_ns = np.full(lines.size, NULL)
+        for own in split_by(np.flatnonzero(marks["b"] > 0), owner):
+            self.uncertainty_ns[owner[own[0]]] = int(np.quantile(marks["b"][own], 0.9))
         self._unread = np.empty(0, np.int64)
-        recorded = _without_unread_ends(_as_far_as_reached(recorded, marks["time"]), marks["time"])
-        self.records = self._moved(recorded, log.numbers("gc")) if self.used else recorded
+        recorded = _as_far_as_reached(lines, recorded, marks["time"])
+        recorded = _without_unread_ends(lines, recorded, marks["time"])
+        self.records = self._moved(recorded) if len(marks) else recorded
         issued = recorded[records.ISSUE]["time"]
         times = self._training["time"]
         self._opens_wait = among(times, recorded[records.AWAIT]["a"]) & ~among(times, issued)
@@ -58,7 +70,8 @@ class DeviceTime:
     def felt(self, steps: Intervals) -> tuple[Floats, Floats]:
         """For each step, the share of the host's time that the GPU waits for, and what our own
         marks cost the GPU."""
-        marks, size = self._training, len(steps.start)
+        marks, size, lines = self._training, len(steps.start), self._lines
+        owner, stepper = lines.owner(marks), lines.axis.rank(steps.end)
         step, dry = steps.holding(marks["a"]), marks["a"] - marks["time"] < records.BACKLOG_NS
         count = group_sum(step, np.ones(len(step)), size)
         share = np.where(count > 0, group_sum(step, dry, size) / count.clip(1), 1)
@@ -66,22 +79,27 @@ class DeviceTime:
         # On an idle GPU, the gap between twins is only the host's.
         queued = ~pick(dry, first, True)
         gaps = self._twins["a"][queued] - marks["a"][first[queued]]
-        each = _typical(gaps)
+        each = _typical(gaps, owner[first[queued]], lines.size)
         # A mark at the start of a wait costs nothing if the wait goes on beyond it.
-        hidden = self._opens_wait & (np.diff(marks["a"], append=0) > 2 * each)
-        cost = (count - group_sum(step, hidden, size)) * each
-        if self.sampled:
+        followed = np.diff(owner, append=-1) == 0
+        hidden = self._opens_wait & followed & (np.diff(marks["a"], append=0) > 2 * each[owner])
+        cost = (count - group_sum(step, hidden, size)) * each[stepper]
+        if self.sampled.any():
             # A timed step is longer than the one before it by what its marks held back. Only timed
             # steps count, so each shows the share of that which falls on any step.
             timed, length = ~self.untimed(steps), steps.end - steps.start
-            cost = np.full(size, _typical(np.diff(length)[timed[1:] & ~timed[:-1]]) * timed.mean())
+            resumes = timed[1:] & ~timed[:-1] & (np.diff(stepper) == 0)
+            longer = _typical(np.diff(length)[resumes], stepper[1:][resumes], lines.size)
+            often = group_sum(stepper, timed, lines.size)[stepper] / np.bincount(stepper)[stepper]
+            cost = np.where(self.sampled[stepper], longer[stepper] * often, cost)
         return share, cost
 
-    def _moved(self, recorded: Records, gc_names: list[int]) -> Records:
-        queued = _queued(recorded, records.ON_DEVICE | records.RECALLED)
+    def _moved(self, recorded: Records) -> Records:
+        lines = self._lines
+        queued = _queued(lines, recorded, records.ON_DEVICE | records.RECALLED)
         # What the host itself sends ends on the host's time, and only the wait for it is the GPU's.
         rows = {kind: np.ones(len(recorded[kind]), bool) for kind in _ON_LOOP}
-        rows |= {kind: among(recorded[kind]["ref"], queued) for kind in _OF_COMMUNICATIONS}
+        rows |= {kind: among(lines.refs(recorded[kind]), queued) for kind in _OF_COMMUNICATIONS}
         spans = (records.END, records.AWAIT)
         host = np.unique(
             np.concatenate(
@@ -113,56 +131,62 @@ class DeviceTime:
         points = np.concatenate(
             [
                 *(recorded[kind]["time"] for kind in (records.BEGIN, records.STEP)),
-                ends["time"][~np.isin(ends["name"], gc_names)],
+                ends["time"][~lines.names(ends).among("gc")],
             ]
         )
-        points = points[points > self._training["time"].min(initial=-(NULL + 1))]
+        begun = group_min(lines.owner(self._training), self._training["time"], lines.size)
+        points = points[points > begun[lines.axis.rank(points)]]
         self._unread = np.sort(reached(points[~among(points, self._training["time"])]))
         return result
 
 
-def _typical(lengths: Ints) -> float:
-    return max(float(np.median(lengths)), 0) if len(lengths) else 0
+def _typical(lengths: Ints, owner: Ints, size: int) -> Floats:
+    """Each log's median, and at least 0."""
+    ordered, counts = lengths[order_by(owner, lengths)], np.bincount(owner, minlength=size)
+    first = np.cumsum(counts) - counts
+    low, high = (pick(ordered, first + at, 0) for at in ((counts - 1) // 2, counts // 2))
+    return np.where(counts > 0, np.maximum(low / 2 + high / 2, 0), 0)
 
 
-def _stuck_at(recorded: Records) -> int | None:
-    """If the GPU has stopped, when the host passed the point that it did not reach."""
-    behind = recorded[records.BEHIND]
-    if not len(behind) or (recorded[records.DEVICE]["a"] > behind["time"][-1]).any():
-        return None
-    return int(behind["a"][-1]) or None
+def _stuck_at(lines: Timelines, recorded: Records) -> Ints:
+    """For each GPU that has stopped, when the host passed the point that it did not reach."""
+    behind, marks = recorded[records.BEHIND], recorded[records.DEVICE]
+    last = group_max(lines.owner(behind), np.arange(len(behind)), lines.size)
+    point, noted = pick(behind["a"], last, 0), pick(behind["time"], last)
+    stuck = (point != 0) & (group_max(lines.owner(marks), marks["a"], lines.size) <= noted)
+    return np.where(stuck, lines.axis.place(np.arange(lines.size), point), NULL)
 
 
-def _as_far_as_reached(recorded: Records, read: Ints) -> Records:
+def _as_far_as_reached(lines: Timelines, recorded: Records, read: Ints) -> Records:
     """What the host has queued behind a GPU that stopped has not happened."""
-    point = _stuck_at(recorded)
-    if point is None:
+    points = _stuck_at(lines, recorded)
+    if (points == NULL).all():
         return recorded
-    queued, result = _queued(recorded), dict(recorded)
+    queued, result = _queued(lines, recorded), dict(recorded)
     for kind in (*_ON_LOOP, *_OF_COMMUNICATIONS):
         each = recorded[kind]
-        kept = (each["time"] < point) | among(each["time"], read)
+        point = points[lines.owner(each)]
+        kept = (point == NULL) | (each["time"] < point) | among(each["time"], read)
         if kind in _OF_COMMUNICATIONS:
-            kept |= ~among(each["ref"], queued)
+            kept |= ~among(lines.refs(each), queued)
         result[kind] = each[kept]
     return result
 
 
-def _without_unread_ends(recorded: Records, read: Ints) -> Records:
+def _without_unread_ends(lines: Timelines, recorded: Records, read: Ints) -> Records:
     """On a GPU, the host's own time says only when a collective was queued."""
-    issues, queued = recorded[records.ISSUE], _queued(recorded)
+    issues, queued = recorded[records.ISSUE], _queued(lines, recorded)
     if not len(queued):
         return recorded
-    timed = issues["ref"][among(issues["time"], read)].astype(np.int64)
+    timed = lines.refs(issues)[among(issues["time"], read)]
     result = dict(recorded)
     for kind in (records.DONE, records.AWAIT):
-        each = recorded[kind]
-        known = among(each["ref"], timed) & among(each["time"], read)
-        result[kind] = each[known | ~among(each["ref"], queued)]
+        each, refs = recorded[kind], lines.refs(recorded[kind])
+        known = among(refs, timed) & among(each["time"], read)
+        result[kind] = each[known | ~among(refs, queued)]
     return result
 
 
-def _queued(recorded: Records, flags: int = records.ON_DEVICE) -> Ints:
+def _queued(lines: Timelines, recorded: Records, flags: int = records.ON_DEVICE) -> Ints:
     issues = recorded[records.ISSUE]
-    refs: Ints = issues["ref"][issues["flags"] & flags > 0].astype(np.int64)
-    return refs
+    return lines.refs(issues.compress(issues["flags"] & flags > 0))

@@ -15,7 +15,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tracecorr.arrays.columns import FAR, Bools, Ints
-from tracecorr.arrays.grouping import among, group_ids
+from tracecorr.arrays.grouping import among
+from tracecorr.readers.formats.recorded.routes import Placed, Routes
 from tracecorr_collectors import records
 
 RECORD = np.dtype(
@@ -31,21 +32,19 @@ BLOCK = 2048
 BLOCKS = np.dtype(
     [("first_ns", "<i8"), ("last_ns", "<i8"), ("low", "<i8", 2), ("high", "<i8", 2), ("sum", "<u4")]
 )
-# No record lies further than this from the start of its process.
-MAX_AGE_NS = 5 * 366 * 86_400 * 10**9
+# No record lies further than this after the start of its process, or before it.
+MAX_AGE_NS, EARLY_NS = 5 * 366 * 86_400 * 10**9, 10**9
 
 Rows = npt.NDArray[Any]
-# A channel of sends or of receives, and the peer and tag.
-Route = tuple[int, int]
 
 
 class Index:
     def __init__(self) -> None:
         self.notes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.blocks: Rows = np.empty(0, BLOCKS)
-        # For each block that has messages, how many each of its routes had carried before it.
-        self.earlier_messages: dict[int, dict[Route, int]] = {}
-        self.receives_from_any = False
+        self.routes = Routes()
+        # Whether it has dropped receives from any rank, whose routes are then not known.
+        self.lost_count = False
         # If the log lacks its older records: their bytes, and the last step of each kind in them.
         self.dropped_bytes, self.dropped_steps = 0, [-1, -1]
         # The records up to the last that is in use.
@@ -61,8 +60,6 @@ class Index:
         self.last_sample_ns = -FAR
         # When the host passed the last point that its GPU was seen to reach.
         self.last_mark_ns = -FAR
-        self._messages: dict[Route, int] = {}
-        self._message_channels: list[int] = []
         self._text = b""
         self._last_is_blank = False
 
@@ -100,7 +97,9 @@ class Index:
             self._last_is_blank = bool(kind[used[-1]] == 0)
         kind[~good] = 0
         self._note_ends(rows, kind)
-        self._count_messages(rows, np.flatnonzero(kind == records.ISSUE))
+        if self.routes.channels:
+            numbers = len(self.blocks) + np.arange(len(rows) // BLOCK + 1)
+            self.routes.add(*communications(rows, kind, numbers))
         self.blocks = np.concatenate([self.blocks, _blocks(rows, kind)])
 
     def _read_notes(self, text: Rows) -> None:
@@ -118,14 +117,15 @@ class Index:
                 continue
             named = note.get("value") if type(note.get("id")) is int else None
             if isinstance(named, dict) and named.get("op") in ("send", "recv"):
-                self._message_channels.append(note["id"] & records.MAX_NAMES)
+                self.routes.channels.append(note["id"] & records.MAX_NAMES)
         self._text += pieces[first:].tobytes()
 
     def _resume(self, dropped: dict[str, Any]) -> None:
         """All records before this note are gone, but for notes. It says what they added up to."""
         self.dropped_bytes = max(int(dropped["bytes"]), 1)
-        self._messages = {(int(name), int(to)): int(n) for name, to, n in dropped["messages"]}
-        self.receives_from_any |= any(to < 0 for _, to in self._messages)
+        carried = {(int(name), int(to)): int(n) for name, to, n in dropped["messages"]}
+        self.routes.carried = carried
+        self.lost_count |= any(to < 0 for _, to in carried)
         ends = [
             (time, step, 0, 0, 0, flags, records.STEP) for time, step, flags in dropped["steps"]
         ]
@@ -148,27 +148,22 @@ class Index:
         self.last_sample_ns = int(samples.max(initial=self.last_sample_ns))
         self.last_mark_ns = int(rows["time"][kind == records.DEVICE].max(initial=self.last_mark_ns))
 
-    def _count_messages(self, rows: Rows, issues: Ints) -> None:
-        if not self._message_channels:
-            return
-        issues = issues[np.isin(rows["name"][issues], self._message_channels)]
-        block, channel, address = issues // BLOCK, rows["name"][issues], rows["b"][issues]
-        self.receives_from_any |= bool((address < 0).any())
-        alike = group_ids(block, channel.astype(np.int64), address)
-        _, first, counts = np.unique(alike, return_index=True, return_counts=True)
-        found = (each.tolist() for each in (block[first], channel[first], address[first], counts))
-        for at, name, to, count in sorted(zip(*found, strict=True)):
-            before = self._messages.get((name, to), 0)
-            self.earlier_messages.setdefault(len(self.blocks) + at, {})[name, to] = before
-            self._messages[name, to] = before + count
+
+def communications(rows: Rows, kind: Ints, blocks: Ints) -> tuple[Placed, Placed]:
+    """The issues and the waits among the records of these blocks."""
+    issues, awaits = ((kind == each).nonzero()[0] for each in (records.ISSUE, records.AWAIT))
+    return (
+        Placed(rows.take(issues), blocks[issues // BLOCK]),
+        Placed(rows.take(awaits), blocks[awaits // BLOCK]),
+    )
 
 
 def sound(rows: Rows, started_ns: int) -> Bools:
     """The records, other than text, that can be what they claim."""
     kind, time, a = (rows[field].copy() for field in ("kind", "time", "a"))
-    earliest = started_ns - 10**9
+    earliest = started_ns - EARLY_NS
     timely = (time >= earliest) & (time < started_ns + MAX_AGE_NS)
-    timely &= ~_is_span(kind) | ((a >= earliest) & (a <= time))
+    timely &= ~is_span(kind) | ((a >= earliest) & (a <= time))
     timely &= (kind != records.STEP) | ((a >= 0) & (a < 1 << 40))
     found: Bools = (kind >= records.CLOCK) & (kind <= records.LAST_KIND) & timely
     return found
@@ -176,10 +171,10 @@ def sound(rows: Rows, started_ns: int) -> Bools:
 
 def begin(rows: Rows, kind: Ints) -> Ints:
     """The earliest time that each record touches."""
-    return np.where(_is_span(kind), rows["a"], rows["time"])
+    return np.where(is_span(kind), rows["a"], rows["time"])
 
 
-def _is_span(kind: Ints) -> Bools:
+def is_span(kind: Ints) -> Bools:
     found: Bools = (kind == records.END) | (kind == records.AWAIT)
     return found
 

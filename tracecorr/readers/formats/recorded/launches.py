@@ -11,7 +11,8 @@ from typing import Any
 from tracecorr.model.run import Status
 from tracecorr.model.warnings import RunWarning, warn
 from tracecorr.readers.formats.recorded import attempts, liveness
-from tracecorr.readers.formats.recorded.log import Log, NewerFormatError
+from tracecorr.readers.formats.recorded.log import Log
+from tracecorr.readers.formats.recorded.scan import NewerFormatError
 from tracecorr_collectors import masking, records
 from tracecorr_collectors.launch import early_failure
 

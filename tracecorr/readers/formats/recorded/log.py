@@ -1,22 +1,24 @@
-"""One process's log file, as its notes and its records by kind."""
+"""One process's log: what its notes say of it, and the records of any part of it."""
 
 from __future__ import annotations
 
 import copy
+import os
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tracecorr.arrays.columns import FAR, NULL, Ints
-from tracecorr.arrays.grouping import find, group_ids, ordinals, pick, run_starts
 from tracecorr.errors import InputError
 from tracecorr.model.warnings import warn
-from tracecorr.readers.formats.recorded import index, stored
-from tracecorr.readers.formats.recorded.index import BLOCK, Index, Rows
+from tracecorr.readers.formats.recorded import index
+from tracecorr.readers.formats.recorded.index import BLOCK, Rows
 from tracecorr.readers.formats.recorded.index import RECORD as RECORD
+from tracecorr.readers.formats.recorded.log_file import LogFile
+from tracecorr.readers.formats.recorded.routes import Messages
+from tracecorr.readers.formats.recorded.scan import Scan, scan
 from tracecorr.text.wording import MAX_RANK
 from tracecorr_collectors import records
 
@@ -27,12 +29,7 @@ BATCH = np.dtype(
     ]
 )
 Records = dict[int, Rows]
-T = TypeVar("T")
 
-# In records: how many are scanned at once, and how many of the last may be half written.
-CHUNK, UNSETTLED = 64 * BLOCK, 128
-# A job may yet write to this many of the zeros at its log's end.
-RESERVED = (256 << 10) // records.RECORD_SIZE
 # A GPU that is further behind its host is not being timed.
 MOST_AHEAD_NS = 30 * 10**9
 _PROCESS_FIELDS: dict[str, type] = {
@@ -43,18 +40,6 @@ _PROCESS_FIELDS: dict[str, type] = {
     "software": dict,
 }
 _PROCESS_FIELDS |= dict.fromkeys(("rank", "pid", "wall_ns", "started_ns"), int)
-
-
-class NewerFormatError(InputError):
-    def __init__(self, path: Path, version: int) -> None:
-        self._given = path, version
-        super().__init__(
-            f"{path}: run format version {version} is newer than this tracecorr reads "
-            f"(up to {records.FORMAT_VERSION}); upgrade tracecorr"
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._given
 
 
 def is_log(path: Path) -> bool:
@@ -78,9 +63,11 @@ class Log:
     """
 
     def __init__(self, path: Path, earlier: Log | None = None) -> None:
-        self.path, self._file = path, path.absolute()
-        self._index = found = self._scan(earlier)
-        self.notes = found.notes
+        self.path, self._file = path, LogFile(path, os.fspath(path.absolute()))
+        self._scan: Scan = scan(self._file, earlier._scan.settled if earlier else None)
+        self._index = found = self._scan.whole
+        self.version, self.notes = self._scan.version, found.notes
+        self.started_ns = found.started_ns
         # A running job appends. Later records may use names that these notes lack.
         self.size = found.used * records.RECORD_SIZE
         # The blocks and the times that `records` gives.
@@ -134,8 +121,7 @@ class Log:
         # A log may lack its older records. A step is read from the end of the second before it.
         self.dropped_bytes = found.dropped_bytes
         self.first_kept_step = found.dropped_steps[self._marked] + 3 if self.dropped_bytes else 0
-        # Which peer such a receive had is not known where the index counts it.
-        self.divisible = not found.receives_from_any and not self.notes["excerpt"]
+        self.divisible = not found.lost_count and not self.notes["excerpt"]
         self.has_left = self._has_left()
         # At its sparsest, the rank timed one step in so many.
         noted = [note.get("period") for note in self.notes["sampling"]]
@@ -218,72 +204,52 @@ class Log:
     def _ends_in(self, blocks: Ints, steps: range) -> tuple[Ints, Ints]:
         rows = self._rows(blocks)
         rows = rows.compress(rows["kind"] == records.STEP)
-        own = index.sound(rows, self._index.started_ns) & (
-            rows["flags"] & records.MANUAL == self._marked
-        )
-        rows = rows.compress(own & (rows["a"] >= steps.start) & (rows["a"] < steps.stop))
+        number = rows["a"]
+        own = (rows["flags"] & records.MANUAL == self._marked) & index.sound(rows, self.started_ns)
+        own &= (number >= steps.start) & (number < steps.stop)
+        number, time = number[own], rows["time"][own]
         # A later record for the same step replaces it.
-        rows = rows.compress(np.roll(run_starts(rows["a"]), -1))
-        return rows["a"].copy(), rows["time"].copy()
+        last = np.ones(len(number), bool)
+        last[:-1] = number[1:] != number[:-1]
+        return number[last], time[last]
 
     def records(self) -> Records:
-        rows = self._rows(self._blocks)
-        kinds = self._kinds(rows)
-        order = np.argsort(kinds, kind="stable")
-        ends = np.cumsum(np.bincount(kinds, minlength=records.LAST_KIND + 1))
-        found = {}
-        for kind in range(records.CLOCK, records.LAST_KIND + 1):
-            own = order[ends[kind - 1] : ends[kind]]
-            found[kind] = rows.take(own[np.argsort(rows["time"][own], kind="stable")])
-        if len(self._under_way):
-            found[records.BEGIN] = np.concatenate([self._under_way, found[records.BEGIN]])
-        if not len(found[records.CLOCK]):  # a short part still needs the wall clock
-            found[records.CLOCK] = self._index.anchors[-1:]
-        return found
+        return by_kind(self._kept(*self._sound()))
 
-    def message_numbers(self, refs: Ints) -> Ints | None:
-        """How many messages each one's route had carried before it. None if none is left out."""
+    def read(self) -> tuple[Rows, Messages | None]:
+        """A copy of its records. Unless they are all there are, also its messages' numbers."""
+        rows, kinds = self._sound()
+        return self._kept(rows, kinds), self._messages(rows, kinds)
+
+    def _sound(self) -> tuple[Rows, Ints]:
+        """All of its blocks, and the kind of each record there that is sound."""
+        rows = self._rows(self._blocks)
+        return rows, rows["kind"] * index.sound(rows, self.started_ns)
+
+    def _kept(self, rows: Rows, kinds: Ints) -> Rows:
+        kept = kinds > 0
+        if self._blocks is not None:
+            first, last = self.times
+            kept &= (rows["time"] >= first) & (index.begin(rows, kinds) <= last)
+        rows = rows.compress(kept)
+        # A short part still needs the wall clock.
+        anchor = self._index.anchors[-1:][: int(records.CLOCK not in rows["kind"])]
+        more = [each for each in (self._under_way, anchor) if len(each)]
+        return np.concatenate([*more, rows]) if more else rows
+
+    def _messages(self, rows: Rows, kinds: Ints) -> Messages | None:
         if self.notes["excerpt"]:
-            try:
-                noted = dict(self.notes["excerpt"][0]["ordinals"])
-                return np.array([noted.get(ref, NULL) for ref in refs.tolist()], np.int64)
-            except (LookupError, TypeError, ValueError, OverflowError):
-                return np.full(len(refs), NULL)
-        if (self._blocks is None and not self.dropped_bytes) or not self._index.earlier_messages:
+            return _noted_messages(self.notes["excerpt"][0])
+        if (self._blocks is None and not self.dropped_bytes) or not self._index.routes.before:
             return None
-        if self.dropped_bytes and self._index.receives_from_any:
-            return np.full(len(refs), NULL)
+        if self._index.lost_count:
+            return _noted_messages({})
         blocks = np.arange(len(self._index.blocks)) if self._blocks is None else self._blocks
-        rows = self._rows(blocks)
-        at = np.flatnonzero(
-            index.sound(rows, self._index.started_ns) & (rows["kind"] == records.ISSUE)
-        )
-        rows, block = rows[at], blocks[at // BLOCK]
-        channels = [n for n, each in self.channels().items() if each.get("op") in ("send", "recv")]
-        sent = np.isin(rows["name"], channels)
-        rows, block = rows.compress(sent), block[sent]
-        route = group_ids(block, rows["name"].astype(np.int64), rows["b"])
-        first, earlier = np.unique(route, return_index=True)[1], self._index.earlier_messages
-        routes = zip(
-            *(each[first].tolist() for each in (block, rows["name"], rows["b"])), strict=True
-        )
-        before = np.array(
-            [earlier.get(at, {}).get((name, to), 0) for at, name, to in routes], np.int64
-        )
-        order = np.argsort(rows["ref"])
-        numbers = (before[route] + ordinals(route))[order]
-        return pick(numbers, find(rows["ref"][order].astype(np.int64), refs))
+        return self._index.routes.numbered(*index.communications(rows, kinds, blocks))
 
     def _holding(self, steps: range) -> Ints:
         low, high = (self._index.blocks[edge][:, self._marked] for edge in ("low", "high"))
         return np.flatnonzero((low < steps.stop) & (high >= steps.start))
-
-    def _kinds(self, rows: Rows) -> Ints:
-        kinds = np.where(index.sound(rows, self._index.started_ns), rows["kind"], 0)
-        if self._blocks is not None:
-            first, last = self.times
-            kinds[(rows["time"] < first) | (index.begin(rows, kinds) > last)] = 0
-        return kinds
 
     def _has_left(self) -> bool:
         """Whether the rank left its job in good order, and was at no recorded work afterwards."""
@@ -294,56 +260,29 @@ class Log:
         unfinished = np.setdiff1d(later[records.BEGIN]["time"], later[records.END]["a"])
         return not (len(unfinished) or len(later[records.STEP]))
 
-    def _scan(self, earlier: Log | None) -> Index:
-        length = self._attempt(stored.size)
-        head = self._attempt(stored.read, 0, records.HEADER.size)
-        if len(head) < records.HEADER.size or not head.startswith(records.MAGIC):
-            raise InputError(f"{self.path}: the log is empty or its header is damaged")
-        self.version: int = records.HEADER.unpack(head)[1]
-        if self.version > records.FORMAT_VERSION:
-            raise NewerFormatError(self.path, self.version)
-        same = earlier is not None and self._begins_with(earlier._settled)
-        self._settled: Index = earlier._settled.copied() if earlier and same else Index()
-        count = length // records.RECORD_SIZE
-        while (at := len(self._settled.blocks) * BLOCK) + CHUNK + RESERVED + UNSETTLED <= count:
-            self._settled.add(self._range(at, at + CHUNK))
-            if len(self._settled.blocks) * BLOCK == at:  # the file has shrunk
-                break
-        rows = self._range(at, count)
-        written = np.flatnonzero(rows["kind"]).max(initial=0)
-        settled = max(int(written) - UNSETTLED, 0) // BLOCK * BLOCK
-        self._settled.add(rows[:settled])
-        found = self._settled.copied()
-        found.add(rows[settled:])
-        found.torn |= length % records.RECORD_SIZE > 0
-        return found
-
-    def _begins_with(self, scanned: Index) -> bool:
-        """A log only gains records, so its first block and the last that was scanned will do."""
-        sums = scanned.blocks["sum"]
-        return all(
-            zlib.crc32(self._range(at * BLOCK, (at + 1) * BLOCK).data) == sums[at]
-            for at in ({0, len(sums) - 1} if len(sums) else ())
-        )
-
     def _rows(self, blocks: Ints | None) -> Rows:
         used = self._index.used
         if blocks is None:
-            return self._range(0, used)
-        runs = np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1) if len(blocks) else []
-        parts = [self._range(run[0] * BLOCK, min((run[-1] + 1) * BLOCK, used)) for run in runs]
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, RECORD), *parts])
+            return self._file.rows(0, used)
+        return self._file.blocks(blocks.tolist(), used)
 
-    def _range(self, first: int, stop: int) -> Rows:
-        """The header, which takes the place of the first record, reads as an unused one."""
-        size = records.RECORD_SIZE
-        content = self._attempt(stored.read, int(first) * size, int(max(first, stop)) * size)
-        if content and not first:
-            content = b"".join([bytes(size), memoryview(content)[size:]])
-        return np.frombuffer(content, RECORD, len(content) // size)
 
-    def _attempt(self, action: Callable[..., T], *arguments: int) -> T:
-        try:
-            return action(self._file, *arguments)
-        except OSError as error:
-            raise InputError(f"{self.path}: {error.strerror}") from error
+def by_kind(rows: Rows) -> Records:
+    """Each kind's in order of time."""
+    kinds = rows["kind"].copy()
+    order = np.argsort(kinds, kind="stable")
+    ends = np.cumsum(np.bincount(kinds, minlength=records.LAST_KIND + 1))
+    found = {}
+    for kind in range(records.CLOCK, records.LAST_KIND + 1):
+        own = order[ends[kind - 1] : ends[kind]]
+        found[kind] = rows.take(own[np.argsort(rows["time"][own], kind="stable")])
+    return found
+
+
+def _noted_messages(excerpt: dict[str, Any]) -> Messages:
+    try:
+        noted = [each for each in dict(excerpt["ordinals"]).items() if 0 <= each[0] < 1 << 32]
+        ref, number = np.array(noted, np.int64).reshape(-1, 2).T
+    except (LookupError, TypeError, ValueError, OverflowError):
+        ref = number = np.empty(0, np.int64)
+    return Messages(ref, np.full(len(ref), NULL), number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tracecorr.infer.activity import Activity, Operations
 from tracecorr.infer.step_rules import BY_COMMUNICATION, by_gradients
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.spans import recorded_spans
+from tracecorr.readers.formats.recorded.timelines import Timelines
 from tracecorr_collectors import records
 
 
@@ -23,7 +25,8 @@ def inferred_steps(logs: Sequence[Log]) -> dict[Log, steps.Steps]:
 
 
 def _activity(log: Log) -> Activity:
-    recorded = log.records()
+    lines = Timelines([log])
+    recorded = lines.records
     issues, awaits = recorded[records.ISSUE], recorded[records.AWAIT]
     order = np.argsort(issues["ref"])
     row = pick(order, np.searchsorted(issues["ref"][order], awaits["ref"]), 0)
@@ -32,9 +35,11 @@ def _activity(log: Log) -> Activity:
         # For a collective `b` counts up, and for a message its upper half is the peer.
         kind=group_ids(issues["name"], issues["b"] >> 32),
         size=issues["a"],
-        start=issues["time"],
-        end=group_max(row, awaits["time"], len(issues)),
+        start=lines.time(issues["time"]),
+        end=lines.time(group_max(row, awaits["time"], len(issues))),
         is_message=np.isin(issues["name"], paired),
         is_kernel=np.zeros(len(issues), bool),
     )
-    return Activity(operations, recorded_spans(log, recorded))
+    spans = recorded_spans(lines, recorded)
+    spans = replace(spans, start=lines.time(spans.start), end=lines.time(spans.end))
+    return Activity(operations, spans)

@@ -24,7 +24,8 @@ from tracecorr.readers.formats.recorded import (
     windows,
 )
 from tracecorr.readers.formats.recorded.launches import Launches, exit_file
-from tracecorr.readers.formats.recorded.log import Log, NewerFormatError, is_log
+from tracecorr.readers.formats.recorded.log import Log, is_log
+from tracecorr.readers.formats.recorded.scan import NewerFormatError
 from tracecorr.readers.groups import Groups
 from tracecorr.readers.io import workers
 from tracecorr.readers.io.workers import Task
@@ -161,10 +162,9 @@ class Recording:
         groups, parts, event_files = Groups(chosen[0].path.parent), [], []
         batches, tasks = list(ranks.batches(chosen, captured)), []
         for batch in batches:
-            own = [
-                (log, inferred.get(log), communications.group_names(log, groups)) for log in batch
-            ]
-            tasks.append(Task(batch[0].path, (own,), sum(log.size for log in batch)))
+            steps = [inferred[log] for log in batch if inferred]
+            names = [communications.group_names(log, groups) for log in batch]
+            tasks.append(Task(batch[0].path, (batch, steps, names), sum(log.size for log in batch)))
         done = workers.all_results(ranks.read, tasks, source, POOL_BYTES)
         for (log, *_), (tables, refs, noticed) in zip(batches, done, strict=True):
             parts.append(tables)

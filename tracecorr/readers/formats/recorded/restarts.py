@@ -16,6 +16,7 @@ from tracecorr.model.run import joined
 from tracecorr.readers.formats.recorded import agents, attempts, device, histories, loop
 from tracecorr.readers.formats.recorded.launches import Launches
 from tracecorr.readers.formats.recorded.log import Log
+from tracecorr.readers.formats.recorded.timelines import Timelines
 
 # How a rank ended shows in this many of its last records.
 LAST_RECORDS = 4096
@@ -71,7 +72,8 @@ def _tables(logs: Sequence[Log]) -> dict[str, pa.Table]:
 
 
 def _of_rank(log: Log) -> dict[str, pa.Table]:
-    tables = loop.Training(log, device.DeviceTime(log), None, []).tables()
+    lines = Timelines([log])
+    tables = loop.Training(lines, device.DeviceTime(lines), (), []).tables()
     phase, metric = (columns.categorical(tables[name], "name") for name in ("phases", "counters"))
     asides = (name for name in phase.values if names.meaning(name) in ("checkpoint", "evaluation"))
     numbers = filter(restarts.is_step_number, metric.values)
