@@ -69,7 +69,8 @@ class Timelines:
 
     def refs(self, rows: Rows) -> Ints:
         """Ids that differ between the logs too."""
-        return self.owner(rows) << 32 | rows["ref"]
+        found: Ints = self.owner(rows) << 32 | rows["ref"]
+        return found
 
     def named(self, rows: Rows) -> tuple[list[tuple[int, int]], Ints]:
         """The distinct pairs of a log and a name's number, in order, and each record's pair."""
@@ -90,7 +91,8 @@ class Timelines:
         """For each, whether its log numbers its messages, and if so its address and its number."""
         known = [(at, each) for at, each in enumerate(self._messages) if each is not None]
         if not known:
-            return np.zeros(len(issues), bool), *np.full((2, len(issues)), NULL)
+            unknown = np.full(len(issues), NULL)
+            return np.zeros(len(issues), bool), unknown, unknown
         refs = np.concatenate([at << 32 | each.ref for at, each in known])
         address = np.concatenate([each.address for _, each in known])
         number = np.concatenate([each.number for _, each in known])
