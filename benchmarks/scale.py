@@ -19,11 +19,12 @@ from benchmarks.measuring import measured_with_workers
 from testkit.commands import TRACECORR
 
 SLOW_MS = 12
-# The command line, and then the CPU time of its workers, which is the part that Dask can take.
+# The command line, and then its own CPU time and its workers', the part that Dask can take.
 CLI = """
 import atexit, resource
 from tracecorr.cli import main
-atexit.register(lambda: print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])))
+both = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+atexit.register(lambda: print(*(sum(resource.getrusage(who)[:2]) for who in both)))
 main()
 """
 # Layout, steps and form; and the same at a tenth.
@@ -36,6 +37,7 @@ CASES = [
     (("2x2x2", 100_000, "timings"), ("2x2x2", 10_000, "timings")),
     (("8x2x64", 1000, "sampled"),),
     (("8x2x64", 100, "traces"),),
+    (("8x2x1024", 1000, "run"),),
     (("8x2x1024", 30, "run"), ("8x2x102", 30, "run")),
 ]
 
@@ -67,14 +69,15 @@ def run(layout, steps, form, repeats, scratch):
     size = sum(file.stat().st_size for file in folder.iterdir())
     shutil.rmtree(folder)
     seconds, peaks, outputs = zip(*runs, strict=True)
-    printed, _, workers = outputs[0].rpartition("\n")
+    printed, _, cpu = outputs[0].rpartition("\n")
+    own, workers = map(float, cpu.split())
     report = json.loads(printed)
     named = [finding["ranks"] for finding in report["findings"]] == [[slow]]
     operations = sum(rank["collectives"] for rank in report["ranks"])
     print(
         f"| {ranks:,} x {steps:,} | {form} | {size / 1e6:,.0f} MB | {operations / 1e6:.2f} "
         f"| {statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f}) "
-        f"| {again:.1f} s | {float(workers):.1f} s "
+        f"| {again:.1f} s | {own + workers:.1f} s | {workers:.1f} s "
         f"| {max(peaks) / 1e9:.2f} GB | {'yes' if named else 'NO'} |",
         flush=True,
     )
@@ -85,8 +88,8 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="cases whose layout, steps and form hold this")
     given = parser.parse_args()
-    print("| ranks x steps | form | input | M ops | time | again | workers' CPU | memory | named |")
-    print("|---" * 9 + "|")
+    print("| size | form | input | M ops | time | again | CPU | workers' CPU | memory | named |")
+    print("|---" * 10 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for sizes in (each for each in CASES if given.only in " ".join(map(str, each[0]))):
             for size in sizes:

@@ -4,9 +4,9 @@
 
 # A window holds about this many bytes of records.
 WINDOW_BYTES = 56 << 20
-# Each rank costs a window as much as 64 KiB of records do. So with many ranks it holds this much of
+# Each rank costs a window as much as 16 KiB of records do. So with many ranks it holds this much of
 # each, up to that much in all.
-RANK_BYTES, LARGEST_WINDOW_BYTES = 128 << 10, 288 << 20
+RANK_BYTES, LARGEST_WINDOW_BYTES = 128 << 10, 320 << 20
 # But it takes this many steps to tell a straggler from noise.
 LEAST_WINDOW_STEPS = 12
 # A run of up to this many windows' worth is analysed whole.

@@ -162,8 +162,10 @@ class Log:
         """With those steps and one on either side, which hold the partners of what crosses over."""
         before, after = range(min(steps.start, self.steps.stop) - 1), range(steps.stop, FAR)
         # The nearest that are there, as damage may have taken the very next.
-        first = self._ends_in(self._holding(before)[-2:], before)[1]
-        last = self._ends_in(self._holding(after)[:2], after)[1]
+        first = self._ends_in(self._holding(before)[-1:], before)[1]
+        later = self._holding(after)
+        if len(last := self._ends_in(later[:1], after)[1]) < 2:  # the next block may replace it
+            last = self._ends_in(later[:2], after)[1]
         part = self.between(int(first.max(initial=-FAR)), int(last.min(initial=FAR)))
         unfinished = self._index.unfinished
         part._under_way = unfinished.compress(unfinished["time"] < part.times[0])
