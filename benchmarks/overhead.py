@@ -12,6 +12,7 @@ import tempfile
 import tracecorr
 from testkit.commands import TRACECORR, environment
 from testkit.paths import PROGRAMS
+from testkit.real import gpus
 from testkit.real.jobs import Jobs
 
 # Most are sized to a step of about 50 ms.
@@ -23,12 +24,16 @@ CASES = {
     "DDP, 4 ranks": (4, ["--device-ms", 40]),
     "FSDP2, 2 ranks": (2, ["--layout", "fsdp", "--device-ms", 22]),
 }
-# Host-bound jobs of one rank: how they call their collectives, and `--max-overhead`.
+# Host-bound jobs of one rank: how they call their collectives, where, and `--max-overhead`.
 HOST_BOUND = {
-    "host-bound, blocking": ("blocking", 1),
-    "host-bound, asynchronous": ("asynchronous", 1),
-    "host-bound, functional": ("functional", 1),
-    "host-bound, blocking, every step timed": ("blocking", 100),
+    f"host-bound, {place}, {call}{remark}": (call, device, limit)
+    for place, device in (("gloo", "cpu"), ("stand-in GPU", "cuda"))
+    for call, limit, remark in (
+        ("blocking", 1, ""),
+        ("asynchronous", 1, ""),
+        ("functional", 1, ""),
+        ("blocking", 100, ", every step timed"),
+    )
 }
 # Short jobs, so that the two of a pair meet the machine in the same state.
 STEPS = 20
@@ -48,10 +53,11 @@ def pair(plain, recorded, ranks, arguments, plain_first):
     return step[plain], step[recorded] / step[plain] - 1, report.job.collector_overhead
 
 
-def host_bound_pairs(call, max_overhead, count):
-    """The two jobs of a pair take turns, in blocks of steps that hold one timed step each."""
+def host_bound_pairs(call, device, max_overhead, count):
+    """The two jobs of a pair take turns, in blocks of steps."""
     with tempfile.TemporaryDirectory() as folder:
-        job = [sys.executable, PROGRAMS / "host_bound.py", call]
+        python = gpus.python(gpus.NEWEST) if device == "cuda" else [sys.executable]
+        job = [*python, PROGRAMS / "host_bound.py", call, device]
         wrapper = [*TRACECORR, "run", "-o", folder, "--no-report", "--max-overhead", max_overhead]
         options = {
             "stdin": subprocess.PIPE,

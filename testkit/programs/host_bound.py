@@ -1,5 +1,5 @@
-"""One gloo rank that issues 2,000 collectives a second, and runs a block of steps for each line
-that it reads. The argument says how it calls them. It prints how long each block took.
+"""One rank that issues 2,000 collectives a second, and runs a block of steps for each line that it
+reads. The arguments say how it calls them, and on which device. It prints how long each block took.
 
 The work between two collectives lasts a fixed time, so that the machine's pace cancels out. It is
 real, and pushes the collector out of the CPU's caches. The job never idles and keeps to one core,
@@ -48,9 +48,11 @@ if "tracecorr_collectors" in sys.modules:
 
 # With gloo's thread on the same core, a call does not wait for another core to wake.
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-call, matrix, small = CALLS[sys.argv[1]], torch.rand(200, 200), torch.ones(256)
-model = Model(256, 1)
+call, device = CALLS[sys.argv[1]], torch.device(sys.argv[2])
+backend = "nccl" if device.type == "cuda" else "gloo"
+dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+matrix, small = torch.rand(200, 200), torch.ones(256, device=device)
+model = Model(256, 1, device=device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for _ in sys.stdin:
     start = time.process_time()

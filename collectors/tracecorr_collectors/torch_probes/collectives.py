@@ -132,10 +132,8 @@ class Collectives:
                 flags |= records.ASIDE
                 tape.side_stream_runs()
             tape.mark(now, stream)
-        check = (
-            process_group,
-            self.sampler and self.sampler.before_recorded(operator, process_group),
-        )
+        position = self.sampler and self.sampler.before_recorded(operator, process_group)
+        check = process_group, position
         issue: Hook
         details: tuple[Any, ...]
         wildcard = None
