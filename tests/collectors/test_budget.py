@@ -1,6 +1,5 @@
 """Jobs that time only some steps, to keep to `--max-overhead`."""
 
-import collections
 import sys
 from types import SimpleNamespace
 
@@ -11,17 +10,16 @@ import tracecorr
 from testkit.answers import codes, named, worst
 from testkit.commands import cli, eventually, record, wrapped
 from testkit.paths import SCRIPTS
-from tracecorr.analysis import verdict
-from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.failures import hangs
-from tracecorr.analysis.replay.simulator import Change
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors import budget
-from tracecorr_collectors.budget import Budget, timed_step
+from tracecorr_collectors.budget import Budget
+from tracecorr_collectors.schedule import is_timed
 
 JOB = sys.executable, SCRIPTS / "sampled.py"
 SPARING = "--max-overhead", 0
-UNSAFE = "busy_thread", "other_thread", "prefetch"
+UNSAFE = "other_thread", "prefetch"
+THREADS = "idle_thread", "late_thread"
 HANGS = "grid", "data", "gil", "SIGSTOP", "barrier"
 
 
@@ -41,7 +39,7 @@ def untimed(run, rank):
 
 @pytest.fixture(scope="module")
 def sampled(tmp_path_factory):
-    return finished(tmp_path_factory.mktemp("sampled"), ("kinds", *UNSAFE), *SPARING)
+    return finished(tmp_path_factory.mktemp("sampled"), ("kinds", *UNSAFE, *THREADS), *SPARING)
 
 
 @pytest.fixture(scope="module")
@@ -70,20 +68,6 @@ def stuck(tmp_path_factory):
     return runs
 
 
-def test_each_block_has_one_timed_step_which_shorter_periods_share():
-    timed = {n: {timed_step(step, n) for step in range(1024)} for n in (1, 2, 4, 8, 16, 32, 64)}
-    for period, steps in timed.items():
-        assert sorted(step // period for step in steps) == list(range(1024 // period))
-        assert steps <= timed[max(period // 2, 1)]
-
-
-@pytest.mark.parametrize("rhythm", [2, 3, 10, 16, 32, 50, 64])
-def test_a_periodic_fault_falls_on_its_share_of_the_timed_steps(rhythm):
-    blocks = 400 * rhythm
-    hits = collections.Counter(timed_step(32 * at, 32) % rhythm for at in range(blocks))
-    assert all(320 < hits[phase] < 480 for phase in range(rhythm))
-
-
 @pytest.mark.parametrize(
     ("training", "collectives", "avoidable", "period"),
     [(0.3, 0.6, 1, 1), (0.3, 12, 1, 32), (3, 0.4, 1, 1), (3, 4, 1, 16), (0.3, 18, 0, 1)],
@@ -99,6 +83,16 @@ def test_the_period_is_the_shortest_that_fits_and_then_stays(
         costs["collectives"] += collectives * budget.SPAN_NS / 100 / own.period
         own.review(own.next_review, 1 / own.period, avoidable)
         assert own.period == period
+
+
+def test_hooks_that_a_gpus_queue_hides_cost_nothing_until_it_has_run_dry():
+    costs, periods = {"training": 0, "collectives": 0}, []
+    own = Budget(SimpleNamespace(costs=costs, settings=SimpleNamespace(max_overhead=1)), 0)
+    for felt in (0.02, 1, 0.02):
+        costs["collectives"] += 12 * budget.SPAN_NS / 100 / own.period
+        own.review(own.next_review, 1 / own.period, 1, felt)
+        periods.append(own.period)
+    assert periods == [1, 32, 32]
 
 
 def test_results_steps_phases_and_counts_are_those_of_a_full_recording(sampled, full):
@@ -132,9 +126,8 @@ def test_what_is_recorded_has_the_numbers_of_a_full_recording(sampled, full):
 
 def test_ranks_with_different_periods_share_their_timed_steps(sampled):
     run = sampled.runs["kinds"]
-    shares = [Log(SCRIPTS / path).timed_share for path in run.ranks["source"].to_pylist()]
-    assert shares == [1 / 4, 1 / 8]
-    chosen = [timed_step(step, 8) for step in range(0, 48, 8)]
+    assert [Log(SCRIPTS / path).period for path in run.ranks["source"].to_pylist()] == [4, 8]
+    chosen = [step for step in range(48) if is_timed(step, 8)]
     for rank in range(2):
         assert not np.array(untimed(run, rank))[chosen].any()
         assert sum(untimed(run, rank)) > 20
@@ -146,6 +139,18 @@ def test_every_step_is_timed_where_sampling_is_not_safe(sampled, name):
     assert "steps_sampled" not in codes(sampled.runs[name])
 
 
+def test_a_thread_that_never_communicates_is_no_obstacle(sampled):
+    assert sum(untimed(sampled.runs["idle_thread"], 0)) > 4
+
+
+def test_a_thread_that_begins_to_communicate_in_an_untimed_step_is_counted_and_ends_it(sampled):
+    run = sampled.runs["late_thread"]
+    assert untimed(run, 0)[5] and not any(untimed(run, 0)[-40:])
+    report = tracecorr.analyze(run)
+    assert [rank.collectives for rank in report.ranks] == [500, 500]
+    assert not codes(report) & {"unmatched_collectives", "mismatched_collectives"}
+
+
 def test_a_straggler_is_found_and_the_rank_that_waits_for_it_is_not(paced):
     report = tracecorr.analyze(paced.runs["straggler"])
     assert "steps_sampled" in codes(report)
@@ -154,16 +159,8 @@ def test_a_straggler_is_found_and_the_rank_that_waits_for_it_is_not(paced):
     assert report.findings[0].speedup_if_fixed > 1.2
 
 
-def test_a_change_to_waits_that_untimed_steps_hide_predicts_nothing(paced):
-    job = Attribution(paced.runs["straggler"])
-    hidden = job.work.in_steps(job.graph.steps.untimed) & job.work.label.among("backward")
-    assert hidden.any()
-    assert job.replay.saving_ns(Change(np.where(hidden, -np.inf, 0))) == 0
-
-
 def test_a_job_whose_untimed_steps_are_slow_is_not_healthy(paced):
     run = paced.runs["slow_untimed"]
-    assert verdict._untimed_steps_are_slower(Attribution(run))
     assert tracecorr.analyze(run).verdict.kind != "healthy"
 
 

@@ -12,6 +12,8 @@ GPU_STUCK = [
     *("ddp", "graph-fsdp2 --log-every 99", "fsdp2 --one-queue"),
     # As when a peer's host blocks, with the GIL, on a full launch queue.
     "fsdp2 --log-every 99 --holds-gil 1",
+    # In an untimed step, with one rank that times them all and one that can tell nothing.
+    "tp-fsdp2 --log-every 99 --periods 64 1 64 64 --holds-gil 3",
 ]
 LOADER_STUCK = "fsdp2 --stuck loader --log-every 99"
 TIMES_OUT = "fsdp2 --stuck kernel --timeout 20"

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
 
 import tracecorr
-from tracecorr_collectors import budget
+from tracecorr_collectors import budget, schedule
 
 STEPS = 48
 
@@ -70,19 +70,40 @@ def straggler(rank):
 
 
 def slow_untimed(rank):
-    paced(rank, lambda step: 0.01 * (step > 8 and step != budget.timed_step(step, 4)))
+    paced(rank, lambda step: 0.01 * (step > 8 and not schedule.is_timed(step, 4)))
 
 
-def steps_with(each_step):
-    for step in range(10):
+def steps_with(each_step, steps=10):
+    for step in range(steps):
         dist.all_reduce(torch.ones(1))
         each_step(step)
         tracecorr.step()
 
 
-def busy_thread(rank):
+def idle_thread(rank):
     threading.Thread(target=time.sleep, args=[600], daemon=True).start()
     steps_with(lambda step: None)
+
+
+def late_thread(rank):
+    """As an asynchronous checkpoint does, on a group of its own."""
+    group, turns = dist.new_group(), threading.Semaphore(0)
+
+    def communicate():
+        for _ in range(300):
+            turns.acquire()
+            dist.all_reduce(torch.ones(1), group=group)
+
+    def each_step(step):
+        if 5 <= step < 155:
+            turns.release(2)
+        time.sleep(0.002)
+        if step == 156:
+            thread.join()
+
+    thread = threading.Thread(target=communicate)
+    thread.start()
+    steps_with(each_step, 200)
 
 
 def other_thread(rank):

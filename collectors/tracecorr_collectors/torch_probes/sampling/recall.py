@@ -59,7 +59,7 @@ class Recall:
             if self._tallies.write(now, always=False):
                 self._moved_ns = now
             if self._open and (failing or self._pending):
-                self._tell(now, failing)
+                self._tell(now, failing, moved=not failing and self._moved_ns == now)
 
     def _close(self, now: int) -> None:
         with self._tallies.lock:
@@ -85,32 +85,33 @@ class Recall:
         # A host may have run on, even into a timed step, while its GPU is stuck in an untimed one.
         if self._quiet_looks == LOOKS or (self._pending and self._quiet_looks == 0):
             self._device.await_driver()
-            self._tell(now, failing=False, only_ends=self._quiet_looks == 0)
+            self._tell(now, failing=False, moved=self._quiet_looks == 0)
 
-    def _tell(self, now: int, failing: bool, only_ends: bool = False) -> None:
-        """Records the pending collectives, and how far the rank has come in each group."""
+    def _tell(self, now: int, failing: bool, moved: bool = False) -> None:
+        """Records the pending collectives, and how far the rank has come in each group. If it has
+        `moved` on, only the ends of those that were pending."""
         to_monotonic, found = monotonic_ns() - time.time_ns(), list(self._recalled())
         last = {each.run.name: each.number for each in found if each.entry.reached}
         unreached = [each.entry.wall_ns for each in found if not each.entry.reached]
         unfinished = set()
         for run, number, entry in found:
             key, start = (run.name, number), min(entry.wall_ns + to_monotonic, now)
-            # In gloo, one that failed is over too, so only a later one shows that it went well.
+            # In gloo, one that failed is over too, so only what follows shows that it went well.
             doubtful = entry.backend == backends.GLOO and number == last.get(run.name)
-            failed = doubtful and failing and now - start >= entry.timeout_ns
-            if not entry.over or failed or (doubtful and failing and key in self._pending):
+            timed_out = failing and now - start >= entry.timeout_ns
+            if not entry.over or (doubtful and not moved and (timed_out or key in self._pending)):
                 unfinished.add(key)
             # Without its last one, the rank would seem absent from what others are still in.
             overtaken = run.numbers.stop < run.group.count and not unreached
             latest = number == last.get(run.name) and not overtaken
             wanted = entry.reached and (key in unfinished or latest)
-            if wanted and not only_ends and key not in self._told:
+            if wanted and not moved and key not in self._told:
                 self._told.add(key)
                 self._pending[key] = run.group.recalled(start, entry.op, number)
         for key in [key for key in self._pending if key not in unfinished]:
             ref = self._pending.pop(key)
             self._recorder.emit(records.DONE, self._moved_ns, ref=ref, flags=records.RECALLED)
-        if unreached and not only_ends:
+        if unreached and not moved:
             self._device.has_not_reached(min(unreached) + to_monotonic)
 
     def _recalled(self) -> Iterator[Recalled]:
