@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tracecorr.arrays.columns import FAR, NULL, Ints
+from tracecorr.arrays.grouping import run_starts
 from tracecorr.errors import InputError
 from tracecorr.model.warnings import warn
 from tracecorr.readers.formats.recorded import index
@@ -30,6 +33,7 @@ BATCH = np.dtype(
 )
 Records = dict[int, Rows]
 
+PIECE_BLOCKS = 128
 # A GPU that is further behind its host is not being timed.
 MOST_AHEAD_NS = 30 * 10**9
 _PROCESS_FIELDS: dict[str, type] = {
@@ -151,6 +155,24 @@ class Log:
         )
         part.size = min(self.size, len(part._blocks) * BLOCK * records.RECORD_SIZE)
         return part
+
+    def pieces(self, first_ns: int, last_ns: int) -> Iterator[tuple[Log, bool]]:
+        """In order and each small enough to hold, with whether it touches those times."""
+        blocks = np.arange(len(self._index.blocks)) if self._blocks is None else self._blocks
+        edges = self._index.blocks[blocks]
+        within = (edges["first_ns"] <= last_ns) & (edges["last_ns"] >= first_ns)
+        starts = np.flatnonzero(run_starts(within, blocks // PIECE_BLOCKS)).tolist()
+        for first, stop in itertools.pairwise([*starts, len(blocks)]):
+            part = copy.copy(self)
+            part._blocks, part.size = blocks[first:stop], (stop - first) * BLOCK * RECORD.itemsize
+            yield part, bool(within[first])
+
+    def training_times(self) -> tuple[int, int]:
+        """About when the steps that are read began and ended. With none, all that is read."""
+        if not self.has_steps:
+            return self.times
+        first, last = self._index.steps[self._marked]["time"].tolist()
+        return max(self.times[0], first - int(self.mean_step_ns)), min(self.times[1], last)
 
     def tail(self, count: int) -> Log:
         """With at least so many of its last records."""

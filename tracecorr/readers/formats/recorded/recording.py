@@ -112,7 +112,8 @@ class Recording:
     @property
     def size(self) -> int:
         """The bytes that its steps took. Each rank gets a copy of its host's samples."""
-        return sum(log.size + log.dropped_bytes for log in (*self.ranks, *self.agents * 2))
+        own = sum(log.size + log.dropped_bytes for log in self.ranks)
+        return own + 2 * agents.training_bytes(self.agents, self.ranks)
 
     @property
     def divisible(self) -> bool:
@@ -174,7 +175,8 @@ class Recording:
                 parts.append(added)
                 event_files.append(event_file)
                 warnings += window.facts.warnings + windows.unrecorded(added["communications"])
-        tasks = agents.tasks(self.agents, chosen)
+        tasks, thinned = agents.tasks(self.agents, chosen)
+        warnings += thinned
         parts += workers.all_results(agents.read, tasks, source, POOL_BYTES)
         eventful = status != "completed" or histories.any_trouble([*chosen, *self.agents])
         ends = self.closes and eventful
