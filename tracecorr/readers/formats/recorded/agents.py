@@ -20,7 +20,7 @@ from tracecorr_collectors import records
 
 # The most that is read of all agents' logs, from while the ranks train and from the time around.
 # Windows of steps do not bound a night-long hang, or a job with few steps or none.
-TRAINING_BYTES, IDLE_BYTES = 512 << 20, 96 << 20
+TRAINING_BYTES, IDLE_BYTES = 256 << 20, 96 << 20
 
 
 def of(ranks: Sequence[Log], agents: Sequence[Log]) -> list[Log]:
