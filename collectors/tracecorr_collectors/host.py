@@ -57,6 +57,13 @@ def clock_id() -> str:
     return f"{name()}/{boot}/{shift}"
 
 
+def pid_namespace() -> int:
+    """Equal for processes of one host that know each other's ids. 0 if it is not known."""
+    with contextlib.suppress(OSError):
+        return os.stat("/proc/self/ns/pid").st_ino
+    return 0
+
+
 def stat(pid: int | str) -> list[str]:
     """The fields of /proc/PID/stat from the state on; none if the process is gone."""
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()

@@ -131,6 +131,7 @@ class Recorder:
             launch=self.settings.launch,
             collectives=self.settings.collectives,
             started_ns=self._started_ns,
+            pid_namespace=host.pid_namespace(),
             dropped=self._dropped,
         )
         # Only now, as a kill between making the file and writing to it leaves an unreadable one.

@@ -6,7 +6,7 @@ import json
 import struct
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 LOG_SUFFIX = ".tclog"
 MANIFEST_PREFIX = "manifest-"
 EXIT_PREFIX = "exit-"

@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     training: str = ""
     # In percent of the job's time. At 100, every step is timed.
     max_overhead: float = MAX_OVERHEAD_PERCENT
+    # In bytes, for the run folder. 0 is no limit.
+    max_disk: int = 0
 
     def environment(self) -> dict[str, str]:
         """This process's environment, plus what starts the collector."""

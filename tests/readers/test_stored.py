@@ -21,6 +21,7 @@ from tracecorr_collectors.storage.layout import FRAME, SLOT
 RUNS = ROOT / "tests" / "runs"
 (SOUND_LOG,) = (RUNS / "format-3").glob("rank*.tclog")
 SOUND = stored.read(SOUND_LOG, 0, stored.size(SOUND_LOG))
+TABLE_SIZE = layout.FRAMES_A_PACK * SLOT.size
 PACK, LAST = "00000000.tcpack", "00000003.tcseg"
 
 
@@ -84,7 +85,7 @@ def test_a_malformed_frame_or_a_bomb_gives_at_most_a_frame(decoder):
 
 
 def test_a_communication_takes_under_15_bytes():
-    table = (stored.parts(SOUND_LOG) / PACK).read_bytes()[: layout.TABLE_SIZE]
+    table = (stored.parts(SOUND_LOG) / PACK).read_bytes()[:TABLE_SIZE]
     packed = sum(length + SLOT.size for _, length, _ in SLOT.iter_unpack(table) if length)
     kinds = SOUND[FRAME + records.RECORD_SIZE - 1 : 3 * FRAME : records.RECORD_SIZE]
     assert packed / kinds.count(records.ISSUE) < 15
@@ -100,7 +101,7 @@ def test_any_range_can_be_read():
 
 
 def flip(parts):
-    overwrite(parts / PACK, layout.TABLE_SIZE + 5000, b"damage")
+    overwrite(parts / PACK, TABLE_SIZE + 5000, b"damage")
 
 
 def swap(parts):

@@ -89,9 +89,11 @@ def _in_detail(analysis: Analysis, source: Source) -> Source:
     if (width := analysis.window_steps) is None:
         return source
     worst = next(iter(analysis.report.findings), None)
-    if worst is None or worst.steps is None:
-        return replace(source, steps=f"{max(analysis.last_step - width, 0)}:", last=None)
-    first = max(worst.steps[0] - width // 2, 0)
+    if worst is None or worst.steps is None or worst.steps[1] < analysis.first_kept_step:
+        return replace(
+            source, steps=f"{max(analysis.last_step - width, analysis.first_kept_step)}:", last=None
+        )
+    first = max(worst.steps[0] - width // 2, analysis.first_kept_step)
     return replace(source, steps=f"{first}:{first + width}", last=None)
 
 

@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracecorr.cli import errors
-from tracecorr_collectors import launch
+from tracecorr_collectors import host, launch
+from tracecorr_collectors.recorder import complain
 
+NICENESS = 10
 POLL_S, LASTING_POLL_S = 0.02, 0.25
 # Slurm and Kubernetes fail the whole job when the kernel kills any process of it for memory. So we
 # stop first, while this share of what was free at the start still is.
@@ -40,7 +42,7 @@ def run(
     module: str,
     arguments: Sequence[str],
     why_stop: Callable[[], str | None],
-    niceness: int = 0,
+    niceness: int = NICENESS,
     talk: Talk | None = None,
 ) -> int:
     """What the module's `main` returns, which must be 0 or in 3-127."""
@@ -74,6 +76,18 @@ def run(
     if process.returncode in (1, errors.FAILED) or not 0 <= process.returncode < 128:
         raise StoppedError("it failed" if process.returncode > 0 else "it was killed")
     return process.returncode
+
+
+def in_thread(work: Callable[[], None], otherwise: str = "") -> threading.Thread:
+    """Signals must wake the main thread, so this one takes none. It may fail to start."""
+    thread = threading.Thread(target=work, daemon=True)
+    try:
+        with host.signals_blocked():
+            thread.start()
+    except RuntimeError as error:  # under a limit on memory or on processes
+        if otherwise:
+            complain(f"{otherwise} ({error}); the job runs on")
+    return thread
 
 
 def _put_last(pid: int, niceness: int) -> None:

@@ -89,7 +89,7 @@ class Watch:
 
         self._diagnosing = True
         try:
-            return aside.run("tracecorr.cli.stuck", arguments, why_stop)
+            return aside.run("tracecorr.cli.stuck", arguments, why_stop, niceness=0)
         finally:
             self._diagnosing = False
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -12,14 +11,12 @@ from pathlib import Path
 from tracecorr.cli import aside
 from tracecorr.cli.speaker import Speaker
 from tracecorr.monitor.outlets import Wishes
-from tracecorr_collectors import launch
 from tracecorr_collectors.recorder import complain
 
 PERIOD_S = 0.5
 # A shorter job gets only its closing report, unless alerts were asked for.
 QUIET_START_S = 30.0
 RETRY_S = 60.0
-NICENESS = 10
 
 
 class Monitoring:
@@ -27,13 +24,10 @@ class Monitoring:
         self._folder, self._name, self._wishes = folder, name, wishes
         self._speaker, self._ended = Speaker(folder, name), threading.Event()
         self._deadline = math.inf
-        self._thread = threading.Thread(target=self._keep_going, daemon=True)
+        self._thread = threading.Thread()
 
     def start(self) -> None:
-        try:
-            self._thread.start()
-        except RuntimeError as error:  # under a limit on memory or on processes
-            complain(f"there will be no alerts ({error}); the job runs on")
+        self._thread = aside.in_thread(self._keep_going, "there will be no alerts")
 
     def end(self, patience_s: float, failed: bool) -> None:
         """The job has ended. The monitor may take that long over its last word."""
@@ -49,7 +43,6 @@ class Monitoring:
             self._thread.join(PERIOD_S / 10)
 
     def _keep_going(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, launch.RELAYED)  # they must wake the main thread
         while not self._speaker.has_ranks and not self._ended.wait(2 * PERIOD_S):
             pass
         due, told, last = time.monotonic() + (0 if self._wishes else QUIET_START_S), False, False
@@ -83,4 +76,4 @@ class Monitoring:
             [str(self._folder), self._name],
             aside.Talk(self._wishes.to_json(), self._ended),
         )
-        aside.run("tracecorr.cli.alerting", arguments, why_stop, NICENESS, talk)
+        aside.run("tracecorr.cli.alerting", arguments, why_stop, talk=talk)

@@ -1,15 +1,16 @@
 from __future__ import annotations
 
 import math
-import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tracecorr.cli import options, wrapper
+from tracecorr.cli import limiting, options, wrapper
 from tracecorr.cli.options import valued
 from tracecorr.monitor.outlets import Wishes
+from tracecorr.text import units
 from tracecorr_collectors.settings import HANG_TIMEOUT_S, MAX_OVERHEAD_PERCENT, STARTUP_TIMEOUT_S
 
 STARTUP_FACTOR = 3
@@ -42,6 +43,9 @@ def run(
         float,
         valued("PERCENT", "Above this cost, time only some steps; 100 is never.", min=0, max=100),
     ] = MAX_OVERHEAD_PERCENT,
+    max_disk: Annotated[
+        str | None, valued("SIZE", "Such as 20GB. Beyond it, old steps keep only their summary.")
+    ] = None,
     no_collectives: Annotated[
         bool, typer.Option("--no-collectives", help="Record steps and phases only.")
     ] = False,
@@ -68,12 +72,16 @@ def run(
             raise typer.BadParameter("it is not a number", param_hint=option)
     if kill_on_hang and not hang_timeout:
         raise typer.BadParameter("it needs a --hang-timeout above 0", param_hint="--kill-on-hang")
+    limit = 0
+    if max_disk is not None:
+        limit = options.parsed(lambda text: limiting.parsed(text, command), max_disk, "--max-disk")
     wrapper.wrap(
         command,
         output,
         report=not no_report,
         kill_on_hang=kill_on_hang,
         wishes=wishes,
+        max_disk=limit,
         collectives=not no_collectives,
         profile_steps=_windows(profile_steps or []),
         gpu_hz=gpu_hz,
@@ -85,16 +93,10 @@ def run(
 
 def _windows(texts: list[str]) -> list[tuple[int, int]]:
     """In order, with those that touch joined into one."""
-    asked = []
-    for text in texts:
-        found = re.fullmatch(r"(\d{1,15}):(\d{1,15})", text.strip())
-        if not found or int(found[1]) >= int(found[2]):
-            raise typer.BadParameter(
-                f"{text!r} is not A:B with A below B, such as 10:13", param_hint="--profile-steps"
-            )
-        asked.append((int(found[1]), int(found[2])))
+    both = partial(units.steps, open_ended=False)
+    asked = [options.parsed(both, text, "--profile-steps") for text in texts]
     windows: list[tuple[int, int]] = []
-    for first, stop in sorted(asked):
+    for first, stop in sorted((each.start, each.stop) for each in asked):
         if windows and first <= windows[-1][1]:
             windows[-1] = windows[-1][0], max(stop, windows[-1][1])
         else:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -54,14 +55,21 @@ def whatif(
         )
     with answer.reading(source) as shown:
         from tracecorr import api
+        from tracecorr.loading import LEFT_OUT, Opened
+        from tracecorr.model.report import Prediction
         from tracecorr.monitor import replaying, windows
 
-        opened, steps = windows.planned(shown)
-        if steps and not links and buckets is None:
-            prediction = replaying.predicted(opened, steps, ranks, balance)
-        else:
-            run = opened.load()
-            prediction = api.whatif(run, fix_ranks=ranks, balance=balance, buckets=buckets, **links)
+        def predict(opened: Opened) -> Prediction:
+            if not links and buckets is None and (steps := windows.plan(opened)):
+                found = replaying.predicted(opened, steps, ranks, balance)
+            else:
+                run = opened.load()
+                found = api.whatif(run, fix_ranks=ranks, balance=balance, buckets=buckets, **links)
+            for warning in opened.dropped(LEFT_OUT):
+                print(f"tracecorr: {warning.message}", file=sys.stderr)
+            return found
+
+        prediction = windows.planned(shown)[0].despite_drops(predict)
     from tracecorr.reports.terminal_studies import print_prediction
 
     if as_json:

@@ -14,7 +14,9 @@ from typing import Any, NoReturn
 from tracecorr import training
 from tracecorr.cli import aside
 from tracecorr.cli.hangs import Watch
+from tracecorr.cli.limiting import Limiting
 from tracecorr.cli.monitoring import Monitoring
+from tracecorr.cli.sealing import Sealing
 from tracecorr.monitor.outlets import Wishes
 from tracecorr_collectors import launch, records
 from tracecorr_collectors.recorder import complain
@@ -28,7 +30,6 @@ REPORT_S = 30
 REPORT_AFTER_SIGTERM_S = 6
 # For the monitor to tell how the job ended.
 LAST_ALERTS_S = 15
-NICENESS = 10
 NO_RANK = (
     "no rank ever reported, so there is nothing to analyse. A process becomes a rank when it joins "
     "a torch process group or MPI, calls backward or an optimizer, or calls tracecorr.step(). The "
@@ -43,20 +44,35 @@ def wrap(
     report: bool,
     kill_on_hang: bool,
     wishes: Wishes,
+    max_disk: int = 0,
     **options: Any,
 ) -> NoReturn:
     name = new_name()
     folder = folder or Path(RUNS, _default_folder(name))
-    monitoring = Monitoring(folder, name, wishes)
+    monitoring, sealing = Monitoring(folder, name, wishes), Sealing(folder, name)
+    limiting = Limiting(folder, name, max_disk)
+
+    def follow() -> None:
+        sealing.start()
+        if max_disk:
+            limiting.start()
+        if report or wishes:
+            monitoring.start()
+
     with launch.Relay() as relay:
-        follow = monitoring.start if report or wishes else None
+        options["max_disk"] = max_disk
         outcome = record(command, folder, name, relay, kill_on_hang, follow, **options)
         try:
-            patience_s = LAST_ALERTS_S if relay.terminated_at is None else REPORT_AFTER_SIGTERM_S
+            ended_at, terminated = time.monotonic(), relay.terminated_at is not None
+            limiting.end()
+            sealing.end(hurried=terminated)
+            patience_s = REPORT_AFTER_SIGTERM_S if terminated else LAST_ALERTS_S
             monitoring.end(patience_s, failed=outcome.status != 0)
             if outcome.recorded and sys.stderr is not None:
                 _close(folder, name, outcome.status, relay, report)
             monitoring.join(lambda: relay.signalled_since_end)
+            sealing.join(ended_at, lambda: relay.signalled_since_end)
+            limiting.join()
         finally:
             launch.exit_like(outcome.status)
 
@@ -117,6 +133,6 @@ def _close(folder: Path, name: str, status: int, relay: launch.Relay, report: bo
         return f"it took more than {REPORT_S} s" if now > began + REPORT_S else None
 
     try:
-        aside.run("tracecorr.cli.closing", [str(folder), name], why_stop, NICENESS)
+        aside.run("tracecorr.cli.closing", [str(folder), name], why_stop)
     except aside.StoppedError as cause:
         complain(f"no closing report, as {cause}. For the verdict: {later}")

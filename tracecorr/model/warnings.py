@@ -126,6 +126,7 @@ _WARNINGS = {
         "Logs stop without an exit record: the rank was killed, its disk was full, or its host "
         "cannot be heard from"
     ),
+    "detail_dropped": "Old steps have lost their detail, to keep to --max-disk",
     "other_attempts": "The input holds more than one attempt or job",
     "unmatched_collectives": "Communications lack a partner and were left out",
     "mismatched_collectives": "Ranks entered different collectives at the same point",

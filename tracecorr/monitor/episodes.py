@@ -17,6 +17,7 @@ from tracecorr.analysis.search.slow_transfers import SlowTransfers
 from tracecorr.analysis.thresholds import EXPLAINED_SHARE
 from tracecorr.analysis.thresholds.windows import APART_FACTOR, TOLD_SHARE
 from tracecorr.model.report import Finding
+from tracecorr.monitor.archive.recalled import type_of
 from tracecorr.monitor.summary import Sighting
 from tracecorr.reports import findings
 from tracecorr.reports.causes import OF_TRANSFERS
@@ -82,7 +83,7 @@ def with_trends(sightings: Sequence[Sighting], trends: Iterable[Loss]) -> list[S
     for trend in trends:
         cause = findings.finding(trend).cause
         related = [each for each in found if _is_part(each, trend, cause)]
-        own = [e for e in related if isinstance(e.loss.evidence, Slowdown | SlowTransfers)]
+        own = [e for e in related if issubclass(type_of(e.loss.evidence), Slowdown | SlowTransfers)]
         if sum(each.part_s for each in own) >= TOLD_SHARE * (trend.lost_s or 0) and (
             len(own) == 1 or all(type(each.loss.evidence) is not Slowdown for each in own)
         ):
@@ -109,7 +110,7 @@ def with_spikes(sightings: Sequence[Sighting], spikes: Sighting) -> list[Sightin
 
 
 def _kind(sighting: Sighting) -> object:
-    found, evidence = sighting.finding, type(sighting.loss.evidence)
+    found, evidence = sighting.finding, type_of(sighting.loss.evidence)
     outside = None if found.steps else found.phase
     return found.kind, found.cause, tuple(found.ranks), evidence, is_brief(sighting), outside
 
@@ -149,7 +150,7 @@ def _as_at_onset(trend: Loss, own: Sequence[Sighting]) -> Loss:
     evidence = first.evidence
     if isinstance(evidence, Slowdown) and isinstance(trend.evidence, Slowdown):
         evidence = replace(trend.evidence, cause=evidence.cause, signs=evidence.signs)
-    elif not isinstance(evidence, Stall):
+    elif type_of(evidence) is not Stall:
         return trend
     spells = replace(trend.spells, ends=[(min(first.spells.ends[-1][0], ended), ended), *later])
     return replace(trend, evidence=evidence, rank_numbers=first.rank_numbers, spells=spells)

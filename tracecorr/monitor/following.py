@@ -125,7 +125,7 @@ class Follower:
         self._report()
 
     def _follow_steps(self, opened: Opened, recording: Recording, attempt: _Attempt) -> None:
-        logs, most = _still_logging(recording), steps_a_window(recording)
+        logs, most = still_logging(recording), steps_a_window(recording)
         lead = logs[0]
         if attempt.lead != lead.rank:  # another host has another clock
             attempt.lead, attempt.pace = lead.rank, Pace()
@@ -178,7 +178,7 @@ class Follower:
             return
         attempt.trouble, self._status = trouble, recording.status
         if recording.status == "failed" or histories.any_trouble(logs):
-            stop = min(log.steps.stop for log in _still_logging(recording))
+            stop = min(log.steps.stop for log in still_logging(recording))
             last = range(max(stop - 2, 0), recording.steps.stop)
             if opened.divisible or recording.size < WINDOW_BYTES:
                 run = opened.window(last if opened.divisible else None)
@@ -202,7 +202,7 @@ class Follower:
             self._outlet.alert(news.alert(self._name, event, finding, why))
 
 
-def _still_logging(recording: Recording) -> list[Log]:
+def still_logging(recording: Recording) -> list[Log]:
     """A log may stop while its rank goes on, as on a full disk."""
     newest = max(recording.ranks, key=lambda log: log.steps.stop)
     behind = max(LIVE_WINDOW_STEPS, STOPPED_LOG_S * 1e9 / (newest.mean_step_ns or 1))

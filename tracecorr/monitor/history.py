@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -34,14 +34,14 @@ from tracecorr.text.wording import count, duration, percent
 Replay = Callable[[range, list[int]], float | None]
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     steps: range
     training_s: float
     doubt: str | None
     least_visible: float | None
 
     @classmethod
-    def of(cls, summary: Summary) -> _Window:
+    def of(cls, summary: Summary) -> Window:
         job, verdict = summary.report.job, summary.report.verdict
         return cls(summary.steps, job.training_s or 0, summary.doubt, verdict.least_visible_loss)
 
@@ -49,13 +49,17 @@ class _Window(NamedTuple):
 class History:
     """Give it the windows in order. It keeps their findings, and of the rest only the totals."""
 
-    def __init__(self, summaries: Iterable[Summary]) -> None:
+    def __init__(self, summaries: Iterable[Summary], earlier: Sequence[Window] = ()) -> None:
+        """The first summary may stand for several `earlier` windows."""
         summaries = iter(summaries)
         self._all = first = next(summaries)
-        self._windows = [_Window.of(first)]
+        self._windows = list(earlier) or [Window.of(first)]
         for later in summaries:
             self._add(later)
         self.failure = self._all.failure
+
+    def joined(self) -> tuple[Summary, list[Window]]:
+        return self._all, self._windows
 
     def _add(self, later: Summary) -> None:
         known = self._all
@@ -75,7 +79,7 @@ class History:
             levels=known.levels + later.levels,
             lags=known.lags + later.lags,
         )
-        self._windows.append(_Window.of(later))
+        self._windows.append(Window.of(later))
 
     def report(self, replay: Replay) -> Report:
         whole = self._all.report

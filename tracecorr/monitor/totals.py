@@ -41,7 +41,7 @@ def added(first: Report, later: Report) -> Report:
         ],
         communication=_communication([*first.communication, *later.communication]),
         warnings=_warnings(first.warnings, later.warnings),
-        ledger=_ledger(first.ledger, later.ledger),
+        ledger=ledger(first.ledger, later.ledger),
     )
 
 
@@ -163,7 +163,7 @@ def _warnings(first: list[RunWarning], later: list[RunWarning]) -> list[RunWarni
     return list(merge(found.values()))
 
 
-def _ledger(first: Ledger | None, later: Ledger | None) -> Ledger | None:
+def ledger(first: Ledger | None, later: Ledger | None) -> Ledger | None:
     if not first or not later:
         return first or later
     entries = [

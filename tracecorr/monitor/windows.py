@@ -17,13 +17,14 @@ from tracecorr.analysis.thresholds.windows import (
     WINDOW_BYTES,
 )
 from tracecorr.errors import InputError
-from tracecorr.loading import Opened
+from tracecorr.loading import LEFT_OUT, Opened
 from tracecorr.model.report import Prediction, Report
-from tracecorr.model.run import Run
-from tracecorr.model.warnings import merge, warn
+from tracecorr.model.run import Run, warned
+from tracecorr.model.warnings import RunWarning, merge, warn
 from tracecorr.monitor import summary
-from tracecorr.monitor.history import History
+from tracecorr.monitor.archive import form, summaries
 from tracecorr.monitor.summary import Summary, summarise
+from tracecorr.readers.formats.recorded import stored
 from tracecorr.readers.formats.recorded.recording import Recording
 from tracecorr.readers.io import cache, shelf, workers
 from tracecorr.readers.source import Source
@@ -48,6 +49,8 @@ class Analysis(NamedTuple):
     # The steps in a window, if the job was too long to be taken whole.
     window_steps: int | None = None
     last_step: int = 0
+    # Those before it have lost their detail.
+    first_kept_step: int = 0
 
     @classmethod
     def of(cls, run: Run, whole: Report) -> Analysis:
@@ -55,19 +58,24 @@ class Analysis(NamedTuple):
 
 
 def planned(source: Source, window_steps: int | None = None) -> tuple[Opened, list[range]]:
-    """No windows for a job that is taken whole. With `window_steps`, even a short one has some."""
-    key = summary.VERSION, [str(path.resolve()) for path in source.paths]
-    opened = Opened(source, shelf.recall(key) or ())
-    if not (opened.recording and opened.divisible):
-        return opened, []
-    width = window_steps or steps_a_window(opened.recording)
-    windows = split(opened.chosen(), width, opened.recording.shared_steps.stop)
-    windows = _with_steps(windows, opened.recording)
+    opened = Opened(source, shelf.recall(_index_key(source)) or ())
+    return opened, plan(opened, window_steps)
+
+
+def plan(opened: Opened, window_steps: int | None = None) -> list[range]:
+    """None for a job that is taken whole. With `window_steps`, even a short one has some."""
+    if not ((recording := opened.recording) and opened.divisible):
+        return []
+    windows = cut(recording, opened.chosen(), window_steps or steps_a_window(recording))
     if len(windows) <= (1 if window_steps else WHOLE_WINDOWS):
-        return opened, []
+        return []
     # A damaged log may be a copy that is not finished, so it is scanned anew each time.
-    shelf.keep(key, [log for log in opened.recording.logs if not log.damaged])
-    return opened, windows
+    shelf.keep(_index_key(opened.source), [log for log in recording.logs if not log.damaged])
+    return windows
+
+
+def _index_key(source: Source) -> object:
+    return summary.VERSION, [str(path.resolve()) for path in source.paths]
 
 
 def each_window(
@@ -88,22 +96,57 @@ def each_window(
 
 
 def analysed(source: Source, window_steps: int | None = None) -> Analysis:
-    opened, windows = planned(source, window_steps)
-    if not windows or (recording := opened.recording) is None:
-        run = opened.load()
+    opened = Opened(source, shelf.recall(_index_key(source)) or ())
+    return opened.despite_drops(lambda latest: _analysed(latest, window_steps))
+
+
+def _analysed(opened: Opened, window_steps: int | None) -> Analysis:
+    recording, windows, (past, noted) = opened.recording, plan(opened, window_steps), _past(opened)
+    if recording and past:
+        windows = [range(past.stop, opened.chosen().stop)]
+        if opened.divisible:
+            windows = cut(recording, windows[0], window_steps or steps_a_window(recording))
+    if not windows or recording is None:
+        run = warned(opened.load(), noted)
         return Analysis.of(run, report(Attribution(run)))
-    history = History(_summaries(opened, recording, windows))
+    later = _summaries(opened, recording, windows)
+    history = summaries.joined(past, later, restarts=opened.source.attempt is None)
     cache.evict()
 
     def speedup_if_fixed(steps: range, ranks: list[int]) -> float | None:
+        steps = steps if steps.start >= windows[0].start else windows[len(windows) // 2]
         outcome = predict(Attribution(opened.window(steps)), ranks)
         return outcome.speedup if isinstance(outcome, Prediction) else None
 
-    whole, first, last = history.report(speedup_if_fixed), windows[0][0], windows[-1][-1]
-    some = warn("steps_chosen", f"steps {first}-{last}", opened.chosen() != recording.steps)
-    whole = replace(whole, warnings=list(merge([*whole.warnings, *some])))
+    whole, last = history.report(speedup_if_fixed), windows[-1][-1]
+    first = recording.steps.start if past else windows[0][0]
+    noted += warn(
+        "steps_chosen", f"steps {first}-{last}", range(first, last + 1) != recording.steps
+    )
+    noted += opened.dropped("and the report has their summary" if past else LEFT_OUT)
+    whole = replace(whole, warnings=list(merge([*whole.warnings, *noted])))
     manifest = {} if recording.traces else recording.launched.manifest(recording.ranks)
-    return Analysis(whole, history.failure, manifest, len(windows[1]), last)
+    width, kept = len(windows[:2][-1]), recording.first_kept_step
+    return Analysis(whole, history.failure, manifest, width, last, kept)
+
+
+def _past(opened: Opened) -> tuple[form.Stored | None, list[RunWarning]]:
+    """The summary of the steps that have lost their detail, if all that it holds are asked for."""
+    recording = opened.recording
+    if not (recording and opened.dropped("")) or opened.asked().start > recording.steps.start:
+        return None, []
+    try:
+        past = form.read(recording.ranks[0])
+    except form.NewerSummaryError:
+        raise
+    except InputError as error:
+        return None, warn("unreadable_file", str(error))
+    where = stored.parts(recording.ranks[0].path)
+    if past is None or past.stop < recording.first_kept_step:
+        return None, warn("unreadable_file", f"{where}: the summary of the first steps is missing")
+    if past.stop >= recording.steps.stop:
+        raise stored.DroppedError(f"{where}: its summary is of steps that the logs do not reach")
+    return past if past.stop < opened.chosen().stop else None, []
 
 
 def steps_a_timed_one(recording: Recording) -> int:
@@ -130,8 +173,9 @@ def split(steps: range, width: int, shared_stop: int) -> list[range]:
     return list(map(range, [steps.start, *cuts], [*cuts, steps.stop]))
 
 
-def _with_steps(windows: list[range], recording: Recording) -> list[range]:
+def cut(recording: Recording, steps: range, width: int) -> list[range]:
     """Steps are missing where logs are damaged. Such a window joins the one before it."""
+    windows = split(steps, width, recording.shared_steps.stop)
     starts = [w.start for w in windows if any(log.has_any(w) for log in recording.ranks)]
     cuts = starts[1:]
     return list(map(range, [windows[0].start, *cuts], [*cuts, windows[-1].stop]))

@@ -66,9 +66,21 @@ def span(text: str) -> float:
     return number * seconds
 
 
-def steps(text: str) -> range:
-    """From A to B-1, of "A:B". Either may be left out."""
+def size(text: str) -> int:
+    """Bytes, from such as 500MB, 20GB or 1TiB."""
+    number, unit = _split(text, "20GB")
+    if not (found := re.fullmatch(r"([kmgt])(i?)b?", unit.lower())):
+        raise InputError(f"{text!r} needs a unit of size, as in 500MB, 20GB or 1TiB")
+    value = number * (1024 if found[2] else 1000) ** " kmgt".index(found[1])
+    if not 0 < value < 1e18:
+        raise InputError(f"{text!r} is no size of a disk")
+    return int(value)
+
+
+def steps(text: str, open_ended: bool = True) -> range:
+    """From A to B-1, of "A:B". If it is `open_ended`, either may be left out."""
     found = re.fullmatch(r"\s*([0-9]{0,15})\s*:\s*([0-9]{0,15})\s*", text)
+    found = found if found and (open_ended or all(found.groups())) else None
     chosen = range(int(found[1] or 0), int(found[2] or LAST_STEP)) if found else range(0)
     if not chosen:
         raise InputError(f"{text!r} is not A:B with A below B, such as 100:200")

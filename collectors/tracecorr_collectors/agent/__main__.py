@@ -41,7 +41,7 @@ class Agent:
         # Each rank's process id, and a descriptor of that process.
         self._ranks: dict[socket.socket, tuple[int, int | None]] = {}
         self._recorder.on_stop.append(self._tell_of_stop)
-        self._packing = Packing()
+        self._packing = Packing(self._recorder.settings.max_disk)
         self._recorder.on_rotation.append(self._packing.add)
         self._woke_ns = 0
         self._watchdog = None

@@ -18,7 +18,8 @@ _COMMAND = [sys.executable, "-m", "tracecorr_collectors.storage.packer"]
 
 
 class Packing:
-    def __init__(self) -> None:
+    def __init__(self, max_disk: int) -> None:
+        self._command = [*_COMMAND, str(max_disk)]
         self._logs: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._packer: subprocess.Popen[bytes] | None = None
         # Starting a process or filling its pipe can block. The packer ends with this thread.
@@ -38,6 +39,6 @@ class Packing:
             line = json.dumps(self._logs.get()).encode() + b"\n"
             with contextlib.suppress(OSError):
                 if self._packer is None or self._packer.poll() is not None:
-                    self._packer = subprocess.Popen(_COMMAND, bufsize=0, stdin=subprocess.PIPE)
+                    self._packer = subprocess.Popen(self._command, bufsize=0, stdin=subprocess.PIPE)
                 assert self._packer.stdin is not None
                 self._packer.stdin.write(line)

@@ -51,8 +51,9 @@ def encode(frame: bytes) -> bytes:
     for column in ([places[each] for each in time], a, b, last, times):
         planes += _planes([(new - old + BIAS) & _MASK for old, new in zip([0, *column], column)])
     deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS)
-    # A block for each plane, as each has its own frequencies.
-    blocks = [deflate.compress(plane) + deflate.flush(zlib.Z_BLOCK) for plane in planes]
+    # The times' low bytes are noise, each plane with its own frequencies, so each gets a block.
+    pieces = [b"".join(planes[:-8]), *planes[-8:-5], b"".join(planes[-5:])]
+    blocks = [deflate.compress(piece) + deflate.flush(zlib.Z_BLOCK) for piece in pieces]
     return b"".join([*blocks, deflate.flush()])
 
 

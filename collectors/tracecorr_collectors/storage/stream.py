@@ -10,7 +10,7 @@ from typing import Callable, Iterator
 
 from .. import records
 from . import frames, layout
-from .layout import FRAME, FRAMES_A_PACK, SLOT
+from .layout import FRAME, SLOT
 
 # What stands for a lost byte. It makes records of an unknown kind, which readers count as damaged.
 LOST = b"\xff"
@@ -29,15 +29,19 @@ class Stream:
     def size(self) -> int:
         """A log whose last segments are missing ends in one lost record."""
         first = os.fstat(self._log).st_size
-        return self._parts(first).end() if first in layout.CLOSED_SIZES else first
+        return self._parts(first).end() if goes_on(first) else first
 
     def read(self, start: int, stop: int) -> bytes:
         """Fewer bytes only where the log ends."""
         first = os.fstat(self._log).st_size
-        if first not in layout.CLOSED_SIZES:
+        if not goes_on(first):
             return _pread(self._log, start, min(stop, first))
-        pieces, at = [_pread(self._log, start, min(stop, first - 1))], max(start, first - 1)
+        own = _segment_size(first)
+        pieces, at = [_pread(self._log, start, min(stop, own))], max(start, own)
+        if at >= stop:
+            return pieces[0]
         parts = self._parts(first)
+        stop = min(stop, parts.length or stop)
         while at < stop:
             until = min(stop, at - at % FRAME + FRAME)
             pieces.append(parts.read(at, until))
@@ -47,34 +51,53 @@ class Stream:
         return b"".join(pieces)
 
     def _parts(self, first: int) -> _Parts:
-        path = self._path or layout.path_of(self._log)
-        if os.path.islink(path) and not os.path.isdir(layout.parts(path)):
-            path = os.path.realpath(path)
-        return _Parts(layout.parts(path), first - 1, self._decode)
+        folder = parts_of(self._path or layout.path_of(self._log))
+        return _Parts(folder, _segment_size(first), self._decode)
+
+
+def goes_on(first: int) -> bool:
+    """Whether a log whose first file has this size has parts."""
+    return first in layout.CLOSED_SIZES or first == layout.SEALED_SIZE
+
+
+def parts_of(log: str) -> str:
+    linked = os.path.islink(log) and not os.path.isdir(layout.parts(log))
+    return layout.parts(os.path.realpath(log) if linked else log)
+
+
+def names_in(folder: str) -> list[str]:
+    with _unless_gone():
+        return sorted(os.listdir(folder))
+    return []
+
+
+def _segment_size(first: int) -> int:
+    """0 for a sealed log, which has no segments."""
+    return 0 if first == layout.SEALED_SIZE else first - 1
 
 
 class _Parts:
-    """Relies on two orders: a segment's successor exists before it is closed, and its frames are
-    in their pack before it is unlinked.
+    """Relies on three orders: a segment's successor exists before it is closed, its frames are in
+    their pack before it is unlinked, and the last one is packed after the length is put down.
     """
 
     def __init__(self, folder: str, segment_size: int, decode: Callable[[bytes], bytes]) -> None:
         self._folder, self._segment_size, self._decode = folder, segment_size, decode
+        self._list()
 
     def end(self) -> int:
-        before = None
-        while True:
-            names = self._names()
-            last = max(layout.numbers(names, layout.SEGMENT_SUFFIX), default=0)
+        while not self.length:
+            before, last = self._names, layout.last(self._names, layout.SEGMENT_SUFFIX)
             start = last * self._segment_size
-            size = _size(layout.segment(self._folder, last)) if last else -1
+            size = _size(layout.segment(self._folder, last)) if start else -1
             # A copy of a live run can hold the start of a segment that has since been packed.
-            if 0 <= size <= self._segment_size and not self._slot(start // FRAME)[1]:
+            if 0 <= size <= self._segment_size and not any(self._slots(start // FRAME)):
                 return start + size
-            if names == before:  # so it is no rotation that we ran into
+            self._list()
+            if self._names == before:  # so it is no rotation that we ran into
                 closed = start + self._segment_size
-                return max(closed, self._packed_end(names)) + records.RECORD_SIZE
-            before = names
+                return max(closed, self._packed_end()) + records.RECORD_SIZE
+        return self.length
 
     def read(self, start: int, stop: int) -> bytes:
         """From within one frame."""
@@ -82,48 +105,56 @@ class _Parts:
         if len(found) == stop - start:
             return found
         # Bytes are lost only if they are missing once the log is known to go on.
+        self._list()
         end = self.end()
         if end <= start + len(found):
             return found
+        self._list()
         found = self._stored(start, stop)
         if end < stop + FRAME:  # closing a log cuts its unused space off
             end = min(end, self.end())
         return found.ljust(min(stop, end) - start, LOST)
 
     def _stored(self, start: int, stop: int) -> bytes:
+        if (found := self._packed(start, stop)) or not self._segment_size:
+            return found
         number, at = divmod(start, self._segment_size)
-        return (
-            self._packed(start, stop)
-            or _read(layout.segment(self._folder, number), at, at + stop - start)
-            or self._packed(start, stop)
-        )
+        if found := _read(layout.segment(self._folder, number), at, at + stop - start):
+            return found
+        self._list()
+        return self._packed(start, stop)
 
     def _packed(self, start: int, stop: int) -> bytes:
         number, at = divmod(start, FRAME)
-        offset, length, checksum = self._slot(number)
-        if not 0 < length <= frames.MAX_PACKED:
-            return b""
-        pack = layout.pack(self._folder, number // FRAMES_A_PACK)
-        frame = self._decode(_read(pack, offset, offset + length))
-        sound = len(frame) == FRAME and frames.checksum(number, frame) == checksum
-        return frame[at : at + stop - start] if sound else b""
+        for pack, offset, length, checksum in self._slots(number):
+            if length <= frames.MAX_PACKED:
+                frame = self._decode(_read(pack, offset, offset + length))
+                if len(frame) == FRAME and frames.checksum(number, frame) == checksum:
+                    return frame[at : at + stop - start]
+        return b""
 
-    def _slot(self, frame: int) -> tuple[int, ...]:
-        number, place = divmod(frame, FRAMES_A_PACK)
-        slot = _read(layout.pack(self._folder, number), place * SLOT.size, (place + 1) * SLOT.size)
-        return SLOT.unpack(slot.ljust(SLOT.size, b"\0"))
+    def _slots(self, frame: int) -> Iterator[tuple[str, int, int, int]]:
+        """Those that are in use, each after its pack."""
+        for held in (each for each in self._packs if frame in each):
+            pack, at = layout.pack(self._folder, held), (frame - held.start) * SLOT.size
+            slot = _read(pack, at, at + SLOT.size).ljust(SLOT.size, b"\0")
+            offset, length, checksum = SLOT.unpack(slot)
+            if length:
+                yield pack, offset, length, checksum
 
-    def _packed_end(self, names: list[str]) -> int:
-        for number in reversed(layout.numbers(names, layout.PACK_SUFFIX)):
-            table = _read(layout.pack(self._folder, number), 0, layout.TABLE_SIZE).rstrip(b"\0")
+    def _packed_end(self) -> int:
+        ends = [0]
+        for held in self._packs:
+            table = _read(layout.pack(self._folder, held), 0, len(held) * SLOT.size).rstrip(b"\0")
             if table:
-                return (number * FRAMES_A_PACK + (len(table) - 1) // SLOT.size + 1) * FRAME
-        return 0
+                ends.append(held.start + (len(table) - 1) // SLOT.size + 1)
+        return max(ends) * FRAME
 
-    def _names(self) -> list[str]:
-        with _unless_gone():
-            return sorted(os.listdir(self._folder))
-        return []
+    def _list(self) -> None:
+        self._names = names_in(self._folder)
+        self._packs = layout.packs(self._names)
+        # 0 until the log has ended.
+        self.length = layout.last(self._names, layout.END_SUFFIX)
 
 
 @contextlib.contextmanager

@@ -31,6 +31,8 @@ GOOD_NS = 50_000
 BUSY_LIMIT_NS, WATCH_SHARE, WATCH_CREDIT_NS = 100_000_000, 0.002, 10_000_000_000
 # CUDA gives elapsed time as a 32-bit float, so the event that it is counted from must be recent.
 REFERENCE_AGE_NS = 500_000_000
+# CUDA events resolve no more. Times are rounded up to it, as the noise below would not pack.
+RESOLUTION_NS = 512
 BEHIND_AFTER_NS = 1_000_000_000
 LATE_RELAY_NS = 1_000_000
 CLOSE_LIMIT_S = 0.5
@@ -312,4 +314,5 @@ class Clock:
     def _write(self, mark: Mark, reached: int, now: int) -> None:
         self._progress_ns, self._behind = now, False
         error = self._timebase.error(self._newest_ns)
+        reached, error = reached + -reached % RESOLUTION_NS, error + -error % RESOLUTION_NS
         self._recorder.emit(records.DEVICE, mark.time, reached, error, flags=mark.flags)

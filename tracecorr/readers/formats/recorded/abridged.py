@@ -35,11 +35,11 @@ def gather(folder: Path, launch: str, excerpts: Sequence[Path], into: Path) -> N
 
 
 def _ends(log: Path) -> bytes:
-    size = stored.size(log)
-    if size <= 2 * END_BYTES:
-        return stored.read(log, 0, size)
-    head, end = stored.read(log, 0, END_BYTES), size - size % records.RECORD_SIZE
-    tail = stored.read(log, end - END_BYTES, end)
+    kept = stored.View.of(log)
+    if (size := kept.size()) <= 2 * END_BYTES:
+        return kept.read(0, size)
+    head, end = kept.read(0, END_BYTES), size - size % records.RECORD_SIZE
+    tail = kept.read(end - END_BYTES, end)
     # Of the start only the notes, as its phases and operations may end in the part left out.
     rows = np.frombuffer(head, RECORD)
     notes = rows[np.isin(rows["kind"], (records.TEXT, records.NOTE))]

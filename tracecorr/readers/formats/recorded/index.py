@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from tracecorr.arrays.columns import FAR, Bools, Ints
 from tracecorr.arrays.grouping import among
-from tracecorr.readers.formats.recorded.routes import Placed, Routes
+from tracecorr.readers.formats.recorded.routes import DROPPED, Placed, Routes
 from tracecorr_collectors import records
 
 RECORD = np.dtype(
@@ -34,6 +34,8 @@ BLOCKS = np.dtype(
 )
 # No record lies further than this after the start of its process, or before it.
 MAX_AGE_NS, EARLY_NS = 5 * 366 * 86_400 * 10**9, 10**9
+# Of the notes that recur, a log keeps this many when it drops their records.
+LAST_NOTES = 16
 
 Rows = npt.NDArray[Any]
 
@@ -68,6 +70,40 @@ class Index:
         vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
         other.notes.update({kind: list(notes) for kind, notes in self.notes.items()})
         return other
+
+    def after(self, head: Rows, gone: int) -> Index:
+        """Once `head` has taken the place of so many of its first blocks."""
+        start, other = Index(), self.copied()
+        start.add(head)
+        moved = len(start.blocks) - gone
+        other.blocks = np.concatenate([start.blocks, self.blocks[gone:]])
+        other.routes = self.routes.after(gone, moved)
+        other.used += moved * BLOCK
+        other.dropped_bytes, other.dropped_steps = start.dropped_bytes, start.dropped_steps
+        other.notes.update({kind: start.notes[kind] for kind in ("dropped", "outline")})
+        return other
+
+    def as_head(self, offset: int) -> bytes:
+        """What a log needs of these records, which end at that offset, once they are dropped."""
+        dropped = {
+            "note": "dropped",
+            "bytes": offset,
+            "steps": np.concatenate(self.steps)[["time", "a", "flags"]].tolist(),
+            "messages": [[*route, count] for route, count in self.routes.carried.items()],
+            "pending": [[ref, name] for ref, (_, name) in self.routes.pending.items()],
+        }
+        kept = {kind: own for kind, own in self.notes.items() if kind != "dropped"}
+        kept |= {kind: self.notes[kind][-LAST_NOTES:] for kind in ("stacks", "writing")}
+        notes = [*self.notes["process"], *(n for k in kept if k != "process" for n in kept[k])]
+        rows, width = np.concatenate([self.anchors[:1], self.unfinished]), records.RECORD_SIZE - 1
+        begun = (self._text[at : at + width] for at in range(0, len(self._text), width))
+        return b"".join(
+            [
+                *map(records.note, [*notes, dropped]),
+                rows.tobytes(),
+                *(text + bytes([records.TEXT]) for text in begun),
+            ]
+        )
 
     @property
     def started_ns(self) -> int:
@@ -125,6 +161,9 @@ class Index:
         self.dropped_bytes = max(int(dropped["bytes"]), 1)
         carried = {(int(name), int(to)): int(n) for name, to, n in dropped["messages"]}
         self.routes.carried = carried
+        for ref, name in dropped.get("pending", ()):
+            self.routes.pending[int(ref) % (1 << 32)] = DROPPED, int(name)
+            self.routes.before.setdefault(DROPPED, {})
         self.lost_count |= any(to < 0 for _, to in carried)
         ends = [
             (time, step, 0, 0, 0, flags, records.STEP) for time, step, flags in dropped["steps"]

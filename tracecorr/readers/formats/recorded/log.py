@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,6 @@ from tracecorr.model.warnings import warn
 from tracecorr.readers.formats.recorded import index
 from tracecorr.readers.formats.recorded.index import BLOCK, Rows
 from tracecorr.readers.formats.recorded.index import RECORD as RECORD
-from tracecorr.readers.formats.recorded.log_file import LogFile
 from tracecorr.readers.formats.recorded.routes import Messages
 from tracecorr.readers.formats.recorded.scan import Scan, scan
 from tracecorr.text.wording import MAX_RANK
@@ -67,8 +65,8 @@ class Log:
     """
 
     def __init__(self, path: Path, earlier: Log | None = None) -> None:
-        self.path, self._file = path, LogFile(path, os.fspath(path.absolute()))
-        self._scan: Scan = scan(self._file, earlier._scan.settled if earlier else None)
+        self._scan: Scan = scan(path, earlier._scan if earlier else None)
+        self.path, self._file, self.view = path, self._scan.file, self._scan.file.view
         self._index = found = self._scan.whole
         self.version, self.notes = self._scan.version, found.notes
         self.started_ns = found.started_ns
@@ -192,6 +190,13 @@ class Log:
         unfinished = self._index.unfinished
         part._under_way = unfinished.compress(unfinished["time"] < part.times[0])
         return part
+
+    def first_offset(self) -> int:
+        """In the whole log, of the first block that this part has beside the head."""
+        size = BLOCK * records.RECORD_SIZE
+        offsets = size * (np.zeros(1, np.int64) if self._blocks is None else self._blocks)
+        past_head = offsets[offsets >= self.view.head_size] + self.view.shift
+        return int(past_head[0]) if len(past_head) else self.view.cut
 
     def has_any(self, steps: range) -> bool:
         low = self._index.blocks["low"][:, self._marked]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -20,18 +21,24 @@ class LogFile(NamedTuple):
     """`path` names it in errors. It is opened for each read, as a job may have thousands."""
 
     path: Path
-    absolute: str
+    view: stored.View
+
+    @classmethod
+    def of(cls, path: Path) -> LogFile:
+        """Its positions stay as they are now, whatever the log drops later."""
+        unopened = cls(path, stored.View(os.fspath(path.absolute())))
+        return cls(path, unopened._attempt(stored.View.of, unopened.view.log))
 
     def size(self) -> int:
-        return self._attempt(stored.size)
+        return self._attempt(self.view.size)
 
     def header(self) -> bytes:
-        return self._attempt(stored.read, 0, records.HEADER.size)
+        return self._attempt(self.view.read, 0, records.HEADER.size)
 
     def rows(self, first: int, stop: int) -> Rows:
         """The header, which takes the place of the first record, reads as an unused one."""
         size = records.RECORD_SIZE
-        content = self._attempt(stored.read, first * size, max(first, stop) * size)
+        content = self._attempt(self.view.read, first * size, max(first, stop) * size)
         if content and not first:
             content = b"".join([bytes(size), memoryview(content)[size:]])
         return np.frombuffer(content, RECORD, len(content) // size)
@@ -46,8 +53,8 @@ class LogFile(NamedTuple):
         parts = [self.rows(first * BLOCK, min(stop * BLOCK, used)) for first, stop in runs]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, RECORD), *parts])
 
-    def _attempt(self, action: Callable[..., T], *arguments: int) -> T:
+    def _attempt(self, action: Callable[..., T], *arguments: object) -> T:
         try:
-            return action(self.absolute, *arguments)
+            return action(*arguments)
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from error

@@ -99,7 +99,10 @@ class Recording:
     @property
     def first_kept_step(self) -> int:
         """Some log has dropped the records of the steps before."""
-        return max(log.first_kept_step for log in self.ranks)
+        own = [log.process["wall_ns"] for log in self.ranks]
+        noted = (note for agent in self.agents for note in agent.notes["outline"])
+        sampled = [n["step"] for n in noted if n.get("of") in own and type(n.get("step")) is int]
+        return int(max(*(log.first_kept_step for log in self.ranks), *sampled, 0))
 
     @property
     def launches(self) -> set[str]:
@@ -124,9 +127,12 @@ class Recording:
 
     def of_job(self, job: str) -> Recording | None:
         """Another attempt among the same logs."""
+        chosen = [log for log in self.logs if not log.is_agent and log.job == job]
+        return self.of_ranks(chosen) if chosen else None
+
+    def of_ranks(self, logs: Sequence[Log]) -> Recording:
         own = [log for log in self.logs if not log.is_agent]
-        if not (chosen := sorted((log for log in own if log.job == job), key=lambda log: log.rank)):
-            return None
+        chosen = sorted(logs, key=lambda log: log.rank)
         helpers = agents.of(chosen, [log for log in self.logs if log.is_agent])
         launched = copy.copy(self.launched)
         status = launched.status(chosen, own, helpers)

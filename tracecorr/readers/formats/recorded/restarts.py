@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -13,9 +12,10 @@ from tracecorr.infer import names, restarts
 from tracecorr.model import schemas
 from tracecorr.model.attempts import Attempt
 from tracecorr.model.run import joined
-from tracecorr.readers.formats.recorded import agents, attempts, device, histories, loop
+from tracecorr.readers.formats.recorded import agents, attempts, device, histories, loop, outline
 from tracecorr.readers.formats.recorded.launches import Launches
 from tracecorr.readers.formats.recorded.log import Log
+from tracecorr.readers.formats.recorded.stored import DroppedError
 from tracecorr.readers.formats.recorded.timelines import Timelines
 
 # How a rank ended shows in this many of its last records.
@@ -40,11 +40,14 @@ def earlier(chosen: Sequence[Log], every: Sequence[Log], launched: Launches) -> 
                 break
             if status == "completed" or not restarts.likely_restart(own, later):
                 continue
-        with contextlib.suppress(InputError):
+        try:
             tails = [log.tail(LAST_RECORDS) for log in logs]
             ends = histories.read(tails, agents.of(logs, helpers), exits)
             found.append(Attempt(own.start_ns, logs[0].world_size, histories=ends, **_tables(logs)))
             later = own
+        except InputError as error:
+            if isinstance(error, DroppedError):
+                raise
     return tuple(reversed(found))
 
 
@@ -61,17 +64,21 @@ def _launch(logs: Sequence[Log]) -> restarts.Launch:
     )
 
 
-def _tables(logs: Sequence[Log]) -> dict[str, pa.Table]:
+def telling(logs: Sequence[Log]) -> list[Log]:
     """The first rank is the one that saves, if only one does; the last stands for the others."""
     stepped = [log for log in logs if log.has_steps]
-    found = joined(map(_of_rank, dict.fromkeys(stepped[:1] + stepped[-1:])))
+    return list(dict.fromkeys(stepped[:1] + stepped[-1:]))
+
+
+def _tables(logs: Sequence[Log]) -> dict[str, pa.Table]:
+    found = joined(outline.completed(log, of_rank(log)) for log in telling(logs))
     return {
         name: found.get(name, columns.table(schemas.SCHEMAS[name], 0))
         for name in ("steps", "phases", "counters")
     }
 
 
-def _of_rank(log: Log) -> dict[str, pa.Table]:
+def of_rank(log: Log) -> dict[str, pa.Table]:
     lines = Timelines([log])
     tables = loop.Training(lines, device.DeviceTime(lines), (), []).tables()
     phase, metric = (columns.categorical(tables[name], "name") for name in ("phases", "counters"))

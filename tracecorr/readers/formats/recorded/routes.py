@@ -18,6 +18,8 @@ from tracecorr_collectors import records
 
 # A channel of sends or of receives, and the address: the peer and the tag, or -1 for any.
 Route = tuple[int, int]
+# Stands for any block that the log has dropped.
+DROPPED = -1
 
 
 class Placed(NamedTuple):
@@ -49,6 +51,17 @@ class Routes:
     def __copy__(self) -> Routes:
         """A block's own entries are shared, so they are replaced and never changed."""
         return Routes(*(each.copy() for each in vars(self).values()))
+
+    def after(self, gone: int, moved: int) -> Routes:
+        """Without so many first blocks, and with that added to the numbers of the rest."""
+        before = {at + moved: own for at, own in self.before.items() if at >= gone}
+        late = {at + moved: own for at, own in self.late.items() if at >= gone}
+        pending = {
+            ref: (at + moved if at >= gone else DROPPED, channel)
+            for ref, (at, channel) in self.pending.items()
+        }
+        before = {DROPPED: {}, **before} if pending else before
+        return Routes(self.channels.copy(), self.carried.copy(), before, pending, late)
 
     def add(self, issues: Placed, awaits: Placed) -> None:
         """From the blocks that follow."""

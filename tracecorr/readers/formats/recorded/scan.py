@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from tracecorr.errors import InputError
 from tracecorr.readers.formats.recorded.index import BLOCK, Index
 from tracecorr.readers.formats.recorded.log_file import LogFile
+from tracecorr.readers.formats.recorded.stored import DroppedError
 from tracecorr_collectors import records
 
 # In records: how many are scanned at once, and how many of the last may be half written.
@@ -34,20 +36,27 @@ class NewerFormatError(InputError):
 class Scan(NamedTuple):
     """`whole` is of all the log, and `settled` of the blocks that will not change any more."""
 
+    file: LogFile
     version: int
     whole: Index
     settled: Index
 
 
-def scan(file: LogFile, earlier: Index | None) -> Scan:
-    """`earlier` is what was settled at the last scan."""
+def scan(path: Path, earlier: Scan | None) -> Scan:
+    while True:
+        with contextlib.suppress(DroppedError):
+            return _scan(LogFile.of(path), earlier)
+
+
+def _scan(file: LogFile, earlier: Scan | None) -> Scan:
     length, head = file.size(), file.header()
     if len(head) < records.HEADER.size or not head.startswith(records.MAGIC):
         raise InputError(f"{file.path}: the log is empty or its header is damaged")
     version = records.HEADER.unpack(head)[1]
     if version > records.FORMAT_VERSION:
         raise NewerFormatError(file.path, version)
-    settled = earlier.copied() if earlier and _begins_with(file, earlier) else Index()
+    known = earlier and _still_kept(file, earlier)
+    settled = known.copied() if known and _begins_with(file, known) else Index()
     count = length // records.RECORD_SIZE
     while (at := len(settled.blocks) * BLOCK) + CHUNK + RESERVED + UNSETTLED <= count:
         settled.add(file.rows(at, at + CHUNK))
@@ -60,7 +69,18 @@ def scan(file: LogFile, earlier: Index | None) -> Scan:
     whole = settled.copied()
     whole.add(rows[until:])
     whole.torn |= length % records.RECORD_SIZE > 0
-    return Scan(version, whole, settled)
+    return Scan(file, version, whole, settled)
+
+
+def _still_kept(file: LogFile, earlier: Scan) -> Index | None:
+    """What was settled, less the records that have been dropped since."""
+    view, before = file.view, earlier.file.view
+    if view.cut == before.cut:
+        return earlier.settled
+    gone = (view.cut - before.shift) // (BLOCK * records.RECORD_SIZE)
+    if view.cut < before.cut or gone >= len(earlier.settled.blocks):
+        return None
+    return earlier.settled.after(file.rows(0, view.head_size // records.RECORD_SIZE), gone)
 
 
 def _begins_with(file: LogFile, scanned: Index) -> bool:

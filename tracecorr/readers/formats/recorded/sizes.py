@@ -9,7 +9,7 @@ from pathlib import Path
 from tracecorr.errors import InputError
 from tracecorr.readers.formats.recorded import stored
 from tracecorr.readers.io import limits
-from tracecorr_collectors.storage import layout
+from tracecorr_collectors.storage import layout, stream
 
 MAX_LOG_BYTES = 32 << 30
 MAX_JSON_BYTES = 16 << 20
@@ -28,7 +28,7 @@ def check(path: Path) -> None:
         size = path.stat().st_size
         most = MAX_JSON_BYTES if path.suffix == ".json" else MAX_LOG_BYTES
         limits.check_size(path, size, most, _ADVICE)
-        if size in layout.CLOSED_SIZES:
+        if stream.goes_on(size):
             _check_parts(path)
         elif size > MAX_UNUSED_BYTES and _ends_unused(path):
             raise InputError(f"{path}: its last {MAX_UNUSED_BYTES >> 20} MiB are zeros; {_ADVICE}")
@@ -36,10 +36,10 @@ def check(path: Path) -> None:
 
 def _check_parts(log: Path) -> None:
     """A segment's name alone could make the log as long as it likes."""
-    length, kept, folder = stored.size(log), 0, stored.parts(log)
+    length, kept, folder = stored.View.of(log).size(), 0, stored.parts(log)
     if length <= MAX_LOST_BYTES:
         return
-    for part in (folder if folder.is_dir() else stored.parts(log.resolve())).iterdir():
+    for part in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # it has just been packed
             kept += part.stat().st_size
     if length > MAX_LOST_BYTES + limits.MAX_EXPANSION * kept:
