@@ -2,6 +2,9 @@
 
 The jobs have 4 to 1,024 ranks, five layouts and five kinds of noise. They are healthy, or have a
 steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%.
+
+With --period they are sampled: after 120 steps one in so many is timed, which makes it 2% to 40%
+longer. They are then longer by those steps and by the period, and have at most 16 ranks.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tracecorr
+from testkit.simulated.lockstep import Sampling
 from testkit.simulated.sweep import FAULTS, Case
 from testkit.writers.run_folder import run_folder
 from tracecorr.monitor.windows import analysed
@@ -26,6 +30,7 @@ from tracecorr.readers.source import Source
 # Large jobs take long, so there are fewer of them.
 RANKS = {4: 8, 8: 8, 16: 8, 64: 6, 256: 2, 1024: 1}
 ACCUSING = ("straggler", "comm_stall", "slowdown")
+FIRST_MINUTE = 120
 KINDS = ("healthy", "small", "large")
 
 
@@ -40,7 +45,7 @@ class Result(NamedTuple):
     said: str
 
 
-def plan(seed, jobs, kinds, most_ranks):
+def plan(seed, jobs, kinds, most_ranks, period):
     draw, faults = random.Random(seed), itertools.cycle(FAULTS)
     sizes = [ranks for ranks, count in RANKS.items() for _ in range(count) if ranks <= most_ranks]
     for kind in KINDS:
@@ -53,6 +58,11 @@ def plan(seed, jobs, kinds, most_ranks):
             }[kind]
             steps = 500 if kind == "small" else steps
             case = Case.drawn(draw.getrandbits(32), ranks, steps, fault=fault)
+            if period > 1:
+                sampling = Sampling(period, FIRST_MINUTE, 0.02 * 20 ** draw.random())
+                case = replace(
+                    case, steps=FIRST_MINUTE + min(steps, 100) * period, sampling=sampling
+                )
             if kind in kinds:
                 yield kind, case, cost
 
@@ -110,8 +120,11 @@ def main():
     parser.add_argument("--most-ranks", type=int, default=1024)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--window", type=int, help="analyse in windows of so many steps")
+    parser.add_argument("--period", type=int, default=1, help="time one step in so many")
     options = parser.parse_args()
-    planned, results = plan(options.seed, options.jobs, options.kind, options.most_ranks), []
+    most_ranks = options.most_ranks if options.period == 1 else min(options.most_ranks, 16)
+    planned = plan(options.seed, options.jobs, options.kind, most_ranks, options.period)
+    results = []
     with ProcessPoolExecutor(options.workers) as pool:
         for each in pool.map(partial(judge, options.window), planned):
             results.append(each)

@@ -18,7 +18,7 @@ class Delay(NamedTuple):
     rank: int | None = None
 
 
-def delayed(steps, *delays):
+def delayed(steps, *delays, sampling=None):
     chance = np.random.default_rng(1)
 
     def vary(action, ms):
@@ -28,4 +28,4 @@ def delayed(steps, *delays):
             ms = ms + each.ms * during * (action.ranks == each.rank if alone else 1)
         return ms * chance.normal(1, 0.01, ms.shape)
 
-    return Lockstep("ddp", 4, steps, vary, CHORES)
+    return Lockstep("ddp", 4, steps, vary, CHORES, sampling)

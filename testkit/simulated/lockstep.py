@@ -15,9 +15,12 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.grouping import group_ids, ordinals
 from tracecorr.model.run import assemble, groups_table
 from tracecorr.model.schemas import SCHEMAS
+from tracecorr_collectors.schedule import is_timed
 
 STAGES, MICROBATCHES, LAYERS = 4, 4, 3
 SIZE = 64 << 20
+# Roughly, in any layout.
+STEP_MS = 500
 
 
 class Work(NamedTuple):
@@ -103,19 +106,47 @@ def pipeline(ranks):
 LAYOUTS = {each.__name__: each for each in (ddp, fsdp, tensor, experts, pipeline)}
 
 
+class Sampling(NamedTuple):
+    """From step `since`, one step in `period` is timed. Timing adds `cost` of a step to the work
+    before its collectives, and `cold` times that in a step that is timed alone."""
+
+    period: int
+    since: int
+    cost: float = 0.15
+    cold: float = 1.2
+
+    def costs(self, steps):
+        """Each step's share, which is 0 for an untimed one."""
+        timed = np.array([is_timed(step, self.period) for step in range(steps)])
+        return np.where(np.arange(steps) < self.since, 1, self.cold * timed) * self.cost
+
+
 def as_planned(action, ms):
     return ms
 
 
 class Lockstep:
     """`vary(action, ms)` may change an action's times, which are by step and rank, or by step and
-    group for a collective. Work that takes no time is not recorded. `chores` end each step."""
+    group for a collective. Work that takes no time is not recorded. `chores` end each step.
+    All times are then multiplied by `scale`."""
 
-    def __init__(self, layout, ranks, steps, vary=as_planned, chores=()):
+    def __init__(self, layout, ranks, steps, vary=as_planned, chores=(), sampling=None, scale=1):
         self.ranks, self.steps, everyone = ranks, steps, np.arange(ranks)
         self._actions = [*LAYOUTS[layout](everyone), *(Work(name, everyone, 0) for name in chores)]
         lengths = [vary(a, np.full((steps, len(a.ranks)), float(a.ms))) for a in self._actions]
-        self._simulate([(ms * MS).astype(np.int64) for ms in lengths])
+        self.period, self.untimed = 1, np.zeros(steps, bool)
+        if sampling:
+            costs = sampling.costs(steps)
+            self.period, self.untimed = sampling.period, costs == 0
+            self._add_timing(lengths, costs)
+        self._simulate([(ms * MS * scale).astype(np.int64) for ms in lengths])
+
+    def _add_timing(self, lengths, costs):
+        works = [at for at, action in enumerate(self._actions) if isinstance(action, Work)]
+        calls = [at for at, action in enumerate(self._actions) if isinstance(action, Collective)]
+        for call in calls:
+            before = max(at for at in works if at < call)
+            lengths[before] = lengths[before] + costs[:, None] * STEP_MS / len(calls)
 
     @property
     def seconds(self):
@@ -189,12 +220,19 @@ class Lockstep:
                 rows["group"] = _named(list(own), which)
             parts["communications"].append(_table("communications", rows))
         bounds = {"start_ns": self._bounds[:-1].ravel(), "end_ns": self._bounds[1:].ravel()}
+        calls = sum(isinstance(action, Collective) for action in self._actions)
+        untimed = self.untimed.repeat(self.ranks)
+        if untimed.any():
+            bounds |= {"untimed": untimed, "unrecorded_collectives": untimed * calls}
         parts["steps"] = [_table("steps", self._cells(np.arange(self.ranks)) | bounds)]
         tables = {
             name: columns.sorted_by(columns.stacked(own), "rank", "step")
             for name, own in parts.items()
         }
-        tables["communications"] = _numbered(tables["communications"])
+        table = _numbered(tables["communications"])
+        sent = columns.categorical(table, "op").among("send", "recv")
+        kept = sent | ~self.untimed[columns.ints(table, "step")]
+        tables["communications"] = columns.take(table, kept)
         tables["ranks"] = _table("ranks", {"rank": np.arange(self.ranks)}, clock=["1"] * self.ranks)
         tables["groups"] = groups_table(groups)
         return align(assemble([tables], world_size=self.ranks))

@@ -23,7 +23,7 @@ SPELLS = {
 }
 
 
-def job_with_spell(case, fault, size, steps):
+def job_with_spell(case, fault, size, steps, scale=1):
     """The case gives the layout, the noise and the rank."""
     added, _, of_one = SPELLS[fault]
     chance = np.random.default_rng([case.seed, 2])
@@ -44,4 +44,4 @@ def job_with_spell(case, fault, size, steps):
         )
         return ms * noise
 
-    return Lockstep(case.layout, case.ranks, case.steps, vary)
+    return Lockstep(case.layout, case.ranks, case.steps, vary, (), case.sampling, scale)

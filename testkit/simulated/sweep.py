@@ -5,11 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from testkit.simulated.lockstep import LAYOUTS, Collective, Lockstep, Message, Work
+from testkit.simulated.lockstep import (
+    LAYOUTS,
+    STEP_MS,
+    Collective,
+    Lockstep,
+    Message,
+    Sampling,
+    Work,
+)
 
 COMPUTE = ("forward", "backward", "attention", "expert_mlp")
 CHORES = ("checkpoint", "eval", "gc")
-STEP_MS = 500
 
 
 # Each kind of noise gives a function from an action's ranks to its factors, by step and rank.
@@ -166,6 +173,7 @@ class Case:
     noise: str
     fault: str | None = None
     size: float = 0.0
+    sampling: Sampling | None = None
 
     @classmethod
     def drawn(cls, seed, ranks, steps, **more):
@@ -226,4 +234,4 @@ class Case:
                 return (ms + extra) * factors(action.ranks)
             return (ms + extra) * chance.lognormal(0, 0.05, ms.shape)
 
-        return Lockstep(self.layout, self.ranks, self.steps, vary, CHORES)
+        return Lockstep(self.layout, self.ranks, self.steps, vary, CHORES, self.sampling)

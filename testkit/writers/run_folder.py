@@ -69,12 +69,16 @@ def _log(job, rank):
         {"note": "gpu", "uuid": f"GPU-{rank}"},
         {"note": "name", "id": 0, "value": "loss"},
     ]
-    parts = []
+    parts, untimed = [], getattr(job, "untimed", np.zeros(job.steps, bool))
+    if untimed.any():
+        notes.append({"note": "sampling", "period": job.period})
+        notes.append({"note": "warning", "code": "steps_sampled", "detail": "synthetic"})
 
-    def add(kind, time, **fields):
+    def add(kind, time, kept=slice(None), **fields):
         parts.append(np.zeros(len(time), RECORD))
         for name, value in {"kind": kind, "time": time - BOOT, **fields}.items():
             parts[-1][name] = value
+        parts[-1] = parts[-1][kept]
 
     names, uses = {}, Counter(a.group for a in actions if a.peer is None)
     turns = Counter()
@@ -94,13 +98,15 @@ def _log(job, rank):
         if action.peer is None:
             b = steps * uses[action.group] + turns[action.group]
             turns[action.group] += 1
+        kept = ~untimed | (action.peer is not None)
         flags = 0 if action.awaited else records.BLOCKING
-        add(records.ISSUE, start, ref=ref, name=number, a=action.bytes, b=b, flags=flags)
+        add(records.ISSUE, start, kept, ref=ref, name=number, a=action.bytes, b=b, flags=flags)
         if action.awaited:
-            add(records.DONE, end, ref=ref)
+            add(records.DONE, end, kept, ref=ref)
             start, end = action.awaited
-        add(records.AWAIT, end, ref=ref, a=start - BOOT, b=-1)
+        add(records.AWAIT, end, kept, ref=ref, a=start - BOOT, b=-1)
     add(records.METRIC, actions[-1].start, a=(5 / np.sqrt(steps + 1)).view(np.int64))
+    add(records.UNTIMED, actions[-1].end, untimed, a=uses.total())
     add(records.STEP, actions[-1].end, a=steps)
     seconds = np.arange(began, ended, 10**9)
     add(records.CLOCK, seconds, a=seconds)

@@ -26,7 +26,8 @@ MODULES = [
 def test_each_detector_is_listed_and_its_evidence_is_worded(module):
     word = findings.describe
     listed = (*detectors.OF_ANY_JOB, *detectors.BESIDE_BLAME, *detectors.AFTER_BLAME)
-    assert module.detect in (*listed, *detectors.OF_THE_REST, *detectors.OF_WHOLE_RUN)
+    listed += (*detectors.OF_THE_REST, detectors.OF_UNTIMED_STEPS, *detectors.OF_WHOLE_RUN)
+    assert module.detect in listed
     kinds = filter(dataclasses.is_dataclass, vars(module).values())
     own = [kind for kind in kinds if kind.__module__ == module.__name__]
     assert own

@@ -10,13 +10,14 @@ from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.blame import blame
 from tracecorr.analysis.graph.labels import without_step_numbers
 from tracecorr.analysis.graph.replicas import Replicas
+from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.transfers import Transfers
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import Work
 from tracecorr.analysis.replay.balance import balanced
 from tracecorr.analysis.replay.simulator import Change, Replay
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import Bools, Floats
+from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import group_ids
 from tracecorr.model.run import Run
 
@@ -29,6 +30,8 @@ class Attribution:
         self.phases = plain.phases
         self.graph = Graph(plain)
         self.work = Work(plain, self.graph)
+        sampled = self.graph.steps.sampled
+        self.stand_ins = StandIns(plain, self.graph, self.work) if sampled else None
         trains = bool(causes.with_meaning(self.work.label.values, "backward"))
         self.replicas = Replicas(self.graph, trains)
 
@@ -65,6 +68,20 @@ class Attribution:
     def blame(self) -> Floats:
         """For each row of the graph, the waiting of others that its rank's own lateness caused."""
         return blame(self.run, self.graph, self.avoidable)
+
+    @cached_property
+    def training_by_label(self) -> Floats:
+        """By rank and label."""
+        return self.stand_ins.by_label() if self.stand_ins else self.work.steady_by_label
+
+    def blame_by_rank(self) -> Floats:
+        blamed = self.graph.totals(self.blame)
+        return blamed + self.stand_ins.unmatched_waits()[1] if self.stand_ins else blamed
+
+    def waits_by_rank(self, waits: Ints | Floats) -> Floats:
+        """Over the whole run, from one of the graph's kinds of wait."""
+        seen = self.graph.totals(waits)
+        return seen + self.stand_ins.unmatched_waits()[0] if self.stand_ins else seen
 
     @cached_property
     def batch_elements(self) -> Floats:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.graph.odd_steps import pointing_to
+from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import GAPS, OTHER
 from tracecorr.arrays import columns, series
@@ -141,6 +143,8 @@ def _unexplained(job: Attribution) -> Doubt | None:
 def _untimed_steps_are_slower(job: Attribution) -> bool:
     """Than the timed ones, once those are rid of what timing them cost."""
     steps = job.graph.steps
+    if job.stand_ins:
+        return _beyond_stand_ins_ns(job, job.stand_ins) > thresholds.LOSS_SHARE * steps.training_ns
     timed, untimed = steps.duration[steps.steady], steps.duration[steps.untimed]
     if not len(untimed):
         return False
@@ -151,18 +155,29 @@ def _untimed_steps_are_slower(job: Attribution) -> bool:
     return bool((untimed - usual).sum() > thresholds.LOSS_SHARE * (timed.sum() + untimed.sum()))
 
 
+def _beyond_stand_ins_ns(job: Attribution, sample: StandIns) -> float:
+    """What the untimed steps took beyond their stand-ins, chores and the luck of the draw aside."""
+    steps, odd = job.graph.steps, sample.odd
+    beyond = steps.net - steps.net[steps.stand_in]
+    chores = odd.explained & pointing_to(job.work, "checkpoint", "evaluation", "gc")[odd.label]
+    planned = odd.excess[chores & sample.unmatched[odd.step]].sum()
+    noise = series.noise(steps.net[steps.untimed]) if steps.untimed.sum() > 1 else 0
+    luck = 2 * noise * np.linalg.norm(steps.weight[steps.steady] - 1)
+    return float(beyond.sum() - planned - luck)
+
+
 def best_pace_ns(job: Attribution) -> float:
     """The shortest step that the job kept up for a while, with full batches and without luck.
 
     A slowdown of an odd shape, or right after the start, is no finding, but shows against this.
     """
     steps = job.graph.steps
-    times = steps.duration[steps.steady]
+    times = steps.net[steps.training]
     # Second differences leave a pace that rises and falls smoothly out of the noise.
     noise = series.noise(np.diff(times)) / 3**0.5 if len(times) > 2 else 0
     luck = (np.sqrt(2 * np.log(len(times))) + 1) * noise
     for sizes in (job.batch_elements, job.step_column("samples")):
-        size = np.nansum(sizes[:, steps.steady], axis=0)
+        size = np.nansum(sizes[:, steps.training], axis=0)
         smaller = size * thresholds.LARGER_BATCH < np.median(size)
         times = np.where(smaller, np.maximum(times, steps.typical_ns), times)
     # One quick step alone may be one that was recorded only in part.
@@ -181,8 +196,10 @@ def _unseen_wait_ns(job: Attribution) -> float:
     # Only a phase is known to be work. Outside one, a rank may have been polling.
     gaps = work.label.among(OTHER, *GAPS) & work.in_steps(graph.steps.steady)
     waiting = graph.union(graph.rank, graph.start, graph.wait_end)
-    polled = waiting.within(work.start[gaps], work.end[gaps]).sum()
-    return float(max((graph.wait * ~graph.awaited).sum(), idled, polled))
+    polled = waiting.within(work.start[gaps], work.end[gaps]) * graph.steps.weight_of(
+        work.step[gaps]
+    )
+    return float(max(graph.weighted(graph.wait * ~graph.awaited).sum(), idled, polled.sum()))
 
 
 def unawaited(graph: Graph) -> int:
@@ -198,4 +215,4 @@ def unawaited(graph: Graph) -> int:
 
 def waiting_shares(graph: Graph, waits: Ints | Floats) -> Floats:
     """By rank, of the training time."""
-    return graph.by_rank(waits) / max(graph.steps.training_ns, 1)
+    return graph.totals(waits) / max(graph.steps.training_ns, 1)

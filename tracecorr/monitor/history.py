@@ -128,7 +128,7 @@ class History:
         """A slight straggler shows in few windows or in none, so the whole run speaks for those."""
         whole, paces = self._all.report, self._all.paces
         slow = self._all.lags.slow((whole.job.step_time_s or 0) * 1e9)
-        steps = int(self._all.lags.steps.sum())
+        steps = self._all.lags.training
 
         def told(rank: int) -> bool:
             own = sum(e.loss.spells.steps for e in seen if rank in e.finding.ranks)

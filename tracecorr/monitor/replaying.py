@@ -39,4 +39,4 @@ def predicted(
 def _of_window(fix_ranks: Collection[int], balance: bool, run: Run) -> tuple[int, Prediction]:
     job = Attribution(run)
     outcome = predict(job, fix_ranks, balance)
-    return int(job.graph.steps.steady.sum()), predictions.worded(job, outcome)
+    return int(job.graph.steps.training.sum()), predictions.worded(job, outcome)

@@ -127,6 +127,6 @@ def doubtful(job: Attribution, doubt: Doubt) -> str:
 def _lead(job: Attribution) -> str:
     if Coverage.ARRIVALS not in job.run.coverage:  # who is seen to be late may have waited unseen
         return ""
-    blamed = job.graph.by_rank(job.blame)
+    blamed = job.blame_by_rank()
     share, rank = blamed.max() / max(blamed.sum(), 1), job.graph.ranks[blamed.argmax()]
     return f" Rank {rank} causes the most waiting ({percent(share)})." if share else ""

@@ -143,7 +143,9 @@ def _collectives(job: Measured) -> dict[str, Floats]:
     rows = transfers.timed & transfers.in_steps
     seconds = (transfers.shared * transfers.members)[rows] / len(job.job.graph.ranks) / 1e9
     step = (np.cumsum(steady) - 1)[transfers.step[rows]]
-    return _by_name(transfers.op.take(rows), step, seconds, int(steady.sum()))
+    found = _by_name(transfers.op.take(rows), step, seconds, int(steady.sum()))
+    stand_in = (np.cumsum(steady) - 1)[job.steps.stand_in[job.steps.training]]
+    return {name: each[stand_in] for name, each in found.items()}
 
 
 def _settings(before: Measured, after: Measured) -> list[Setting]:

@@ -49,14 +49,14 @@ class Measured:
         self.ledger = account
         self.step_s = steps.mean_s
         # For each training step.
-        self.numbers: Ints = steps.numbers[steps.steady]
-        self.durations: Floats = steps.duration[steps.steady].clip(1) / 1e9
+        self.numbers: Ints = steps.numbers[steps.training]
+        self.durations: Floats = steps.duration[steps.training].clip(1) / 1e9
         # For each rank that has one.
         self._rows = np.flatnonzero(steps.steady_by_rank)
         self.trained: Ints = self.job.graph.ranks[self._rows]
         self.stage: Ints = self.job.replicas.role[self._rows] * self.job.replicas.pipeline
         self.stages = int(self.stage.max()) + 1
-        batch = samples.by_step(self.job)[steps.steady]
+        batch = samples.by_step(self.job)[steps.training]
         known = batch[np.isfinite(batch)]
         mostly_known = len(known) > len(batch) / 2 and known.any()
         self.batch = float(np.median(known)) if mostly_known else None
@@ -100,7 +100,8 @@ class Measured:
     def _unsplit(self) -> Floats:
         """What may be a wait or a transfer is unaccounted in the ledger, but is communication."""
         time = ledger.in_training(self.job)
-        blocked = self.job.work.grid(ledger.pieces(self.job, "blocked"))[:, self.steps.steady]
+        blocked = self.job.work.grid(ledger.pieces(self.job, "blocked")) * self.steps.weight
+        blocked = blocked[:, self.steps.steady]
         split = time["waiting"] + time["bubbles"] + time["transfer"]
         seconds: Floats = (blocked.sum(axis=1) - split).round().clip(0) / 1e9
         return seconds
@@ -109,13 +110,14 @@ class Measured:
     def phases(self) -> dict[str, Floats]:
         """Seconds a training step, for each rank."""
         graph, work = self.job.graph, self.job.work
-        time = work.steady_by_label
+        time = self.job.training_by_label
         found: dict[str, Floats] = {}
         for code in np.flatnonzero(time.any(axis=0)).tolist():
             name = reported_name(work.label.values[code])
             found[name] = found.get(name, 0) + time[:, code]
         if BLOCKED in found:
-            waits = graph.by_step(graph.exposed)[:, self.steps.steady].sum(axis=1)
+            waits = graph.by_step(graph.weighted(graph.exposed))[:, self.steps.steady].sum(axis=1)
+            waits += self.job.stand_ins.unmatched_waits()[0] if self.job.stand_ins else 0
             found[WAITING], found[BLOCKED] = found.get(WAITING, 0) + waits, found[BLOCKED] - waits
         steps = self.steps.steady_by_rank[self._rows]
         return {name: time[self._rows] / steps / 1e9 for name, time in found.items()}
@@ -127,15 +129,18 @@ class Measured:
         time = work.grid(work.label.among(*labels))
         if name in (BLOCKED, WAITING):
             time += graph.by_step(graph.exposed) * (1 if name == WAITING else -1)
-        cells = self._rows[:, None], np.flatnonzero(self.steps.steady)
+        cells = self._rows[:, None], self.steps.stand_in[self.steps.training]
         means = self.phases.get(name, np.zeros(1))[:, None]
-        return np.where(self.steps.present[cells], time[cells] / 1e9, means)
+        seconds = np.where(self.steps.present[cells], time[cells] / 1e9, means)
+        if self.steps.sampled:  # stand-ins hold the cost of timing, and may lack rare phases
+            seconds += means - seconds.mean(axis=1, keepdims=True)
+        return seconds
 
     @cached_property
     def aside(self) -> Bools:
         """The training steps in which a rank evaluated or saved."""
         time = self.job.work.grid(self.job.pieces("evaluation", "checkpoint"))
-        aside: Bools = time.sum(axis=0)[self.steps.steady] > 0
+        aside: Bools = time.sum(axis=0)[self.steps.training] > 0
         return aside
 
     @cached_property

@@ -14,6 +14,7 @@ from tracecorr.analysis.detectors import (
     outside_steps,
     pickling,
     poor_overlap,
+    rare_steps,
     rotating_stragglers,
     slow_groups,
     slow_hosts,
@@ -40,6 +41,8 @@ AFTER_BLAME = (
 )
 # These report what the others leave unexplained in the ledger.
 OF_THE_REST = (input_bound.detect, uneven_work.detect, large_entries.detect)
+# This one adds what the timed steps of a sampled run missed.
+OF_UNTIMED_STEPS = rare_steps.detect
 # These need no replay, so they run on any job, and price what they find themselves.
 OF_WHOLE_RUN = (slow_hosts.detect, outside_steps.detect, memory.detect)
 
@@ -53,4 +56,6 @@ def run(job: Attribution) -> tuple[list[Loss], float | None]:
         threads.beside(lambda: job.blame, lambda: search.run(BESIDE_BLAME))
         search.run(AFTER_BLAME)
     search.run(OF_THE_REST)
-    return search.prices.losses(search.suspects)
+    losses, lost_ns = search.prices.losses(search.suspects)
+    losses, more_ns = OF_UNTIMED_STEPS(search, losses)
+    return losses, None if lost_ns is None else lost_ns + more_ns

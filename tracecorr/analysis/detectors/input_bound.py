@@ -62,10 +62,10 @@ def unexplained(search: Search, share: float = thresholds.INPUT_SHARE) -> Suspec
     least = least_share(steps.mean_s, share)
     # The two ends of a pipeline may both load, one after the other.
     reach = (2 if job.replicas.pipeline else 1) / steps.training_ns
-    if steps.summed(rank, step, left).max(axis=0).sum() * reach < least:
+    if steps.total(steps.summed(rank, step, left).max(axis=0)) * reach < least:
         return None
     left = (left + np.broadcast_to(search.explained().work, work.duration.shape)[rows]).clip(0)
-    waits = steps.summed(rank, step, left)
+    waits = steps.summed(rank, step, left) * steps.weight
     slowest, time = waits.max(axis=0).sum(), waits.sum(axis=1) / steps.steady_by_rank.clip(1)
     if slowest * reach < least:
         return None
@@ -74,7 +74,7 @@ def unexplained(search: Search, share: float = thresholds.INPUT_SHARE) -> Suspec
         job.graph.ranks[loaders].tolist(),
         len(time),
         float(np.median(time[loaders])) / 1e9,
-        float(slowest / steps.steady.sum()) / 1e9,
+        float(slowest / steps.training.sum()) / 1e9,
         steps.mean_s,
         loader_workers(job),
     )

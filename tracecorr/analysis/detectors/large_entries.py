@@ -91,17 +91,18 @@ def _left_of(search: Search, name: str, least_share: float) -> Suspect | None:
     rows = np.flatnonzero(pieces & work.in_steps(steps.steady))
     least_ns = least_share * steps.training_ns
     # Ranks may take turns, so the sum over all of them is what can hold the job up.
-    if work.duration[rows].sum() < least_ns:
+    if work.weighted[rows].sum() < least_ns:
         return None
     cut = np.broadcast_to(search.explained().work, len(work.duration))[rows]
     left = (work.duration[rows] + cut.astype(float)).clip(0)
-    grid = steps.summed(work.rank[rows], work.step[rows], left)
+    whole = left * (work.weighted[rows] / work.duration[rows])
+    grid = steps.summed(work.rank[rows], work.step[rows], whole)
     slowest = grid.max(axis=0)
     if slowest.sum() < least_ns or (name in UNPLANNED and _one_hiccup(slowest, least_ns)):
         return None
-    affected = slowest > slowest.mean() / thresholds.PAUSE_FACTOR
+    affected = slowest > slowest.mean() * steps.weight / thresholds.PAUSE_FACTOR
     # In a loop that is over in a moment, any one collection or save is a large share.
-    brief = steps.steady.sum() * steps.typical_ns < thresholds.FREEZE_NS
+    brief = steps.training.sum() * steps.typical_ns < thresholds.FREEZE_NS
     if brief and affected.sum() < thresholds.SPIKES:
         return None
     by_rank = grid.sum(axis=1)
@@ -109,12 +110,12 @@ def _left_of(search: Search, name: str, least_share: float) -> Suspect | None:
         name=name,
         label=work.label.values[int(np.bincount(work.label.codes[rows], left).argmax())],
         share=float(slowest.sum() / steps.training_ns),
-        each_s=float(slowest[affected].mean() / 1e9),
+        each_s=float(slowest[affected].sum() / steps.total(affected) / 1e9),
         ranks=int((by_rank > by_rank.max() / thresholds.PAUSE_FACTOR).sum()),
     )
     fix = np.zeros(len(work.duration), np.float32)
-    fix[rows] = -left
-    of_affected = least_ns / steps.duration[affected].sum()
+    fix[rows] = -whole / steps.weight[work.step[rows]]
+    of_affected = least_ns / steps.time_in(affected)
     return Suspect(evidence, Change(fix, _transfers_in(search, name)), affected, of_affected)
 
 

@@ -52,7 +52,7 @@ def detect(search: Search) -> Iterator[Suspect]:
     if steps.steady.sum() < thresholds.WHOLE_JOB_STEPS or not waits.any():
         return
     restarts = _shared(np.nan_to_num(job.step_column("worker_restart_ns")) * steps.steady)
-    if restarts.max(axis=0).sum() >= thresholds.LOSS_SHARE_OF_RUN * steps.training_ns:
+    if steps.total(restarts.max(axis=0)) >= thresholds.LOSS_SHARE_OF_RUN * steps.training_ns:
         others = restarts.max(axis=0) == 0
         in_data = np.minimum(restarts, _beyond_usual(job, waits, others))
         yield _restarts(job, restarts, in_data, _cut(job, pieces, in_data))
@@ -85,7 +85,7 @@ def _slow_starts(job: Attribution, pieces: Bools, waits: Floats) -> Suspect | No
         return None
     # What most of the ranks that have the step wait for.
     wait = np.nan_to_num(lower_median(np.where(steps.present, waits, np.nan)[loaders]))
-    if wait.sum() < thresholds.LOSS_SHARE * steps.training_ns:
+    if steps.total(wait) < thresholds.LOSS_SHARE * steps.training_ns:
         return None
     workers = loader_workers(job)
     starts, period = _epoch_starts(job), None
@@ -127,7 +127,8 @@ def _rhythm(job: Attribution, wait: Floats) -> tuple[Bools, int | None]:
     if not period or period < SHORTEST_EPOCH_STEPS:
         return np.zeros_like(starts), None
     # Epochs fill the run. A rhythm that sets in later is a slowdown.
-    return starts & ((starts.sum() + 1) * period >= SLOW_EPOCHS_SHARE * steps.steady.sum()), period
+    fills = (steps.total(starts) + 1) * period >= SLOW_EPOCHS_SHARE * steps.training.sum()
+    return starts & fills, period
 
 
 def _shared(waits: Floats) -> Floats:
@@ -158,4 +159,4 @@ def _cut(job: Attribution, pieces: Bools, amounts: Floats) -> Change:
 def _of_affected(job: Attribution, affected: Bools, share: float) -> float:
     """A share of the training time, as a share of these steps."""
     steps = job.graph.steps
-    return share * steps.training_ns / float(steps.duration[affected].sum())
+    return share * steps.training_ns / steps.time_in(affected)

@@ -56,7 +56,8 @@ def detect(search: Search) -> Iterator[Suspect]:
     collecting[collecting] = calls.holding(work.start[collecting]) >= 0
     pieces = (work.label.among(*labels) & counted) | collecting
     time, gc = (
-        work.grid(each).sum(axis=1) / steps.steady_by_rank.clip(1) for each in (pieces, collecting)
+        (work.grid(each) * steps.weight).sum(axis=1) / steps.steady_by_rank.clip(1)
+        for each in (pieces, collecting)
     )
     involved = time > 0 if job.replicas.pipeline else np.ones(len(time), bool)
     typical = float(np.quantile(time[involved], 0.5, method="lower")) if time.any() else 0.0

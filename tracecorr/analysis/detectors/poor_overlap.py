@@ -31,7 +31,7 @@ def detect(search: Search) -> Iterator[Suspect]:
         return
     # Each transfer hides behind its share of the backward pass.
     backward = labels.among(*causes.with_meaning(labels.values, "backward"))
-    cover = job.work.grid(backward)[:, steady].sum(axis=1).mean()
+    cover = (job.work.grid(backward) * job.graph.steps.weight)[:, steady].sum(axis=1).mean()
     fix = Change(transfers=-exposed.length * min(cover / exposed.moving_ns, 1))
     evidence = PoorOverlap(exposed.share, bandwidth.by_size(transfers)[0])
     yield Suspect(evidence, fix, steady, thresholds.OVERLAP_GAIN)

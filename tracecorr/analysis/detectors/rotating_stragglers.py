@@ -55,7 +55,10 @@ def detect(search: Search) -> Iterator[Suspect]:
             if set(labels) <= set(delay.labels) and not delay.across_stages:
                 cells[delay.ranks] &= ~delay.affected
         uneven = _Unevenness(search, labels, cells)
-        if uneven.excess.max(axis=0).sum() < thresholds.LOSS_SHARE_OF_RUN * steps.training_ns:
+        if (
+            steps.total(uneven.excess.max(axis=0))
+            < thresholds.LOSS_SHARE_OF_RUN * steps.training_ns
+        ):
             continue
         if cause in thresholds.SPIKES_BY_CAUSE and uneven.mostly_shared():
             continue  # a large entry of the ledger, whose fix removes the unevenness too
@@ -79,9 +82,10 @@ class _Unevenness:
         return bool(queued.sum() > thresholds.MAX_QUEUED_OF_TURNS * self.excess.sum())
 
     def mostly_shared(self) -> bool:
-        slowest = (np.nan_to_num(self._delays.time(self._labels)) * self._cells).max(axis=0).sum()
+        time = np.nan_to_num(self._delays.time(self._labels)) * self._cells
+        slowest, uneven = (self._steps.total(each.max(axis=0)) for each in (time, self.excess))
         large = slowest >= thresholds.LARGE_SHARE * self._steps.training_ns
-        return bool(large and slowest > 2 * self.excess.max(axis=0).sum())
+        return bool(large and slowest > 2 * uneven)
 
     def by_shape(self) -> Suspect | None:
         time, elements = self._delays.time(self._labels), self._search.job.batch_elements
@@ -135,7 +139,7 @@ class _Unevenness:
         evidence = Turns(cause, label, delay.mean_ns / 1e9, self._turns(steps))
         share = thresholds.LOSS_SHARE if clear else thresholds.ERRATIC_SHARE
         if brief:  # a busy host does that too, so it must be a large part of the whole run
-            share = thresholds.LARGE_SHARE * self._steps.steady.sum() / steps.sum()
+            share = thresholds.LARGE_SHARE * self._steps.training.sum() / self._steps.total(steps)
         return Suspect(evidence, Change(-self._delays.cuts(delay)), steps, share)
 
     def _lengths(

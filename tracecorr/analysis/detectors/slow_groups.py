@@ -36,6 +36,7 @@ def detect(search: Search) -> Iterator[Suspect]:
     # Even its quick transfers must be slower than most of its siblings' slow ones.
     slow = timed.quick > np.maximum(ratio[timed.matches] * siblings, siblings_longer)
     slow &= timed.common
-    lost = np.bincount(timed.channel, (typical[kind] - siblings) * slow)[timed.channel]
+    weight = job.graph.steps.weight_of(transfers.step[timed.matches])
+    lost = np.bincount(timed.channel, (typical[kind] - siblings) * slow * weight)[timed.channel]
     slow &= lost > thresholds.LOSS_SHARE * job.graph.steps.training_ns
     return timed.suspect(SlowGroup, slow, siblings)

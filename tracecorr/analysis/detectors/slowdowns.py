@@ -83,7 +83,7 @@ def detect(search: Search) -> Iterator[Suspect]:
         rest = tuple(label for label in rest if causes.of(label) != "data_loading")
         found += _rises(search, Pace(search, rest, search.once(roles)))
         rest = ()
-    found.sort(key=lambda each: -each.excess.sum())
+    found.sort(key=lambda each: -steps.total(each.excess))
     while found:
         first, *others = found
         alike = [first, *(each for each in others if _same_steps(first.slow, each.slow))]
@@ -115,19 +115,20 @@ def _rises(search: Search, pace: Pace, cause: str = "compute") -> list[_Found]:
         known &= ~_epoch_starts(search)
     if not known.any():
         return []
-    duration = steps.duration
+    duration = steps.net
     if cause == "compute" and search.job.replicas.pipeline:
         # The bubbles grow with the stages' work.
         duration = duration * min(pace.times[known].sum() / duration[known].sum(), 1)
     found = []
     if cause not in CHORES or cause == "gc":
-        found = _among(pace, known, duration[known])
+        found = _among(search, pace, known, duration[known])
     if cause in CHORES:
         found = [each for each in found if each.shape in ("jump", "creep", "spells")]
         done = known & (pace.times > CHORE_SHARE * steps.typical_ns)
         if not found and done.any():
-            between = np.median((duration - pace.times)[known]) * known.sum() / done.sum()
-            found = _among(pace, done, pace.times[done] + between)
+            between = np.median((duration - pace.times)[known]) * steps.total(known)
+            between /= steps.total(done)
+            found = _among(search, pace, done, pace.times[done] + between)
             found = [each for each in found if each.shape not in ("spikes", "slow_start")]
     return [each for each in found if _is_loss(search, each, cause)]
 
@@ -141,8 +142,10 @@ def _epoch_starts(search: Search) -> Bools:
     return np.any([np.zeros(len(epoch), bool), *few], axis=0)  # type: ignore[no-any-return]
 
 
-def _among(pace: Pace, known: Bools, duration: Floats) -> list[_Found]:
-    rises, found = list(changes.rises(pace.times[known], duration)), []
+def _among(search: Search, pace: Pace, known: Bools, duration: Floats) -> list[_Found]:
+    steps, found = search.job.graph.steps, []
+    weight = steps.weight[known] if steps.sampled else None
+    rises = list(changes.rises(pace.times[known], duration, weight))
     for rise in rises:
         slow, usual, excess = np.zeros_like(known), np.zeros_like(known), np.zeros(len(known))
         slow[known], excess[known] = rise.slow, rise.excess
@@ -154,7 +157,9 @@ def _among(pace: Pace, known: Bools, duration: Floats) -> list[_Found]:
 def _is_loss(search: Search, found: _Found, cause: str) -> bool:
     """Not if the time only moved from another phase, or went into more work."""
     steps, delays = search.job.graph.steps, search.delays
-    if not matters(steps, found.slow, found.excess.sum()):
+    if not matters(steps, found.slow, lost := steps.total(found.excess)):
+        return False
+    if not steps.bear_out(found.slow, found.usual, lost / steps.total(found.slow)):
         return False
     own, after = _growth(found, delays.time(found.pace.labels)), _after(found)
     whole = tuple(at for at in delays.own_labels if causes.of(at) not in {*CHORES} - {cause})
@@ -169,7 +174,7 @@ def _is_loss(search: Search, found: _Found, cause: str) -> bool:
     if found.shape == "spikes" and cause == "data_loading" and loader_workers(search.job) != 0:
         bursts = found.slow.sum() * MOST_WORKERS >= steps.steady.sum()
         early = np.cumsum(steps.steady)[found.slow.argmax()] <= MOST_WORKERS
-        waits = found.pace.times[found.pace.known].sum() / steps.training_ns
+        waits = (found.pace.times * steps.weight)[found.pace.known].sum() / steps.training_ns
         return not (bursts and early and waits >= input_bound.least_share(steps.mean_s))
     # Where each micro-batch counts as a step, only some steps have an optimizer.
     updates = _growth(found, delays.time(("optimizer",))) if found.shape == "spikes" else None
@@ -227,7 +232,7 @@ def _suspect(search: Search, alike: list[_Found]) -> Suspect | None:
     if not labels or (labels[0] in (OTHER, *GAPS) and verdict.unawaited(job.graph)):
         return None
     phases = {label: _growth(first, search.delays.time((label,))) for label in labels}
-    step = _growth(first, job.graph.steps.duration)
+    step = _growth(first, job.graph.steps.net)
     cause, signs = _behind(search, first, causes.of(labels[0]), step)
     ranks = job.graph.ranks[_ranks(first)].tolist()
     some = ranks if len(ranks) < len(job.graph.ranks) else []

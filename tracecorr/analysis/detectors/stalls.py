@@ -73,15 +73,19 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
         weight = ranks[channel[own]] if len(searched) > 1 else 1
         times = group_sum(step[own], extra[own] * weight, size)[known]
         within = bool(local[searched].all())
-        rest = (steps.duration[known] - times).clip(0) * (1 if within else LINK_STEP_SHARE)
-        rises = list(changes.rises(times, times.clip(0) + rest))
+        rest = (steps.net[known] - times).clip(0) * (1 if within else LINK_STEP_SHARE)
+        stood = steps.weight[known] if steps.sampled else None
+        rises = list(changes.rises(times, times.clip(0) + rest, stood))
         for rise in rises:
             slow, usual = np.zeros((2, size), bool)
             slow[known], usual[known] = rise.slow, changes.usual_steps(rise, rises)
             # Within a host, the scheduler makes short delays and freezes.
             brief = rise.shape in ("spikes", "pause")
             least = thresholds.FREEZE_NS if brief else thresholds.TIME_SLICES_NS
-            if rise.excess[rise.slow].mean() >= least * within:
+            more_ns = float(rise.excess[rise.slow].mean())
+            # Compute may hide most of it.
+            shown = steps.bear_out(slow, usual, thresholds.NET_SHARE * more_ns)
+            if shown and more_ns >= least * within:
                 more, past = _grown_in(search, slow, usual)
                 grown, before = grown | more, (before & ~more) | past
     return grown, before

@@ -80,9 +80,9 @@ def delays_of_ranks(search: Search) -> list[Delay]:
                 rest = [each for each in found if not np.isin(each.ranks, delay.ranks).all()]
                 found = [delay, *rest]
     steps = job.graph.steps
-    found = [each for each in found if matters(steps, each.steps, each.size_ns, _size(job, each))]
+    found = [e for e in found if matters(steps, e.steps, _cost_ns(job, e), _size(job, e))]
     found = [each for each in found if not _claimed(search, each)]
-    found.sort(key=lambda delay: -delay.size_ns)
+    found.sort(key=lambda delay: -_cost_ns(job, delay))
     found = [each for at, each in enumerate(found) if not _side_effect(each, found[:at])]
     return [each for each in found[:MAX_STRAGGLERS] if not signs.long_by_chance(search, each)]
 
@@ -94,6 +94,10 @@ def _claimed(search: Search, delay: Delay) -> bool:
     cut = search.claimed(delay.labels)
     beyond = delay.mean(cut - search.delays.usual(cut))
     return beyond > thresholds.EXPLAINED_SHARE * delay.mean_ns
+
+
+def _cost_ns(job: Attribution, delay: Delay) -> float:
+    return job.graph.steps.total(delay.excess.max(axis=0))
 
 
 def _size(job: Attribution, delay: Delay) -> float:
@@ -139,7 +143,7 @@ def _phases(search: Search, delay: Delay) -> dict[str, signs.Versus]:
 def _blame_share(job: Attribution, delay: Delay) -> float | None:
     # A delay at the end of one step is waited for in the next.
     felt = pick(delay.steps | np.append(False, delay.steps[:-1]), job.graph.step, False)
-    blamed = job.graph.by_rank(job.blame * felt)
+    blamed = job.graph.totals(job.blame * felt)
     return float(blamed[delay.ranks].sum() / blamed.sum()) if blamed.sum() else None
 
 

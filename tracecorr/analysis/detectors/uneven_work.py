@@ -96,9 +96,10 @@ def waiting_left(search: Search) -> float:
     """The share of the training time that ranks would still wait with all findings so far fixed."""
     job, graph = search.job, search.job.graph
     whole = len(graph.ranks) * max(graph.steps.training_ns, 1)
-    waiting, fix = job.avoidable.sum(), search.explained()
+    waiting, fix = graph.weighted(job.avoidable).sum(), search.explained()
     if waiting > thresholds.LOSS_SHARE * whole and (np.any(fix.work) or np.any(fix.transfers)):
-        waiting += job.replay.waits(fix)[graph.counted].sum() - graph.exposed.sum()
+        left = graph.weighted(job.replay.waits(fix))[graph.counted].sum()
+        waiting += left - graph.weighted(graph.exposed).sum()
     return float(max(waiting, 0) / whole)
 
 
@@ -107,7 +108,7 @@ def _rounding_share(job: Attribution) -> float:
     if not (rounding := cycles.rounding_ns(job.run)):
         return 0
     graph = job.graph
-    waits = graph.exposed[graph.wait_end - graph.start < rounding].sum()
+    waits = graph.weighted(graph.exposed)[graph.wait_end - graph.start < rounding].sum()
     return float(waits / len(graph.ranks) / max(graph.steps.training_ns, 1))
 
 

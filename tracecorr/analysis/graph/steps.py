@@ -5,14 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis import thresholds
-from tracecorr.arrays import columns
+from tracecorr.analysis.thresholds.sampling import SAMPLED_SHARE, SAMPLED_SPELLS, SHOWN_SHARE
+from tracecorr.arrays import columns, series
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
 from tracecorr.arrays.grouping import find, group_max, group_min, group_sum, pick
 from tracecorr.model.run import Run
 
 
 class Steps:
-    """`rank` and `step` are indices into the grid, one for each row of the steps table."""
+    """`rank` and `step` are indices into the grid, one for each row of the steps table.
+
+    The `training` steps count, and the `steady` ones are examined. They differ only in a sampled
+    run, where a sum over the steady steps must give each its `weight`.
+    """
 
     def __init__(self, run: Run, ranks: Ints) -> None:
         table = run.steps
@@ -42,6 +47,26 @@ class Steps:
         self.steady &= ~self.untimed
         # Those in which all ranks can be set side by side.
         self.compared: Bools = self.steady & self.shared
+        self.sampled = self._is_sampled(run)
+        self.training: Bools = self.steady | self.untimed if self.sampled else self.steady
+        # The examined step that stands in for each, and for how many each one does.
+        self.stand_in: Ints = np.arange(len(self.numbers))
+        self.weight: Ints = np.ones(len(self.numbers), np.int64)
+        # Each one's duration without the cost of timing it, and that of all that it stands for.
+        self.net = self._stood_for = self.duration
+
+    def weigh(self, stand_in: Ints, net: Floats, duration: Floats) -> None:
+        self.stand_in, self.net = stand_in, net
+        self.weight = np.bincount(stand_in, minlength=len(stand_in))
+        self._stood_for = group_sum(stand_in, duration, len(stand_in))
+
+    def _is_sampled(self, run: Run) -> bool:
+        """A few steps may be untimed by mishap, as when a GPU's times were not read at exit."""
+        if not (self.untimed.any() and self.steady.any()):
+            return False
+        many = len(series.spells(self.untimed)[0]) >= SAMPLED_SPELLS
+        counted = (columns.ints(run.steps, "unrecorded_collectives") > 0).any()
+        return bool(counted or (many and self.untimed.mean() >= SAMPLED_SHARE))
 
     def _until_begun(self) -> int:
         """How many steps to leave out if the ranks began their first shared one far apart.
@@ -75,21 +100,40 @@ class Steps:
 
     @property
     def training_ns(self) -> float:
-        return float(self.duration[self.steady].sum())
+        return float(self.duration[self.training].sum())
 
     @property
     def mean_s(self) -> float:
         """0 if no step counts."""
-        return self.training_ns / max(int(self.steady.sum()), 1) / 1e9
+        return self.training_ns / max(int(self.training.sum()), 1) / 1e9
 
     @property
     def steady_by_rank(self) -> Ints:
-        counts: Ints = self.present[:, self.steady].sum(axis=1)
+        counts: Ints = self.present[:, self.training].sum(axis=1)
         return counts
 
     @property
     def typical_ns(self) -> float:
-        return float(np.median(self.duration[self.steady]))
+        return float(np.median(self.net[self.training]))
+
+    def total(self, by_step: Floats | Bools) -> float:
+        """Over the whole run, of what each examined step has."""
+        return float((by_step * self.weight).sum())
+
+    def time_in(self, examined: Bools) -> float:
+        """Of all the steps that these stand for."""
+        return float(self._stood_for[examined].sum())
+
+    def weight_of(self, step: Ints) -> Ints | int:
+        """What lies in no step counts once."""
+        return np.append(self.weight, 1)[step] if self.sampled else 1
+
+    def bear_out(self, slow: Bools, usual: Bools, rise_ns: float) -> bool:
+        """Whether the untimed steps became slower too. If not, only timing became dearer."""
+        if not (self.sampled and slow.any() and usual.any()):
+            return True
+        now, before = (self.net[each[self.stand_in]].mean() for each in (slow, usual))
+        return bool(now - before >= SHOWN_SHARE * rise_ns)
 
     def grid(self, values: Floats) -> Floats:
         """From a value for each row of the steps table; NaN where a rank lacks the step."""

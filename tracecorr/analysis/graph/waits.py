@@ -121,6 +121,14 @@ class Graph:
     def by_rank(self, values: Ints | Floats) -> Floats:
         return group_sum(self.rank, values, len(self.ranks))
 
+    def totals(self, values: Ints | Floats) -> Floats:
+        """By rank, over the whole run."""
+        return self.by_rank(self.weighted(values))
+
+    def weighted(self, values: Ints | Floats) -> Ints | Floats:
+        """Each row's value, for all the steps that its own stands for."""
+        return values * self.steps.weight_of(self.step) if self.steps.sampled else values
+
     def by_step(self, values: Ints | Floats) -> Floats:
         return self.steps.summed(self.rank, self.step, values)
 

@@ -41,13 +41,15 @@ class Work:
     `step` is -1 outside the steps. A span is one run of a phase in a step, or all its gaps of one
     label; `stretch` counts the communications issued since the phase began, or for a gap the step;
     and a part is what lies in one stretch of one span. `span` and `part` hold the row of their
-    first piece.
+    first piece. In a sampled run, `beneath` is the label that a piece would have in an untimed step.
     """
 
     def __init__(self, run: Run, graph: Graph) -> None:
         self._graph = graph
         cutter = _Cutter(run, graph)
         kinds = {**_COLUMNS, "label": np.int16 if len(cutter.labels) < 1 << 14 else np.int32}
+        if graph.steps.sampled:
+            kinds["beneath"] = kinds["label"]
         found: dict[str, npt.NDArray[Any]] = {
             name: np.empty(cutter.most_pieces, kind) for name, kind in kinds.items()
         }
@@ -68,6 +70,15 @@ class Work:
         self.step: Ints = found["step"]
         self.span, self.part, self.stretch = found["span"], found["part"], found["stretch"]
         self.label = Categorical(found["label"], cutter.labels)
+        self.beneath: Ints = found.get("beneath", found["label"])
+        # Each piece's time, with that of its like in the steps that its own stands for.
+        self.weighted: Ints | Floats = self.duration
+
+    def weigh(self, kept: Floats) -> None:
+        """An untimed step has only this share of a timed one's time, by label."""
+        others = self._graph.steps.weight_of(self.step) - 1
+        scale = 1 + others * np.where(others > 0, kept[self.label.codes], 1)
+        self.weighted = self.duration * scale
 
     @property
     def end(self) -> Ints:
@@ -75,13 +86,16 @@ class Work:
 
     def grid(self, pieces: Bools) -> Floats:
         """The time in these pieces, by rank and step."""
-        return self._by_rank(self.step, self._graph.steps.present.shape[1], pieces)
+        return self._by_rank(self.step, self._graph.steps.present.shape[1], pieces, self.duration)
 
-    def by_label(self, pieces: Bools | None = None) -> Floats:
+    def by_label(self, pieces: Bools | None = None, weighted: bool = False) -> Floats:
         """The time in these pieces, by rank and label."""
-        return self._by_rank(self.label.codes, len(self.label.values), pieces)
+        duration = self.weighted if weighted else self.duration
+        return self._by_rank(self.label.codes, len(self.label.values), pieces, duration)
 
-    def _by_rank(self, key: Ints, size: int, pieces: Bools | None) -> Floats:
+    def _by_rank(
+        self, key: Ints, size: int, pieces: Bools | None, duration: Ints | Floats
+    ) -> Floats:
         time = np.zeros((len(self._graph.ranks), size))
 
         def add(block: slice) -> None:
@@ -89,14 +103,14 @@ class Work:
             rows = np.flatnonzero(own >= 0 if pieces is None else pieces[block] & (own >= 0))
             cells = (rank[rows] - rank[0]) * np.int64(size) + own[rows]
             sums = time[rank[0] : rank[-1] + 1]
-            sums[:] = np.bincount(cells, self.duration[block][rows], sums.size).reshape(sums.shape)
+            sums[:] = np.bincount(cells, duration[block][rows], sums.size).reshape(sums.shape)
 
         threads.mapped(add, self._blocks)
         return time
 
     @cached_property
     def steady_by_label(self) -> Floats:
-        return self.by_label(self.in_steps(self._graph.steps.steady))
+        return self.by_label(self.in_steps(self._graph.steps.steady), weighted=True)
 
     def in_steps(self, steps: Bools) -> Bools:
         return np.append(steps, False)[self.step]
@@ -165,6 +179,7 @@ class _Cutter:
         following = pick(leading, np.searchsorted(begun[leading], start[gaps]), -1)
         own = graph.axis.rank(pick(begun, following, -1)) == rank[gaps]
         label[gaps] = np.where(own, pick(self._gap_before[name], following), labels.index(OTHER))
+        more = {"beneath": label.copy()} if graph.steps.sampled else {}
         label[blocked.holding(start) >= 0] = labels.index(BLOCKED)
         # Start-up is reported whole, with the process group's set-up and whatever else is in it.
         if (init := self._is_init[phases]).any():
@@ -180,7 +195,7 @@ class _Cutter:
         # Whether a step has a gap before its first communication is up to chance.
         since = np.where(phase < 0, pick(np.searchsorted(passed, steps.start), row), count[span])
         found = start, duration, label, rank, step, span, part, count - since
-        return dict(zip(_COLUMNS, found, strict=True))
+        return dict(zip(_COLUMNS, found, strict=True)) | more
 
 
 def _firsts(order: Ints, opens: Bools) -> Ints:

@@ -103,9 +103,9 @@ def in_steps(job: Attribution) -> dict[str, Ints]:
     if len(graph.ranks) < 2:
         return {}
     # Those who only sit in a checkpoint's barrier are not the ones who save.
-    own = entries.by_rank(job, work.in_steps(graph.steps.steady) & ~work.label.among(BLOCKED))
+    own = entries.by_rank(job, work.in_steps(graph.steps.training) & ~work.label.among(BLOCKED))
     measures = {name: (own[name], OWN_TIME_FACTOR) for name in ("data", *entries.ASIDES)}
-    measures["waiting"] = graph.by_rank(job.blame) / (len(graph.ranks) - 1), BLAME_FACTOR
+    measures["waiting"] = job.blame_by_rank() / (len(graph.ranks) - 1), BLAME_FACTOR
     found = {}
     for name, (values, factor) in measures.items():
         few, lead = _top(values, factor)

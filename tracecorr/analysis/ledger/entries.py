@@ -46,14 +46,14 @@ def pieces(job: Attribution, *entries: str) -> Bools:
     return chosen
 
 
-def by_rank(job: Attribution, rows: Bools) -> dict[str, Floats]:
+def by_rank(job: Attribution, rows: Bools, weighted: bool = False) -> dict[str, Floats]:
     """The nanoseconds in these rows of `job.work`, for each of KINDS."""
     work, size = job.work, len(job.graph.ranks)
     of_label = _label_kinds(job)
     time = np.zeros((size, len(KINDS)))
-    np.add.at(time.T, of_label, work.by_label(rows).T)
+    np.add.at(time.T, of_label, work.by_label(rows, weighted).T)
     moved = np.flatnonzero(rows & _moved(job))
-    rank, duration = work.rank[moved], work.duration[moved]
+    rank, duration = work.rank[moved], (work.weighted if weighted else work.duration)[moved]
     np.subtract.at(time, (rank, of_label[work.label.codes[moved]]), duration)
     np.add.at(time, (rank, _kinds(job)[moved]), duration)
     return dict(zip(KINDS, time.T, strict=True))

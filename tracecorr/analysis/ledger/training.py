@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.work import BLOCKED
+from tracecorr.analysis.graph.stand_ins import StandIns
+from tracecorr.analysis.graph.work import BLOCKED, OTHER
 from tracecorr.analysis.ledger import entries
 from tracecorr.analysis.ledger.memo import once_a_job
 from tracecorr.arrays import columns
@@ -17,19 +18,41 @@ from tracecorr.model.run import missing_ranks
 
 @once_a_job
 def in_training(job: Attribution) -> dict[str, Floats]:
-    """Nanoseconds by entry and rank, which add up to each rank's steady steps. Do not alter it."""
-    time = entries.by_rank(job, job.work.in_steps(job.graph.steps.steady))
+    """Nanoseconds by entry and rank, which add up to each rank's training. Do not alter it."""
+    time = entries.by_rank(job, job.work.in_steps(job.graph.steps.steady), weighted=True)
     blocked = time.pop("blocked")
     exposed, unsplit = _split(job, blocked)
-    seen, avoidable = (job.graph.by_rank(each) for each in (job.graph.exposed, job.avoidable))
+    seen, avoidable = (job.graph.totals(each) for each in (job.graph.exposed, job.avoidable))
     waiting = exposed * np.minimum(1, avoidable / seen.clip(1))
     time["unaccounted"] = time["unaccounted"] + time.pop("startup") + unsplit
-    return {
-        **time,
+    time |= {
         "waiting": waiting,
         "bubbles": exposed - waiting,
         "transfer": blocked - exposed - unsplit,
     }
+    if job.stand_ins:
+        _complete(job, job.stand_ins, time)
+    return time
+
+
+def _complete(job: Attribution, sample: StandIns, time: dict[str, Floats]) -> None:
+    """Adds what the stand-ins do not show. Checkpoints and the like are known for every step."""
+    entry = entries.entry_of(job) | {BLOCKED: "waiting", OTHER: "unaccounted"}
+    for label, spent in zip(job.work.label.values, sample.unmatched_by_label().T, strict=True):
+        name = entry[label] if entry[label] in time else "unaccounted"
+        time[name] = time[name] + spent
+    measured = entries.by_rank(job, job.work.in_steps(job.graph.steps.training))
+    # A rank that waits in a checkpoint's barrier is in that entry.
+    within = sum(measured[name] - time[name] for name in entries.ASIDES).clip(0)  # type: ignore[union-attr]
+    time["waiting"] = time["waiting"] - np.minimum(within, sample.unmatched_waits()[0])
+    time |= {name: measured[name] for name in entries.ASIDES}
+    rest = [name for name in time if name not in entries.ASIDES]
+    fitted = sample.fitted(
+        np.column_stack([time[name] for name in rest]),
+        sum(measured[name] for name in entries.ASIDES),
+        rest.index("unaccounted"),
+    )
+    time |= dict(zip(rest, fitted.T, strict=True))
 
 
 def _split(job: Attribution, blocked: Floats) -> tuple[Floats, Floats]:
@@ -70,4 +93,5 @@ def _in_training(job: Attribution, blocked: Intervals) -> Floats:
     aside = aside[np.append(steps.steady, False)[work.step[aside]]]
     start = work.start[aside]
     taken = blocked.within(start, start + work.duration[aside])
+    inside, taken = inside * steps.weight[steps.step[rows]], taken * steps.weight[work.step[aside]]
     return group_sum(rank, inside, size) - group_sum(work.rank[aside], taken, size)

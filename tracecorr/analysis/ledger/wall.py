@@ -76,7 +76,7 @@ def _enter_unsteady_steps(job: Attribution, time: Time) -> None:
     """Only what they took beyond a usual step is lost."""
     steps, size = job.graph.steps, len(job.graph.ranks)
     warming = (np.arange(len(steps.numbers)) < steps.warmup) | steps.capturing
-    for entry, chosen in (("warmup", warming), ("unaccounted", ~warming & ~steps.steady)):
+    for entry, chosen in (("warmup", warming), ("unaccounted", ~warming & ~steps.training)):
         if chosen.any():
             rows = chosen[steps.step]
             left = group_sum(steps.rank[rows], (steps.end - steps.start)[rows], size)

@@ -25,9 +25,9 @@ from tracecorr.model.run import Run, missing_ranks
 def whole(job: Attribution, ranks: Sequence[Rank], lost_ns: float | None) -> Job:
     run, steps = job.run, job.graph.steps
     balanced = None if verdict.replay_doubt(job) else job.replay.speedup_with(job.balance)
-    steady = int(steps.steady.sum())
+    steady = int(steps.training.sum())
     energy = _step_energy(run, ranks)
-    batch = samples.by_step(job)[steps.steady].sum() / max(steady, 1)
+    batch = samples.by_step(job)[steps.training].sum() / max(steady, 1)
     batches = samples.Batches(job)
     return Job(
         status=run.status,
@@ -60,7 +60,7 @@ def _step_energy(run: Run, ranks: Sequence[Rank]) -> float | None:
 def _step_counters(job: Attribution) -> list[dict[str, float]]:
     count = job.graph.steps.steady_by_rank
     found: list[dict[str, float]] = [{} for _ in count]
-    for name, values in counters.by_rank(job, job.graph.steps.steady).items():
+    for name, values in counters.by_rank(job, job.graph.steps.training).items():
         for at in np.flatnonzero(np.isfinite(values)).tolist():
             divisor = count[at] if COUNTERS.get(name, LEVEL).total else 1
             found[at][name] = float(values[at] / divisor)
@@ -87,10 +87,13 @@ def ranks(job: Attribution, losses: Sequence[Loss]) -> list[Rank]:
     matched = group_sum(rank, columns.bools(run.communications, "matched"), size)
     unrecorded = Coverage.COLLECTIVES not in run.coverage
     timed = (np.bincount(graph.rank, minlength=size) > 0) & (size > 1) | (run.world_size == 1)
-    waits = [graph.by_rank(values) for values in (graph.wait, graph.exposed, job.blame)]
+    waits = [job.waits_by_rank(graph.wait), job.waits_by_rank(graph.exposed), job.blame_by_rank()]
     waits[0] = waits[0] + _waits_in_cut_steps(job)
-    total = work.by_label()
-    steady = work.steady_by_label / steps.steady_by_rank.clip(1)[:, None]
+    steady = job.training_by_label
+    total = (
+        work.by_label(~work.in_steps(steps.training)) + steady if steps.sampled else work.by_label()
+    )
+    steady = steady / steps.steady_by_rank.clip(1)[:, None]
     sampled = _step_counters(job)
     gpu, operators = gpu_times(run, graph.ranks), OperatorTimes(run, graph, job.replicas)
     top_kernels, top_operators = operators.top(*GPU_KINDS, "comm_kernel"), operators.top("operator")

@@ -17,6 +17,7 @@ from tracecorr.analysis.graph.transfers import Transfers
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import Work
 from tracecorr.analysis.replay.longest_path import Indices, LongestPaths
+from tracecorr.analysis.thresholds.sampling import LEFT_COST_SHARE
 from tracecorr.arrays import threads
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import order_by, search
@@ -93,21 +94,33 @@ class Replay:
     Nodes are the transfers, the other stops, and the source. Edges are, in order: from each issue
     to its transfer; along a rank to each such stop; from what that stop waits for; and between
     queued transfers.
+
+    In a sampled run nothing links one timed step to the next, so each has a start of its own. It is
+    replayed twice, as if it followed itself, for a delay at its end is waited for in the next step.
     """
 
     def __init__(self, graph: Graph, work: Work, transfers: Transfers) -> None:
         self._graph, self._work, self._transfers = graph, work, transfers
         steps, axis, ranks = graph.steps, graph.axis, len(graph.ranks)
         rows, sender, moving = self._waits()
-        place = np.append(axis.origin, axis.place(graph.rank[rows], graph.resume[rows]))
+        self._alone = alone = np.flatnonzero(steps.steady[steps.step] if steps.sampled else [])
+        anew = axis.place(steps.rank[alone], steps.start[alone])
+        place = np.concatenate(
+            [axis.origin, axis.place(graph.rank[rows], graph.resume[rows]), anew]
+        )
         order = order_by(place)
         stop = np.empty(len(order), np.int64)
         stop[order] = np.arange(len(order))
-        self.place, started, stop = place[order], stop[:ranks], stop[ranks:]
+        started, stop, self._anew = np.split(stop, [ranks, ranks + len(rows)])
+        self.place = place[order]
         del place, order
         self._pieces, between, (self.issues, self._step_starts, self.step_ends) = self._moments(
             (graph.rank, graph.start), (steps.rank, steps.start), (steps.rank, steps.end)
         )
+        if len(alone):  # a step ends before the next one starts
+            ends, late = self.step_ends, np.isin(self.step_ends.stop, self._anew)
+            ends.stop[late] -= 1
+            ends.own[late] += between[ends.stop[late]]
 
         # An operation that took no time is still issued before its own stop.
         instant = np.flatnonzero(self.issues.stop[rows] >= stop)
@@ -124,9 +137,15 @@ class Replay:
         self.node = np.full(len(self.place), source)
         self.node[joined], self.node[stop[follows]] = nodes, self.waits_for.match[follows]
         first = axis.time(axis.origin)
-        self._started = started, (first - first[np.append(graph.rank, steps.rank)].min()).clip(0)
+        zero = first[np.append(graph.rank, steps.rank)].min()
+        self._started = started, (first - zero).clip(0)
+        self._starts = (steps.start[alone] - zero).astype(float)
 
-        earlier, later, _ = transfers.queued
+        earlier, later, held = transfers.queued
+        if len(alone):
+            within = transfers.step[earlier] == transfers.step[later]
+            earlier, later, held = earlier[within], later[within], held[within]
+        self._queued = earlier, held
         origin = np.where(sender < 0, match, self.node[self.issues.stop[sender]])
         tails = np.concatenate(
             [self.node[self.issues.stop], self.node[joined - 1], origin, earlier]
@@ -137,8 +156,11 @@ class Replay:
         self._search = LongestPaths(self.tails, self.heads, source + 1)
 
         self._unchanged = self._durations(self.schedule(Change()))
-        self.training_ns = float(self._unchanged[steps.steady].sum())
-        self.error = abs(self.training_ns / max(steps.training_ns, 1) - 1)
+        self._measured_ns = float(steps.duration[steps.steady].sum())
+        self._replayed_ns = float(self._unchanged[steps.steady].sum())
+        self.error = abs(self._replayed_ns / max(self._measured_ns, 1) - 1)
+        if len(alone):
+            self._unchanged = self._durations(self._settled(Change()))
 
     @property
     def trusted(self) -> bool:
@@ -151,12 +173,22 @@ class Replay:
         Among the steps affected, it is taken to gain what the others do.
         """
         steps = self._graph.steps
-        saved = self._unchanged - self._durations(self.schedule(change))
+        saved = self.savings(change)
         affected = steps.steady if affected is None else steps.steady & affected
         if (affected & steps.shared).any():
             saved[affected & ~steps.shared] = saved[affected & steps.shared].mean()
-        saving = steps.training_ns * float(saved[steps.steady].sum()) / max(self.training_ns, 1)
+        saved *= steps.weight
+        saving = self._measured_ns * float(saved[steps.steady].sum()) / max(self._replayed_ns, 1)
         return max(saving, 0.0) if change.optional else saving
+
+    def savings(self, change: Change) -> Floats:
+        """By step. No fix saves an untimed step what timing would have cost it."""
+        steps, left = self._graph.steps, self._durations(self._settled(change))
+        saved: Floats = self._unchanged - left
+        if steps.sampled:
+            beyond = (steps.duration - steps.net - LEFT_COST_SHARE * left).clip(0)
+            saved -= np.minimum(beyond * (steps.weight > 1), saved.clip(0))
+        return saved
 
     def speedup(self, saving_ns: float) -> float:
         measured = self._graph.steps.training_ns
@@ -167,7 +199,7 @@ class Replay:
 
     def waits(self, change: Change) -> Floats:
         """For each row of the graph, how long its rank would be blocked waiting for others."""
-        nodes, _, lengths, _ = self.schedule(change)
+        nodes, _, lengths, _ = self._settled(change)
         waits, issues = self.waits_for, len(self._graph.rank)
         along = slice(issues + len(self._ready.stop))
         issued, joined = np.split(nodes[self.tails[along]] + lengths[along], [issues])
@@ -178,8 +210,19 @@ class Replay:
         blocked[waits.row] = (origin - ready).clip(0)
         return blocked
 
-    def schedule(self, change: Change) -> Schedule:
-        waits, (earlier, _, held) = self.waits_for, self._transfers.queued
+    def _settled(self, change: Change) -> Schedule:
+        """Ranks begin each timed step of a sampled run as far apart as they end it."""
+        schedule = self.schedule(change)
+        if not len(self._alone):
+            return schedule
+        ends = self.times(schedule, self.step_ends)[self._alone]
+        step = self._graph.steps.step[self._alone]
+        taken = np.bincount(step, ends - self._starts)[step] / np.bincount(step)[step]
+        # Times cannot be negative.
+        return self.schedule(change, ends - taken + taken.max())
+
+    def schedule(self, change: Change, starts: Floats | None = None) -> Schedule:
+        waits, (earlier, held) = self.waits_for, self._queued
         moving = waits.moving
         if np.any(change.transfers):
             old = self._transfers.length
@@ -191,6 +234,7 @@ class Replay:
         lag = np.empty(len(self.place))
         lag[waits.stop] = moving * waits.follows
         lag.put(*self._started)
+        lag[self._anew] = self._starts if starts is None else starts
         added = self._added(change)
 
         issued, ready = (lag[at.stop] + self._own(at, added) for at in (self.issues, self._ready))

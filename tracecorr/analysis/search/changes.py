@@ -43,7 +43,7 @@ from tracecorr.analysis.thresholds.past import (
     USUAL_SPELLS_SHARE,
 )
 from tracecorr.arrays import series
-from tracecorr.arrays.columns import Bools, Floats
+from tracecorr.arrays.columns import Bools, Floats, Ints
 
 # A creep is fitted to the means of this many stretches, and wander is measured on them.
 STRETCHES = 48
@@ -57,6 +57,7 @@ BENDS: tuple[Callable[[Floats], Floats], ...] = (
 WIDTHS = (1, 3, 9, 27, 81)
 
 Shape = Literal["jump", "creep", "spells", "spikes", "pause", "slow_start"]
+Weights = Ints | Floats | None
 
 
 class Rise(NamedTuple):
@@ -67,8 +68,11 @@ class Rise(NamedTuple):
     excess: Floats
 
 
-def rises(times: Floats, steps: Floats) -> Iterator[Rise]:
-    """`times` are part of `steps`, both in nanoseconds. No two rises hold the same time."""
+def rises(times: Floats, steps: Floats, weight: Weights = None) -> Iterator[Rise]:
+    """`times` are part of `steps`, both in nanoseconds. No two rises hold the same time.
+
+    `weight` says how many steps each stands for, which bears only on what a rise costs.
+    """
     if len(times) < LEVEL_STEPS + 1 or np.ptp(times) < LEAST_RISE * steps.min():
         return
     passed = lasted = False
@@ -79,17 +83,32 @@ def rises(times: Floats, steps: Floats) -> Iterator[Rise]:
         return
     # Each kind hides the other, so the clearer one is taken out first.
     for wander in (CLEAR_OF_WANDER, ABOVE_WANDER):
-        if not lasted and (rise := _lasting(times, steps, wander)):
+        if not lasted and (rise := _lasting(times, steps, weight, wander)):
             yield rise
             lasted, times, steps = True, times - rise.excess, steps - rise.excess
         if not passed and (lasted or wander == CLEAR_OF_WANDER):
-            if rise := _passing(times, steps):
+            if rise := _passing(times, steps, weight):
                 yield rise
                 passed, times, steps = True, times - rise.excess, steps - rise.excess
             if lasted:
                 return
-    if not passed and (rise := _unsteady(times, steps)):
+    if not passed and (rise := _unsteady(times, steps, weight)):
         yield rise
+
+
+def among_spikes(excess: Floats, step: float) -> Iterator[Rise]:
+    """For steps that are known to be beyond the noise. The excess of all others is 0."""
+    least = max(thresholds.STALL_NS, thresholds.STALL_STEPS * step)
+    if 0 < (paused := excess > least).sum() < thresholds.SPIKES:
+        yield Rise("pause", paused, excess * paused)
+        excess = excess * ~paused
+    if excess.any():
+        # A busy host adds small ones to those of a fault.
+        ordered = np.sort(excess)
+        size = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+        slow = excess > size / thresholds.NOISE_FACTOR
+        if rise := _recurring(slow, excess * slow, step, None):
+            yield rise
 
 
 def usual_steps(rise: Rise, found: list[Rise]) -> Bools:
@@ -115,7 +134,7 @@ def _pause(times: Floats, steps: Floats) -> Rise | None:
     return Rise("pause", slow, excess * slow) if slow.any() else None
 
 
-def _lasting(times: Floats, steps: Floats, least_wander: float) -> Rise | None:
+def _lasting(times: Floats, steps: Floats, weight: Weights, least_wander: float) -> Rise | None:
     """A jump or a creep away from the level at which the run began."""
     calm = series.running_median(times, 5)
     shape, ramp = _onset(calm)
@@ -148,7 +167,7 @@ def _lasting(times: Floats, steps: Floats, least_wander: float) -> Rise | None:
         return None
     clear = height > CLEAR_OF_WANDER * wander
     clear &= bool(slow.sum() >= HICCUP_STEPS)
-    if _loss(excess, step) < _least_loss(len(times), height / step, clear):
+    if _loss(excess, step, weight) < _least_loss(len(times), height / step, clear):
         return None
     return Rise(shape if end == len(times) else "spells", slow, excess)
 
@@ -181,18 +200,18 @@ def _errors(shapes: Floats, values: Floats) -> Floats:
     return values.var() * len(values) - explained  # type: ignore[no-any-return]
 
 
-def _passing(times: Floats, steps: Floats) -> Rise | None:
+def _passing(times: Floats, steps: Floats, weight: Weights) -> Rise | None:
     """Spikes, or spells. The narrowest mean that shows most of their cost places them best."""
     widths = [each for each in WIDTHS if len(times) >= 2 * LEVEL_STEPS * each]
-    first, *wider = (_above_usual(times, steps, width) for width in widths)
+    first, *wider = (_above_usual(times, steps, weight, width) for width in widths)
     best = first
-    for rise in (_two_levels(times, steps), *wider):
+    for rise in (_two_levels(times, steps, weight), *wider):
         if rise and (not best or rise.excess.sum() * BETTER_FIT > best.excess.sum()):
             best = rise
     return best
 
 
-def _two_levels(times: Floats, steps: Floats) -> Rise | None:
+def _two_levels(times: Floats, steps: Floats, weight: Weights) -> Rise | None:
     """Steps that fall into two heaps (Otsu's method), though noise fills the gap between them."""
     ordered = np.sort(times).clip(*np.quantile(times, [TAIL_SHARE, 1 - TAIL_SHARE]))
     below = np.arange(1, len(times))
@@ -208,10 +227,14 @@ def _two_levels(times: Floats, steps: Floats) -> Rise | None:
     if high - low < HEAP_GAP * spread * (1 + len(times) ** -0.5):
         return None
     excess, step = (times - times[~slow].mean()) * slow, float(np.median(steps[~slow]))
-    return _recurring(slow, excess, step) if _loss(excess, step) >= LARGE_LOSS else None
+    return (
+        _recurring(slow, excess, step, weight)
+        if _loss(excess, step, weight) >= LARGE_LOSS
+        else None
+    )
 
 
-def _above_usual(times: Floats, steps: Floats, width: int) -> Rise | None:
+def _above_usual(times: Floats, steps: Floats, weight: Weights, width: int) -> Rise | None:
     means = times if width == 1 else series.running_mean(series.running_median(times, 3), width)
     # The lowest values give the level and its spread, whatever the others do.
     low, level = np.quantile(means, [USUAL_SHARE / 3, USUAL_SHARE])
@@ -236,10 +259,10 @@ def _above_usual(times: Floats, steps: Floats, width: int) -> Rise | None:
     if not slow.any() or 1 - slow.mean() < USUAL_SHARE:
         return None
     level = float(np.minimum(times[~slow], level + RISE_ERRORS * spread * width**0.5).mean())
-    return _recurring(slow, (times - level) * slow, float(np.median(steps[~slow])))
+    return _recurring(slow, (times - level) * slow, float(np.median(steps[~slow])), weight)
 
 
-def _recurring(slow: Bools, excess: Floats, step: float) -> Rise | None:
+def _recurring(slow: Bools, excess: Floats, step: float, weight: Weights) -> Rise | None:
     """Names the slow steps' shape, if they are more than a busy host's hiccups."""
     (starts, ends), step = series.spells(slow), max(step, 1)
     height = float(np.median(excess[slow]))
@@ -247,7 +270,11 @@ def _recurring(slow: Bools, excess: Floats, step: float) -> Rise | None:
         slow[ends[0] :], excess[ends[0] :] = False, 0
         least = LARGE_LOSS if ends[0] >= SLOW_START_STEPS else BRIEF_START_LOSS
         lasted = LEVEL_STEPS <= ends[0] <= SLOW_START_SHARE * len(slow)
-        return Rise("slow_start", slow, excess) if lasted and _loss(excess, step) >= least else None
+        return (
+            Rise("slow_start", slow, excess)
+            if lasted and _loss(excess, step, weight) >= least
+            else None
+        )
     gaps, length = np.diff(starts), np.median(np.repeat(ends - starts, ends - starts))
     rhythm = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) >= thresholds.PERIODIC_SHARE
     many, long = len(starts) >= ERRATIC_SPIKES, height > LONG_SPIKE_NS
@@ -264,10 +291,10 @@ def _recurring(slow: Bools, excess: Floats, step: float) -> Rise | None:
         least = _least_loss(len(slow), 0, clear=bool(many and alike))
     least = min(least, SMALL_LOSS) if rhythm and many else least
     least = max(least, SPIKES_LOSS) if shape == "spikes" else least
-    return Rise(shape, slow, excess) if _loss(excess, step) >= least else None
+    return Rise(shape, slow, excess) if _loss(excess, step, weight) >= least else None
 
 
-def _unsteady(times: Floats, steps: Floats) -> Rise | None:
+def _unsteady(times: Floats, steps: Floats, weight: Weights) -> Rise | None:
     """A pace that keeps no level, such as a creep that starts again in each epoch."""
     noise, step = series.noise(times), float(np.quantile(steps, BEST_PACE_QUANTILE))
     width = int(min((noise / max(PACE_ERROR * step, 1)) ** 2, len(times))) | 1
@@ -278,13 +305,14 @@ def _unsteady(times: Floats, steps: Floats) -> Rise | None:
     slow = means > best + PACE_ERROR * step
     # Until the job has reached its best pace, it has not fallen behind it.
     slow[: np.argmin(slow)] = False
-    costly = _loss((means - best) * slow, step) > UNSTEADY_LOSS
+    costly = _loss((means - best) * slow, step, weight) > UNSTEADY_LOSS
     return Rise("spells", slow, (times - best) * slow) if costly else None
 
 
-def _loss(excess: Floats, step: float) -> float:
+def _loss(excess: Floats, step: float, weight: Weights) -> float:
     """As a share of the run."""
-    return float(excess.sum() / max(step * len(excess) + excess.sum(), 1))
+    lost, count = (excess.sum(), len(excess)) if weight is None else (excess @ weight, weight.sum())
+    return float(lost / max(step * count + lost, 1))
 
 
 def _least_loss(steps: int, rise: float, clear: bool) -> float:

@@ -50,7 +50,7 @@ def _exposed(search: Search) -> Exposed | None:
     timed = transfers.timed & transfers.in_steps
     unstalled = sum((stall.fix for stall in stalls), Change())
     length: Floats = (transfers.length + unstalled.transfers) * timed
-    moving = graph.by_rank(length[graph.match])
+    moving = graph.totals(length[graph.match])
     little = moving.max() < thresholds.SLOW_LINK_SHARE * steps.training_ns / 2
     # A job that stopped within its first second has shown only how its transfers start up.
     little |= job.run.status in ("failed", "hung") and steps.training_ns < thresholds.STALL_NS
@@ -63,7 +63,7 @@ def _exposed(search: Search) -> Exposed | None:
         length=length,
         small=timed & small & ~transfers.paired,
         share=exposed / (steps.training_ns - before),
-        queued_share=counters.queued_ns(job, steps.steady).max() / steps.training_ns,
+        queued_share=counters.queued_ns(job, steps.training).max() / steps.training_ns,
         moving_ns=moving.mean(),
         exposed_ns=exposed,
     )

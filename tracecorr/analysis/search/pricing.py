@@ -67,7 +67,7 @@ def least_loss_ns(steps: Steps) -> float:
 def matters(
     steps: Steps, affected: Bools, lost_ns: float, share: float = thresholds.LOSS_SHARE
 ) -> bool:
-    return bool(lost_ns >= max(least_loss_ns(steps), share * steps.duration[affected].sum()))
+    return bool(lost_ns >= max(least_loss_ns(steps), share * steps.time_in(affected)))
 
 
 class Prices:
@@ -123,9 +123,14 @@ def _loss(job: Attribution, suspect: Suspect, alone_ns: float, last_ns: float) -
 
 
 def spells(steps: Steps, affected: Bools) -> Spells:
+    """Of all the steps that these stand for."""
+    return spells_of(steps, affected[steps.stand_in])
+
+
+def spells_of(steps: Steps, affected: Bools) -> Spells:
     numbers = steps.numbers[affected]
     # Steps that were profiled or not recorded are no break in a fault.
-    opens = np.append(True, np.diff(np.cumsum(steps.steady)[affected]) > 1)
+    opens = np.append(True, np.diff(np.cumsum(steps.training)[affected]) > 1)
     ends = zip(numbers[opens].tolist(), numbers[np.roll(opens, -1)].tolist(), strict=True)
     gaps, counts = np.unique(np.diff(numbers), return_counts=True)
     regular = len(counts) and counts.max() >= thresholds.PERIODIC_SHARE * counts.sum()

@@ -105,7 +105,8 @@ class TimedTransfers:
         matches, taken, usual = self.matches[slow], self.taken[slow], usual[slow]
         extra, channels = (taken - usual).clip(0), np.unique(self.channel[slow])
         affected = np.bincount(transfers.step[matches], minlength=len(steps.numbers)) > 0
-        if not len(matches) or not matters(steps, affected, extra.sum()):
+        lost = (extra * steps.weight_of(transfers.step[matches])).sum()
+        if not len(matches) or not matters(steps, affected, lost):
             return
         worst = np.bincount(self.channel[slow], extra).max()
         if self._queued_ns(affected, channels) > thresholds.MAX_QUEUED_OF_STALL * worst:

@@ -17,7 +17,7 @@ def left_in(job: Attribution, named: Container[str]) -> Iterator[Loss]:
     """Each costs a mean rank's time in it. The window has findings for those that are `named`."""
     work, steps = job.work, job.graph.steps
     for name in (each for each in ledger.ASIDES if each not in named):
-        pieces = ledger.pieces(job, name) & work.in_steps(steps.steady)
+        pieces = ledger.pieces(job, name) & work.in_steps(steps.training)
         grid = work.grid(pieces)
         by_step, by_rank = grid.mean(axis=0), grid.sum(axis=1)
         if (ns := float(by_step.sum())) <= LEAST_SERIES_SHARE * steps.training_ns:

@@ -27,17 +27,20 @@ class Lags:
     steps: Ints
     # Ranks that do the same work have the same role. One without such peers has -1.
     role: Ints
+    # How many steps of the run the examined ones stand for.
+    training: int
 
     @classmethod
     def of(cls, job: Attribution) -> Lags:
         role, steady = np.where(job.replicas.alone, -1, job.replicas.role), job.graph.steps.compared
         if not verdict.comparable(job) or steady.sum() < thresholds.VERDICT_STEPS:
-            return cls(np.empty((len(role), 0)), np.empty(0, np.int64), role)
+            return cls(np.empty((len(role), 0)), np.empty(0, np.int64), role, 0)
         search = Excess(job)
         excess = search.excess(search.own_labels)[:, steady] * (role >= 0)[:, None]
         parts = np.array_split(excess, min(thresholds.INTERVAL_STRETCHES, steady.sum() // 4), 1)
         medians = np.array([np.median(each, axis=1) for each in parts]).T
-        return cls(medians, np.array([each.shape[1] for each in parts]), role)
+        counts = np.array([each.shape[1] for each in parts])
+        return cls(medians, counts, role, int(job.graph.steps.total(steady)))
 
     def __add__(self, later: Lags) -> Lags:
         if len(later.role) != len(self.role):  # some rank's log has ended
@@ -48,7 +51,8 @@ class Lags:
             excess[:, at] = np.average(excess[:, at : at + 2], axis=1, weights=steps[at : at + 2])
             steps[at] += steps[at + 1]
             excess, steps = np.delete(excess, at + 1, axis=1), np.delete(steps, at + 1)
-        return Lags(excess, steps, later.role if len(later.steps) else self.role)
+        role = later.role if len(later.steps) else self.role
+        return Lags(excess, steps, role, self.training + later.training)
 
     def slow(self, step_ns: float) -> Ints:
         """The indices of the ranks that lag from the first step to the last."""

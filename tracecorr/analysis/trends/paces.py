@@ -47,11 +47,17 @@ class Paces:
             group_min(steps.step, steps.start, size),
             group_max(steps.step, steps.end, size),
         )
-        numbers = steps.numbers[kept]
+        first = last = steps.numbers
+        if sample := job.stand_ins:
+            # Each usual timed step is a block, of the steps around it. Spikes are judged apart.
+            near, count = sample.near, group_sum(sample.near, steps.training, size)
+            kept, sums = kept & sample.usual, {key: each * count for key, each in sums.items()}
+            sums[DURATION] = group_sum(near, sample.pace, size)
+            first, start = (group_min(near, each, size) for each in (first, start))
+            last, end = (group_max(near, each, size) for each in (last, end))
         own = {key: np.nan_to_num(values[kept]) for key, values in sums.items()}
-        return cls(
-            1, numbers, numbers, start[kept], end[kept], own, job.replicas.pipeline
-        )._bounded()
+        edges = first[kept], last[kept], start[kept], end[kept]
+        return cls(1, *edges, own, job.replicas.pipeline)._bounded()
 
     def __add__(self, later: Paces) -> Paces:
         both, names = (self, later), ("first", "last", "start", "end")

@@ -131,7 +131,8 @@ def _rises(paces: Paces, times: Floats, known: Bools | None, cause: str = "") ->
     if known is None:
         # A pipeline's bubbles grow with its stages' work, so that is measured against itself.
         scale = times.sum() / step.sum() if cause == "compute" and paces.pipeline else 1
-        found = list(changes.rises(times, np.maximum(step * scale, times)))
+        weight = count if count.max() > paces.width else None
+        found = list(changes.rises(times, np.maximum(step * scale, times), weight))
     else:
         found = [changes.Rise("jump", known, (times - times[~known].mean()) * known)]
     for rise in (each for each in found if each.shape in LASTING):

@@ -16,6 +16,8 @@ from tracecorr.analysis.detectors.signs import Versus
 from tracecorr.analysis.detectors.slowdowns import CHORES, Growth, Slowdown
 from tracecorr.analysis.detectors.stragglers import Straggler
 from tracecorr.analysis.graph import causes
+from tracecorr.analysis.graph.odd_steps import MOST_RANKS
+from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.work import BLOCKED
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.thresholds.past import ERRATIC_SPIKES, SPIKES_LOSS, STEEP_RISE
@@ -37,6 +39,8 @@ def left_in(job: Attribution, losses: Sequence[Loss]) -> list[Spike]:
     steps, work = job.graph.steps, job.work
     if not verdict.replayable(job) or not steps.compared.any():
         return []
+    if job.stand_ins:
+        return _of_sample(job, job.stand_ins, losses)
     usual_ns, size = steps.typical_ns, np.nansum(job.batch_elements, axis=0)
     slow = steps.compared & (steps.duration > (1 + STEEP_RISE) * usual_ns)
     calm = steps.compared & ~slow
@@ -67,6 +71,28 @@ def left_in(job: Attribution, losses: Sequence[Loss]) -> list[Spike]:
             found.append(
                 Spike(int(steps.numbers[at]), who, label, length, Growth(before, before + more))
             )
+    return found
+
+
+def _of_sample(job: Attribution, sample: StandIns, losses: Sequence[Loss]) -> list[Spike]:
+    steps, odd, size = job.graph.steps, sample.odd, np.nansum(job.batch_elements, axis=0)
+    slow = odd.explained & (odd.excess > STEEP_RISE * steps.typical_ns)
+    slow &= size[odd.step] <= thresholds.LARGER_BATCH * np.median(size)
+    # A window of a sampled run is longer by its period, and has as many more hiccups.
+    if slow.sum() >= ERRATIC_SPIKES * steps.training.sum() / steps.steady.sum():
+        return []
+    numbers, found = steps.numbers[odd.step], []
+    for loss in (each for each in losses if 2 * each.spells.steps < steps.training.sum()):
+        for first, last in loss.spells.ends:
+            slow &= (numbers < first) | (numbers > last)
+    for at in np.flatnonzero(slow).tolist():
+        label, alone = job.work.label.values[odd.label[at]], odd.rank[at] != MOST_RANKS
+        if alone or causes.of(label) not in CHORES:
+            usual, before = float(sample.pace[odd.step[at]]) / 1e9, float(odd.usual[at]) / 1e9
+            length = Growth(usual, usual + float(odd.excess[at]) / 1e9)
+            time = Growth(before, before + float(odd.own[:, at].max()) / 1e9)
+            who = int(job.graph.ranks[odd.rank[at]]) if alone else None
+            found.append(Spike(int(numbers[at]), who, label, length, time))
     return found
 
 

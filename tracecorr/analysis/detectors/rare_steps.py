@@ -1,0 +1,181 @@
+"""The long steps of a sampled run that the timed ones do not account for.
+
+Too few were timed for any other detector, or none. Each costs what it took beyond a usual step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracecorr.analysis import ledger, thresholds
+from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.detectors.large_entries import LargeEntry
+from tracecorr.analysis.detectors.rotating_stragglers import Turns
+from tracecorr.analysis.detectors.signs import Versus
+from tracecorr.analysis.detectors.slowdowns import Growth, Slowdown
+from tracecorr.analysis.detectors.stragglers import Straggler
+from tracecorr.analysis.detectors.uneven_work import waiting_left
+from tracecorr.analysis.graph import causes
+from tracecorr.analysis.graph.odd_steps import MOST_RANKS, OddSteps
+from tracecorr.analysis.graph.stand_ins import StandIns
+from tracecorr.analysis.search import Search, changes
+from tracecorr.analysis.search.outliers import pause_ns
+from tracecorr.analysis.search.pricing import Loss, Suspect, least_loss_ns, spells_of
+from tracecorr.analysis.thresholds.windows import OWN_SPIKES_FACTOR
+from tracecorr.arrays.columns import Bools
+
+
+@dataclass(frozen=True)
+class UnexplainedSteps:
+    """Most of the extra time lies under `label`, where it may be work or a wait."""
+
+    label: str
+    step: Growth
+
+
+def detect(search: Search, losses: list[Loss]) -> tuple[list[Loss], float]:
+    """The losses with these steps in them, and the nanoseconds that this adds."""
+    job, sample = search.job, search.job.stand_ins
+    if sample is None or not job.replay.trusted:
+        return losses, 0.0
+    steps, odd = job.graph.steps, sample.odd.take(sample.odd.excess > 0)
+    kept = {id(each.evidence): each for each in search.prices.kept(search.suspects)}
+    suspects = [kept[id(loss.evidence)] for loss in losses]
+    covered = [_covered(search, sample, odd, each) for each in suspects]
+    left, found = ~np.any([np.zeros(len(odd.step), bool), *covered], axis=0), []
+    for loss, suspect, own in zip(losses, suspects, covered, strict=True):
+        more = left & _alike(odd, own, any_rank=not loss.rank_numbers)
+        left &= ~more
+        affected = suspect.affected[steps.stand_in] | _mask(job, odd.take(more))
+        found.append(_with(job, loss, affected, odd.excess[more].sum()) if more.any() else loss)
+    found += _of_own_work(search, odd.take(left & odd.explained))
+    found += _unexplained(job, odd.take(left & ~odd.explained))
+    added_s = sum(each.lost_s or 0 for each in found) - sum(each.lost_s or 0 for each in losses)
+    if added_s:
+        found.sort(key=lambda each: -(each.lost_s or 0))
+    return found, added_s * 1e9
+
+
+def _covered(search: Search, sample: StandIns, odd: OddSteps, suspect: Suspect) -> Bools:
+    """Those whose excess its fix removes."""
+    timed = search.job.graph.steps.stand_in[odd.step]
+    if not (matched := ~sample.unmatched[odd.step] & suspect.affected[timed]).any():
+        return matched
+    saved = search.job.replay.savings(suspect.fix)
+    beyond = saved[timed] - saved[sample.near[timed]]
+    return matched & (beyond >= thresholds.EXPLAINED_SHARE * odd.excess)
+
+
+def _alike(odd: OddSteps, known: Bools, any_rank: bool) -> Bools:
+    """Those with the same reason as the known ones, whatever their size."""
+    who = (odd.rank != MOST_RANKS) * 1 if any_rank else odd.rank + 1
+    kind = who * (odd.label.max(initial=0) + 1) + odd.label
+    found: Bools = odd.explained & np.isin(kind, kind[known & odd.explained])
+    return found
+
+
+def _with(job: Attribution, loss: Loss, affected: Bools, more_ns: float) -> Loss:
+    steps, evidence, lost_s = job.graph.steps, loss.evidence, (loss.lost_s or 0) + more_ns / 1e9
+    if isinstance(evidence, LargeEntry):
+        share = evidence.share + more_ns / steps.training_ns
+        each_s = share * steps.training_ns / affected.sum() / 1e9
+        evidence = replace(evidence, share=float(share), each_s=float(each_s))
+    when, speedup = spells_of(steps, affected & steps.training), job.replay.speedup(lost_s * 1e9)
+    unhidden_s = loss.unhidden_s and loss.unhidden_s + float(more_ns) / 1e9
+    return Loss(evidence, loss.rank_numbers, when, float(lost_s), float(speedup), unhidden_s)
+
+
+def _of_own_work(search: Search, odd: OddSteps) -> Iterator[Loss]:
+    job = search.job
+    for code in np.unique(odd.label).tolist():
+        label, own = job.work.label.values[code], odd.take(odd.label == code)
+        yield from _of_single_ranks(job, label, own.take(own.rank != MOST_RANKS))
+        shared = own.take(own.rank == MOST_RANKS)
+        if causes.of(label) in ledger.ASIDES:
+            yield from _of_chore(search, label, shared)
+            continue
+        for shape, some in _recurring(job, shared):
+            phases, size = {label: _time(some)}, job.run.world_size
+            evidence = Slowdown(shape, causes.of(label), phases, _step(job, some), {}, [], size)
+            yield _loss(job, evidence, some)
+
+
+def _of_single_ranks(job: Attribution, label: str, odd: OddSteps) -> Iterator[Loss]:
+    steps, cause, size = job.graph.steps, causes.of(label), len(job.graph.ranks)
+    count, left = np.bincount(odd.rank, minlength=size), np.ones(len(odd.step), bool)
+    least = thresholds.SPIKES_BY_CAUSE.get(cause, thresholds.SPIKES)
+    paused = odd.excess > pause_ns(steps.typical_ns)
+    for rank in np.union1d(count.argmax(), odd.rank[paused]).tolist():
+        others = np.delete(count, rank)
+        by_chance = OWN_SPIKES_FACTOR * others.sum() / max(size - 1, 1) + others.max(initial=0)
+        rows = (odd.rank == rank) & (paused | (count[rank] >= least + by_chance))
+        if odd.excess[rows].sum() >= least_loss_ns(steps):
+            own, left = odd.take(rows), left & ~rows
+            time, pauses = _time(own), bool(own.excess.mean() > pause_ns(steps.typical_ns))
+            phases, extremes = {label: Versus(time.after, time.before)}, (time.rise, time.rise)
+            evidence = Straggler(cause, {}, None, phases, None, False, pauses, extremes)
+            yield _loss(job, evidence, own, [int(job.graph.ranks[rank])])
+    odd = odd.take(left)
+    if cause not in thresholds.SPIKES_BY_CAUSE:
+        turns = [some for _, some in _recurring(job, odd) if len(some.step) >= thresholds.TURNS]
+    else:
+        many = len(odd.step) >= thresholds.TURNS_IN_OWN_PHASE
+        turns = [odd] if many and odd.excess.sum() >= least_loss_ns(steps) else []
+    for some in turns:
+        counts = list(filter(None, np.bincount(some.rank).tolist()))
+        named = "load_imbalance" if cause == "compute" else cause
+        yield _loss(job, Turns(named, label, _time(some).rise, counts), some)
+
+
+def _of_chore(search: Search, label: str, odd: OddSteps) -> Iterator[Loss]:
+    """As for any large entry, losses that are small apart may be large together."""
+    job = search.job
+    whole, time = job.graph.steps.training_ns, ledger.in_training(job)
+    share, chores = odd.excess.sum() / whole, sum(time[each].mean() for each in ledger.ASIDES)
+    if share >= thresholds.LOSS_SHARE and (
+        chores / whole + search.once(waiting_left) >= thresholds.LARGE_SHARE
+    ):
+        ranks = int((odd.own.sum(axis=1) > odd.excess.sum() / thresholds.PAUSE_FACTOR).sum())
+        evidence = LargeEntry(causes.of(label), label, float(share), _time(odd).rise, ranks)
+        yield _loss(job, evidence, odd)
+
+
+def _unexplained(job: Attribution, odd: OddSteps) -> Iterator[Loss]:
+    for _, some in _recurring(job, odd):
+        label = job.work.label.values[int(np.bincount(some.label, some.excess).argmax())]
+        yield _loss(job, UnexplainedSteps(label, _step(job, some)), some)
+
+
+def _recurring(job: Attribution, odd: OddSteps) -> Iterator[tuple[changes.Shape, OddSteps]]:
+    """Those that are more than a busy host's hiccups, and their shape."""
+    steps = job.graph.steps
+    if not len(odd.step):
+        return
+    excess = np.bincount(odd.step, odd.excess, len(steps.numbers))[steps.training]
+    for rise in changes.among_spikes(excess.astype(float), steps.typical_ns):
+        yield rise.shape, odd.take(np.isin(odd.step, np.flatnonzero(steps.training)[rise.slow]))
+
+
+def _time(odd: OddSteps) -> Growth:
+    usual = float(odd.usual.mean())
+    return Growth(usual / 1e9, (usual + float(odd.own.max(axis=0).mean())) / 1e9)
+
+
+def _step(job: Attribution, odd: OddSteps) -> Growth:
+    assert job.stand_ins is not None
+    usual = float(job.stand_ins.pace[odd.step].mean())
+    return Growth(usual / 1e9, (usual + float(odd.excess.mean())) / 1e9)
+
+
+def _mask(job: Attribution, odd: OddSteps) -> Bools:
+    return np.bincount(odd.step, minlength=len(job.graph.steps.numbers)) > 0
+
+
+def _loss(
+    job: Attribution, evidence: object, odd: OddSteps, ranks: list[int] | None = None
+) -> Loss:
+    lost_ns, when = float(odd.excess.sum()), spells_of(job.graph.steps, _mask(job, odd))
+    return Loss(evidence, ranks or [], when, lost_ns / 1e9, job.replay.speedup(lost_ns))
