@@ -145,8 +145,9 @@ class Lockstep:
         works = [at for at, action in enumerate(self._actions) if isinstance(action, Work)]
         calls = [at for at, action in enumerate(self._actions) if isinstance(action, Collective)]
         for call in calls:
-            before = max(at for at in works if at < call)
-            lengths[before] = lengths[before] + costs[:, None] * STEP_MS / len(calls)
+            latest = {self._actions[at].ranks[0]: at for at in works if at < call}
+            for at in latest.values():
+                lengths[at] = lengths[at] + costs[:, None] * STEP_MS / len(calls)
 
     @property
     def seconds(self):

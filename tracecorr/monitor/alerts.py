@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tracecorr.analysis.detectors.large_entries import LargeEntry
+from tracecorr.analysis.detectors.rare_steps import UnexplainedSteps
 from tracecorr.analysis.thresholds import LARGE_SHARE
 from tracecorr.analysis.thresholds.windows import ALERT_SHARE, RECENT_WINDOWS, RELAPSE_S, SIGHTINGS
 from tracecorr.analysis.trends import rises
@@ -52,6 +53,7 @@ class Open:
 class _Window(NamedTuple):
     steps: range
     training_s: float
+    net_s: float
     sightings: list[Sighting]
 
 
@@ -75,7 +77,9 @@ class Alerts:
         of_all = (Sighting.of(each, job.training_s or 0, summary.steps) for each in jumps)
         for sighting in (*summary.sightings, *of_all):
             loss, finding = sighting.loss, sighting.finding
-            if not loss.spells.ends or finding.kind == "memory":
+            # The next timed steps will say more of a rise than that it is unexplained.
+            vague = isinstance(loss.evidence, UnexplainedSteps)
+            if not loss.spells.ends or finding.kind == "memory" or vague:
                 continue
             recent = sum(len(_common(rise.recent, each)) for each in loss.spells.ends)
             each_s = max(loss.lost_s or 0, sighting.part_s) / loss.spells.steps
@@ -97,6 +101,8 @@ class Alerts:
 
     def of_pace(self, pace: Pace, analyse: Callable[[range], Summary]) -> None:
         new, self._paced = max(pace.stop - self._paced, 0), pace.stop
+        for each in (each for each in self.open if each.passed_ns):
+            each.passed_ns += pace.shift_ns
         if not (recent := pace.recent()):
             return
         first, means = recent
@@ -114,7 +120,10 @@ class Alerts:
 
     def of_window(self, summary: Summary) -> None:
         seen = [e for e in summary.sightings if e.finding.steps and e.finding.kind != "memory"]
-        self._windows.append(_Window(summary.steps, summary.report.job.training_s or 0, seen))
+        if self.open:  # they may be the first or last steps of what is open
+            seen = [each for each in seen if not isinstance(each.loss.evidence, UnexplainedSteps)]
+        training_s, net_s = summary.report.job.training_s or 0, summary.net_s
+        self._windows.append(_Window(summary.steps, training_s, net_s, seen))
         for each in list(self.open):
             if each.patience is None or each.finding.kind in ("memory", *FAILURES):
                 continue
@@ -191,7 +200,11 @@ class Alerts:
                 continue
             gap = (len(windows) - first) // len({at for at, _ in own if at >= first})
             if gap == 1 and episode.spells.steps > 0.8 * steps:
-                step_ns, extra_ns = (s / steps * 1e9 for s in (training_s, episode.part_s))
+                # As the pace has it: without the cost of timing, once that is known.
+                known = [each for each in windows[first:] if each.net_s < each.training_s]
+                known = known or windows[first:]
+                step_ns = sum(e.net_s for e in known) / sum(len(e.steps) for e in known) * 1e9
+                extra_ns = episode.part_s / steps * 1e9
                 return Open.of(episode.finding(training_s), step_ns, extra_ns, SIGHTINGS)
             return Open(episode.finding(episode.part_s / share), patience=SIGHTINGS * gap + 1)
         return None

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from tracecorr.analysis.detectors.large_entries import LargeEntry
 from tracecorr.analysis.detectors.outside_steps import LongEntry
+from tracecorr.analysis.detectors.rare_steps import UnexplainedSteps
 from tracecorr.analysis.detectors.slowdowns import Slowdown
 from tracecorr.analysis.detectors.stalls import Stall
 from tracecorr.analysis.search.pricing import Loss, Spells
@@ -93,6 +94,28 @@ def with_trends(sightings: Sequence[Sighting], trends: Iterable[Loss]) -> list[S
         found = [each for each in found if not any(each is other for other in related)]
         found += _beneath(related, found)
         found.append(Sighting(loss, findings.finding(loss), loss.lost_s or 0, steps))
+    return found
+
+
+def with_edges(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """A window of a sampled run may hold too little of a fault to explain it. The next one does."""
+    found = [each for each in sightings if not isinstance(each.loss.evidence, UnexplainedSteps)]
+    lasting = [each for each in found if each.finding.kind != "inefficiency"]
+
+    def holding(*steps: int) -> Iterator[Sighting]:
+        for each in lasting:
+            if any(first <= at <= last for first, last in each.loss.spells.ends for at in steps):
+                yield each
+
+    for edge in (each for each in sightings if isinstance(each.loss.evidence, UnexplainedSteps)):
+        (first, _), (_, last) = edge.loss.spells.ends[0], edge.loss.spells.ends[-1]
+        solid = 2 * edge.loss.spells.steps > last - first + 1
+        others = [e for e in holding(first - 1, last + 1) if solid and e.window != edge.window]
+        if not others:
+            found.append(edge)
+        elif others[0] not in holding((first + last) // 2):  # or a trend has counted them
+            loss = replace(others[0].loss, spells=edge.loss.spells, lost_s=edge.loss.lost_s)
+            found.append(edge._replace(loss=loss, finding=others[0].finding))
     return found
 
 

@@ -20,7 +20,7 @@ from tracecorr.analysis.thresholds.windows import (
 )
 from tracecorr.analysis.trends import levels, rises
 from tracecorr.analysis.trends.levels import Levels
-from tracecorr.analysis.trends.paces import DURATION, STEPS, Paces
+from tracecorr.analysis.trends.paces import STEPS, Paces
 from tracecorr.errors import InputError
 from tracecorr.loading import Opened
 from tracecorr.model.report import Finding
@@ -138,7 +138,10 @@ class Follower:
             self._status = recording.status
         # What is too far behind is skipped, as by a monitor that starts late or is slow.
         attempt.next_window = max(attempt.next_window, ready - 2 * most, recording.first_kept_step)
-        attempt.pace.add(*lead.step_ends(range(max(attempt.pace.stop, attempt.next_window), ready)))
+        new = range(max(attempt.pace.stop, attempt.next_window), ready)
+        (numbers, ends), period = lead.step_ends(new), steps_a_timed_one(recording)
+        timed = ~lead.untimed(new) if period > 1 else np.ones(len(ends), bool)
+        attempt.pace.add(numbers, ends, timed, period)
         self.alerts.of_pace(attempt.pace, lambda steps: summarise(opened.window(steps[-most:])))
         if ready >= attempt.next_look and (rise := attempt.pace.rise()):
             onset, each_side = rise.recent.start, max(most, 2 * RECENT_STEPS)
@@ -150,7 +153,7 @@ class Follower:
             attempt.next_look = ready + len(rise.recent) // RECENT_STEPS
         steps = range(attempt.next_window, min(ready, attempt.next_window + most))
         seconds = min(LIVE_WINDOW_S[0] * max(attempt.windows, 1), LIVE_WINDOW_S[1])
-        if len(steps) > LIVE_WINDOW_STEPS * steps_a_timed_one(recording) and (
+        if len(steps) > LIVE_WINDOW_STEPS * period and (
             len(steps) == most or np.ptp(lead.step_ends(steps)[1]) >= seconds * 1e9
         ):
             self._add_window(opened, attempt, steps)
@@ -215,7 +218,8 @@ def _lasting(paces: Paces, world_size: int) -> list[Open]:
     for loss in rises.detect(paces, world_size):
         (first, last), lost_s = loss.spells.ends[-1], loss.lost_s or 0
         since = paces.first >= first
-        time_s, steps = paces.sums[DURATION][since].sum() / 1e9, paces.sums[STEPS][since].sum()
+        counts = paces.sums[STEPS][since]
+        time_s, steps = paces.durations()[since] @ counts / 1e9, counts.sum()
         if last == paces.last[-1] and len(loss.spells.ends) == 1 and lost_s >= ALERT_SHARE * time_s:
             finding = Sighting.of(loss, float(time_s), range(first, last + 1)).finding
             found.append(Open.of(finding, time_s / steps * 1e9, lost_s / steps * 1e9, None))

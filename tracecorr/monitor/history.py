@@ -23,6 +23,7 @@ from tracecorr.monitor.episodes import (
     episodes,
     is_brief,
     with_chores,
+    with_edges,
     with_spikes,
     with_trends,
 )
@@ -75,6 +76,7 @@ class History:
             chores=known.chores,
             waiting_s=known.waiting_s + later.waiting_s,
             chores_s=known.chores_s + later.chores_s,
+            net_s=known.net_s + later.net_s,
             paces=known.paces + later.paces,
             levels=known.levels + later.levels,
             lags=known.lags + later.lags,
@@ -88,7 +90,7 @@ class History:
         training_s = whole.job.training_s or 0
         seen = with_chores(seen, self._all.chores)
         seen = with_trends(seen, rises.detect(self._all.paces, self._world_size))
-        seen = [each for each in seen if not self._only_quickens(each, seen)]
+        seen = with_edges([each for each in seen if not self._only_quickens(each, seen)])
         known = {each.finding.cause for each in seen if is_brief(each)}
         for loss in spikes.detect(self._all.spikes, self._world_size, training_s, known):
             seen = with_spikes(seen, Sighting.of(loss, training_s, self._all.steps))

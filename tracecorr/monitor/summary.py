@@ -65,6 +65,8 @@ class Summary:
     # Of the training time, as means over ranks: avoidable waits, and checkpoints and the like.
     waiting_s: float
     chores_s: float
+    # The training time without what timing cost, as far as untimed steps show that.
+    net_s: float
     paces: Paces
     levels: Levels
     lags: Lags
@@ -99,6 +101,7 @@ def summarise(run: Run) -> Summary:
         failure=failures.what_went_wrong(run),
         waiting_s=waiting_s,
         chores_s=sum(chores_s),
+        net_s=float(job.graph.steps.net[job.graph.steps.training].sum()) / 1e9,
         paces=Paces.of(job),
         levels=Levels.of(run),
         lags=Lags.of(job),

@@ -24,6 +24,7 @@ _ADDING_UP = {
     "device_time_missing",
     "await_unseen",
     "untraced_syncs",
+    "steps_untimed",
 }
 # Every window has these while they hold. One from the cache may have them of a time now past.
 _OF_THE_FILES = {"truncated_file", "damaged_records", "unreadable_file", "missing_ranks"}

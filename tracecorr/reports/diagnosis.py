@@ -75,5 +75,7 @@ def _warnings(job: Attribution) -> Iterator[RunWarning]:
     yield from warn("await_unseen", f"{unseen:,}", unseen)
     untraced = int(job.transfers.op.among(UNTRACED).sum())
     yield from warn("untraced_syncs", f"{untraced:,}", untraced)
+    untimed = int(graph.steps.untimed.sum()) if graph.steps.sampled else 0
+    yield from warn("steps_untimed", f"{untimed:,}", untimed)
     if verdict.replayable(job) and not job.replay.trusted:
         yield from warn("replay_inexact", f"by {percent(job.replay.error)}")

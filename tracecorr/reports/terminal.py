@@ -58,6 +58,8 @@ def _headline(report: Report) -> str:
     if job.warmup_steps:
         steps += f" ({job.warmup_steps} warm-up)"
     facts = [wording.count(job.world_size, "rank"), steps]
+    if untimed := sum(each.count for each in report.warnings if each.code == "steps_untimed"):
+        facts.append(f"{wording.percent(1 - untimed / job.steps)} of them timed")
     if job.status != "unknown":
         facts.append(job.status)
     if job.step_energy_j is not None:

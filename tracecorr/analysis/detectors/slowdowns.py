@@ -157,9 +157,9 @@ def _among(search: Search, pace: Pace, known: Bools, duration: Floats) -> list[_
 def _is_loss(search: Search, found: _Found, cause: str) -> bool:
     """Not if the time only moved from another phase, or went into more work."""
     steps, delays = search.job.graph.steps, search.delays
-    if not matters(steps, found.slow, lost := steps.total(found.excess)):
+    if not matters(steps, found.slow, steps.total(found.excess)):
         return False
-    if not steps.bear_out(found.slow, found.usual, lost / steps.total(found.slow)):
+    if not steps.bear_out(found.slow, found.usual, float(np.median(found.excess[found.slow]))):
         return False
     own, after = _growth(found, delays.time(found.pace.labels)), _after(found)
     whole = tuple(at for at in delays.own_labels if causes.of(at) not in {*CHORES} - {cause})

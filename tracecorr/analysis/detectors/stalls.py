@@ -72,6 +72,7 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
         known = np.bincount(step[own], minlength=size) > 0
         weight = ranks[channel[own]] if len(searched) > 1 else 1
         times = group_sum(step[own], extra[own] * weight, size)[known]
+        times += steps.levelling(times, known)
         within = bool(local[searched].all())
         rest = (steps.net[known] - times).clip(0) * (1 if within else LINK_STEP_SHARE)
         stood = steps.weight[known] if steps.sampled else None

@@ -32,10 +32,7 @@ def timing_cost(lengths: Floats, timed: Bools) -> Floats:
         before = others[(np.searchsorted(others, np.flatnonzero(lone)) - 1).clip(0)]
         cost[lone] = _cost(lengths[lone] - lengths[before], lengths[lone])
     for start, end in zip(*series.spells(timed & ~lone), strict=True):
-        if end < len(lengths):
-            own, beside = slice(max(end - EDGE_STEPS, start), end), slice(end, end + EDGE_STEPS)
-        else:
-            own, beside = slice(start, start + EDGE_STEPS), slice(max(start - EDGE_STEPS, 0), start)
+        own, beside, _ = _edge(start, end, len(lengths), EDGE_STEPS)
         usual = _middle(lengths[beside][~timed[beside]])
         cost[start:end] = _cost(lengths[own] - usual, lengths[own])
     return cost
@@ -47,6 +44,21 @@ def fully_timed(timed: Bools) -> Bools:
     for start, end in zip(*series.spells(timed), strict=True):
         found[start:end] = end - start >= FULL_STRETCH_STEPS
     return found
+
+
+def levelling(times: Floats, full: Bools, cost: Floats) -> Floats:
+    """What to add to some part of the timed steps' time, so that it has no jump where sampling
+    starts or stops; as far as a change in the cost of timing explains that."""
+    added = np.zeros(len(times))
+    if full.all():
+        return added
+    for start, end in zip(*series.spells(full), strict=True):
+        own, beside, edge = _edge(start, end, len(times), FULL_STRETCH_STEPS)
+        lone = ~full[beside]
+        dearer = _middle(cost[beside][lone]) - cost[edge]
+        jump = _middle(times[beside][lone]) - _middle(times[own])
+        added[start:end] = np.clip(jump, min(dearer, 0), max(dearer, 0))
+    return added
 
 
 def usual_pace(lengths: Floats, timed: Bools) -> Floats:
@@ -75,6 +87,13 @@ def neighbours(chosen: Bools) -> tuple[Ints, Ints]:
     at, steps = np.flatnonzero(chosen), np.arange(len(chosen))
     before, after = np.searchsorted(at, steps, "right") - 1, np.searchsorted(at, steps)
     return at[before.clip(0)], at[after.clip(None, len(at) - 1)]
+
+
+def _edge(start: int, end: int, size: int, reach: int) -> tuple[slice, slice, int]:
+    """A stretch's steps at one of its ends, those beyond that end, and the step at it."""
+    if end < size:
+        return slice(max(end - EDGE_STEPS, start), end), slice(end, end + reach), end - 1
+    return slice(start, start + EDGE_STEPS), slice(max(start - reach, 0), start), start
 
 
 def _running_median(values: Floats, width: int) -> Floats:

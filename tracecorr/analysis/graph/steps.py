@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis import thresholds
+from tracecorr.analysis.graph import pace
 from tracecorr.analysis.thresholds.sampling import SAMPLED_SHARE, SAMPLED_SPELLS, SHOWN_SHARE
 from tracecorr.arrays import columns, series
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
@@ -128,11 +129,24 @@ class Steps:
         """What lies in no step counts once."""
         return np.append(self.weight, 1)[step] if self.sampled else 1
 
+    @property
+    def fully_timed(self) -> Bools:
+        full = np.ones(len(self.numbers), bool)
+        if self.sampled:
+            full[self.training] = pace.fully_timed(self.steady[self.training])
+        return full
+
+    def levelling(self, times: Floats, known: Bools) -> Floats:
+        """What to add to these times of the known steps, to undo changes in the cost of timing."""
+        if not self.sampled:
+            return np.zeros(len(times))
+        return pace.levelling(times, self.fully_timed[known], (self.duration - self.net)[known])
+
     def bear_out(self, slow: Bools, usual: Bools, rise_ns: float) -> bool:
         """Whether the untimed steps became slower too. If not, only timing became dearer."""
         if not (self.sampled and slow.any() and usual.any()):
             return True
-        now, before = (self.net[each[self.stand_in]].mean() for each in (slow, usual))
+        now, before = (np.median(self.net[each[self.stand_in]]) for each in (slow, usual))
         return bool(now - before >= SHOWN_SHARE * rise_ns)
 
     def grid(self, values: Floats) -> Floats:

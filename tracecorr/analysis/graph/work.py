@@ -41,7 +41,7 @@ class Work:
     `step` is -1 outside the steps. A span is one run of a phase in a step, or all its gaps of one
     label; `stretch` counts the communications issued since the phase began, or for a gap the step;
     and a part is what lies in one stretch of one span. `span` and `part` hold the row of their
-    first piece. In a sampled run, `beneath` is the label that a piece would have in an untimed step.
+    first piece. In a sampled run, `beneath` is each one's label if no wait were recorded.
     """
 
     def __init__(self, run: Run, graph: Graph) -> None:

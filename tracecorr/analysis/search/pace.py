@@ -81,6 +81,12 @@ class Pace:
         if len(members) > 1 and self.known.any():
             levels = np.quantile(self._quick[:, self.known], QUICK_RANK_QUANTILE, axis=1)
             self.times = _quick(self._quick - levels[:, None]) + levels.mean()
+        self.recorded = self.times
+        if (steps := search.job.graph.steps).sampled:
+            added = np.zeros(len(steady))
+            added[self.known] = steps.levelling(self.times[self.known], self.known)
+            self.times, self._quick = self.times + added, self._quick + added
+            self._time += added
 
     def _for_batches(self) -> Floats:
         """How much longer each rank's step is for its batch alone, by a fitted power law."""

@@ -39,6 +39,8 @@ TOLD_SHARE = 0.7
 
 # A change must last this long and this many steps, in each of this many parts.
 RECENT_S, RECENT_STEPS, PARTS = 7.5, 6, 3
+# In a sampled run it must also last for this many timed steps, or no rank could be named.
+RECENT_PERIODS = 5
 # It is measured against at least the first and at most the second number of such parts before it.
 USUAL_PARTS = 2, 24
 # Each part must be slower than they were by this share, and by this many times their spread.

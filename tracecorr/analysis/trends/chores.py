@@ -9,7 +9,7 @@ import numpy as np
 from tracecorr.analysis import ledger, thresholds
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.detectors.large_entries import LargeEntry
-from tracecorr.analysis.search.pricing import Loss, spells
+from tracecorr.analysis.search.pricing import Loss, spells_of
 from tracecorr.analysis.thresholds.windows import LEAST_SERIES_SHARE
 
 
@@ -30,4 +30,4 @@ def left_in(job: Attribution, named: Container[str]) -> Iterator[Loss]:
             each_s=ns / int(affected.sum()) / 1e9,
             ranks=int((by_rank > by_rank.max() / thresholds.PAUSE_FACTOR).sum()),
         )
-        yield Loss(evidence, [], spells(steps, affected), ns / 1e9)
+        yield Loss(evidence, [], spells_of(steps, affected), ns / 1e9)

@@ -11,7 +11,7 @@ from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.detectors import memory
 from tracecorr.analysis.search.pricing import Loss
 from tracecorr.analysis.thresholds.windows import ALL_LEVEL_SAMPLES, LEVEL_SAMPLES
-from tracecorr.analysis.trends.paces import DURATION, STEPS, Paces
+from tracecorr.analysis.trends.paces import STEPS, Paces
 from tracecorr.arrays import columns
 from tracecorr.arrays.grouping import group_ids, group_max
 from tracecorr.model import schemas
@@ -73,7 +73,7 @@ def leaks(levels: Levels, paces: Paces, world_size: int) -> list[Loss]:
         manifest={"hardware": levels.hardware},
         cut_before=True,
     )
-    step_s = float(paces.sums[DURATION].sum() / paces.sums[STEPS].sum()) / 1e9
+    step_s = float(np.average(paces.durations(), weights=paces.sums[STEPS])) / 1e9
     return [
         replace(loss, evidence=replace(loss.evidence, step_s=step_s))
         for loss in memory.detect(Attribution(run))

@@ -9,6 +9,7 @@ import numpy as np
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph import causes
+from tracecorr.analysis.graph.pace import levelling
 from tracecorr.analysis.graph.work import BLOCKED
 from tracecorr.analysis.search import Search
 from tracecorr.analysis.search.pace import Pace, roles
@@ -20,6 +21,9 @@ from tracecorr.arrays.grouping import group_ids, group_max, group_min, group_sum
 # and the power of two of their size), or one of the three below. Elements are the batches'.
 Key = tuple[str | int, ...]
 STEPS, DURATION, ELEMENTS = ("steps",), ("duration",), ("elements",)
+# In a sampled run, times are as if all steps were timed. These are what that would cost, where it
+# is known, and how many of the steps lie outside the stretches that were.
+COST, LONE = ("cost",), ("lone",)
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class Paces:
             # Each usual timed step is a block, of the steps around it. Spikes are judged apart.
             near, count = sample.near, group_sum(sample.near, steps.training, size)
             kept, sums = kept & sample.usual, {key: each * count for key, each in sums.items()}
-            sums[DURATION] = group_sum(near, sample.pace, size)
+            cost = steps.duration - steps.net
+            sums |= {COST: cost * count, LONE: ~steps.fully_timed * count}
+            sums[DURATION] = group_sum(near, sample.pace, size) + sums[COST]
             first, start = (group_min(near, each, size) for each in (first, start))
             last, end = (group_max(near, each, size) for each in (last, end))
         own = {key: np.nan_to_num(values[kept]) for key, values in sums.items()}
@@ -72,7 +78,15 @@ class Paces:
 
     def mean(self, key: Key) -> Floats:
         """Of a step in each block."""
-        return self.sums[key] / self.sums[STEPS]
+        means = self.sums[key] / self.sums[STEPS]
+        if LONE in self.sums and key[0] in ("phase", *DURATION):
+            return means + levelling(means, self.mean(LONE) < 0.5, self.mean(COST))
+        return means
+
+    def durations(self) -> Floats:
+        """Of a step in each block, without the usual cost of timing."""
+        lone = self.sums[LONE] > 0 if LONE in self.sums else np.zeros(0, bool)
+        return self.mean(DURATION) - (np.median(self.mean(COST)[lone]) if lone.any() else 0)
 
     def time_in(self, cause: str) -> Floats:
         """A step's transfers for "network", and otherwise its phases with that cause, or all."""
@@ -104,7 +118,9 @@ def _phases(job: Attribution) -> dict[Key, Floats]:
     search, least = Search(job), LEAST_SERIES_SHARE * job.graph.steps.training_ns
     time = zip(job.work.label.values, job.work.steady_by_label.max(axis=0), strict=True)
     labels = [label for label, ns in time if ns >= least and label != BLOCKED]
-    return {("phase", label): Pace(search, (label,), search.once(roles)).times for label in labels}
+    return {
+        ("phase", label): Pace(search, (label,), search.once(roles)).recorded for label in labels
+    }
 
 
 def _transfers(job: Attribution) -> dict[Key, Floats]:

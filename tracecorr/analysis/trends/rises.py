@@ -69,12 +69,12 @@ def behind_jump(paces: Paces, world_size: int, middle_ns: float) -> list[Loss]:
 
     So few steps cannot show that by themselves, so only a large loss counts.
     """
-    beyond = paces.mean(DURATION) - middle_ns if len(paces.first) else np.zeros(1)
+    beyond = paces.durations() - middle_ns if len(paces.first) else np.zeros(1)
     onset = len(beyond) - 1 - int(np.cumsum(beyond[::-1]).argmax())
     slow = np.arange(len(beyond)) >= onset
     if onset < LEVEL_STEPS or slow.sum() < CHANGED_STEPS or np.mean(beyond[slow] > 0) < 0.8:
         return []
-    least_s = thresholds.LARGE_SHARE * paces.sums[DURATION][slow].sum() / 1e9
+    least_s = thresholds.LARGE_SHARE * (paces.durations() * paces.sums[STEPS])[slow].sum() / 1e9
     return [each for each in detect(paces, world_size, slow) if (each.lost_s or 0) >= least_s]
 
 
@@ -122,7 +122,7 @@ def _routine(paces: Paces, own_chore: str = "") -> Floats:
     """A step's length without checkpoints and the like, which come now and then by design."""
     others = set(CHORES) - {own_chore}
     chores = [key for key in paces.sums if key[0] == "phase" and causes.of(str(key[1])) in others]
-    step: Floats = paces.mean(DURATION) - sum(map(paces.mean, chores))
+    step: Floats = paces.durations() - sum(map(paces.mean, chores))
     return step.clip(1)
 
 

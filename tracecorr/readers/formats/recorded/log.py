@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracecorr.arrays.columns import FAR, NULL, Ints
+from tracecorr.arrays.columns import FAR, NULL, Bools, Ints
 from tracecorr.arrays.grouping import run_starts
 from tracecorr.errors import InputError
 from tracecorr.model.warnings import warn
@@ -229,6 +229,15 @@ class Log:
     def step_ends(self, steps: range) -> tuple[Ints, Ints]:
         """Their numbers, and when the host ended each."""
         return self._ends_in(self._holding(steps), steps)
+
+    def untimed(self, steps: range) -> Bools:
+        """For each of `step_ends`, whether the rank left its collectives out."""
+        blocks = self._holding(range(steps.start - 1, steps.stop))
+        numbers, ends = self._ends_in(blocks, range(steps.start - 1, steps.stop))
+        rows = self._rows(blocks)
+        times = rows["time"][rows["kind"] == records.UNTIMED]
+        found: Bools = np.isin(np.arange(len(ends)), np.searchsorted(ends, times))
+        return found[numbers >= steps.start]
 
     def _ends_in(self, blocks: Ints, steps: range) -> tuple[Ints, Ints]:
         rows = self._rows(blocks)

@@ -1,0 +1,171 @@
+"""A sampled run gives the answers that timing every step would. All jobs here are synthetic."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import tracecorr
+from testkit.simulated.delays import Delay, delayed
+from testkit.simulated.lockstep import Sampling
+from testkit.writers.run_folder import run_folder
+from tracecorr.arrays import columns
+from tracecorr.monitor.windows import analysed
+from tracecorr.readers.source import Source
+from tracecorr.reports.terminal import _headline
+from tracecorr.studies import changes
+from tracecorr.studies.measured import Measured
+
+STEPS, SAMPLING = 1200, Sampling(period=16, since=240, cost=0.3)
+TIMED = np.flatnonzero(SAMPLING.costs(STEPS) > 0).tolist()
+UNTIMED = np.flatnonzero(SAMPLING.costs(STEPS) == 0).tolist()
+LATER = range(603, STEPS)
+
+
+@functools.cache
+def plain():
+    return delayed(STEPS, sampling=SAMPLING)
+
+
+@functools.cache
+def usual_entries():
+    return entries(tracecorr.analyze(plain().run()))
+
+
+def job(*delays):
+    return delayed(STEPS, *delays, sampling=SAMPLING)
+
+
+def report(*delays):
+    return tracecorr.analyze(job(*delays).run())
+
+
+def lost_s(*delays):
+    return job(*delays).seconds - plain().seconds
+
+
+def named(report):
+    return [(each.kind, each.cause, each.ranks) for each in report.findings]
+
+
+def entries(report):
+    found = {each.name: each.seconds for each in report.ledger.entries}
+    assert sum(found.values()) == pytest.approx(report.ledger.wall_s, rel=1e-3)
+    return found
+
+
+def in_windows(job, folder, steps):
+    run_folder(job, folder)
+    return analysed(Source([folder], may_fork=False), steps).report
+
+
+def test_a_healthy_job_is_healthy_and_its_figures_are_of_all_steps():
+    own = job()
+    found = tracecorr.analyze(own.run())
+    assert found.verdict.kind == "healthy"
+    assert found.job.training_s == pytest.approx(own.seconds)
+    assert found.job.step_time_s == pytest.approx(own.seconds / STEPS)
+    assert entries(found)["data"] == pytest.approx(STEPS * 0.005, rel=0.02)
+    assert entries(found)["transfer"] == pytest.approx(STEPS * 0.02, rel=0.02)
+    assert [each.count for each in found.warnings if each.code == "steps_untimed"] == [len(UNTIMED)]
+    assert "25% of them timed" in _headline(found)
+
+
+@pytest.mark.parametrize("phase", ["data", "backward", "optimizer", "gc"])
+def test_a_straggler_that_began_later_has_its_onset_and_its_whole_cost(phase):
+    delay = Delay(phase, 50, LATER, rank=2)
+    found, cost_s = report(delay), lost_s(delay)
+    (finding,) = found.findings
+    assert (finding.ranks, finding.phase) == ([2], phase)
+    assert finding.steps == pytest.approx([603, STEPS - 1], abs=1)
+    assert finding.lost_s == pytest.approx(cost_s, rel=0.05)
+    # The others' waits are hidden in untimed steps, but are no work of theirs.
+    assert entries(found)["waiting"] > 0.7 * cost_s
+    assert found.ranks[0].wait_s > 0.95 * cost_s
+    assert found.ranks[0].phases_s["communication"] > cost_s
+    assert sum(found.ranks[0].phases_s.values()) == pytest.approx(found.job.training_s, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("delay", "answer"),
+    [
+        (Delay("checkpoint", 20_000, UNTIMED[::200]), ("inefficiency", "checkpoint", [])),
+        (Delay("eval", 20_000, [*UNTIMED[::200], TIMED[-3]]), ("inefficiency", "evaluation", [])),
+        (Delay("checkpoint", 9000, UNTIMED[::400], rank=0), ("straggler", "checkpoint", [0])),
+        (Delay("gc", 900, [*UNTIMED[::100], TIMED[-9]], rank=1), ("straggler", "gc", [1])),
+        (Delay("data", 900, UNTIMED[::100], rank=3), ("straggler", "data_loading", [3])),
+        (Delay("data", 2000, UNTIMED[::50]), ("slowdown", "data_loading", [])),
+        (Delay("optimizer", 30_000, [UNTIMED[500]], rank=1), ("straggler", "compute", [1])),
+        (Delay("optimizer", 30_000, [TIMED[-20]], rank=1), ("straggler", "compute", [1])),
+        (Delay("all_reduce", 30_000, [UNTIMED[500]]), ("slowdown", "unknown", [])),
+    ],
+)
+def test_a_rare_event_counts_as_often_as_it_happened(delay, answer):
+    found = report(delay)
+    assert named(found) == [answer]
+    assert found.findings[0].steps == [min(delay.steps), max(delay.steps)]
+    assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.03)
+    # A pause in the optimizer is productive on the one rank of four that has it.
+    productive_s = usual_entries()["productive"] + lost_s(delay) / 4 * ("compute" in answer)
+    assert entries(found)["productive"] == pytest.approx(productive_s, rel=0.01)
+
+
+def test_a_rhythm_is_in_true_steps():
+    (finding,) = report(Delay("gc", 300, range(9, STEPS, 10), rank=1)).findings
+    assert "one step in every 10 of steps 9-1199" in finding.summary
+
+
+def test_a_timed_spike_does_not_stand_for_those_of_another_rank():
+    spikes = Delay("gc", 900, UNTIMED[::100], rank=1), Delay("gc", 900, TIMED[-9:-8], rank=2)
+    found = report(*spikes)
+    assert named(found) == [("straggler", "gc", [1])]
+    assert found.findings[0].lost_s == pytest.approx(lost_s(spikes[0]), rel=0.03)
+
+
+def test_on_a_gpu_only_the_hosts_own_phases_name_a_rank():
+    def on_gpu(delay):
+        run = job(delay).run()
+        table = columns.replace(run.communications, on_gpu=True)
+        return named(tracecorr.analyze(type(run)(**{**vars(run), "communications": table})))
+
+    assert on_gpu(Delay("forward", 30_000, [UNTIMED[500]], 1)) == [("slowdown", "unknown", [])]
+    assert on_gpu(Delay("gc", 30_000, [UNTIMED[500]], 1)) == [("straggler", "gc", [1])]
+
+
+def test_a_job_that_is_slow_only_in_untimed_steps_is_not_healthy():
+    assert report(Delay("all_reduce", 200, set(UNTIMED))).verdict.kind != "healthy"
+
+
+def test_a_slowdown_is_weighed_by_the_steps_that_it_slowed():
+    delay = Delay("forward", 80, LATER)
+    found = report(delay)
+    assert named(found) == [("slowdown", "compute", [])]
+    assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.05)
+
+
+def test_dearer_timing_is_no_slowdown(tmp_path):
+    own = delayed(STEPS, sampling=SAMPLING._replace(cold=2))
+    assert tracecorr.analyze(own.run()).verdict.kind == "healthy"
+    assert in_windows(own, tmp_path, 192).verdict.kind == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("delay", "answer"),
+    [
+        (Delay("backward", 60, range(550, STEPS), rank=2), ("straggler", "compute", [2])),
+        (Delay("all_reduce", 100, range(550, STEPS)), ("comm_stall", "network", [])),
+        (Delay("forward", 80, LATER), ("slowdown", "compute", [])),
+        (Delay("gc", 2000, UNTIMED[::150], rank=1), ("straggler", "gc", [1])),
+    ],
+)
+def test_windows_give_one_finding_with_the_whole_cost(tmp_path, delay, answer):
+    found = in_windows(job(delay), tmp_path, 192)
+    assert named(found) == [answer]
+    assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.07)
+
+
+def test_a_comparison_is_of_all_steps():
+    delay = Delay("optimizer", 100, LATER, rank=2)
+    before, after = (Measured(each.run(), "job") for each in (job(), job(delay)))
+    step = changes.between(before, after).step
+    assert step.after_s - step.before_s == pytest.approx(lost_s(delay) / STEPS, rel=0.01)
