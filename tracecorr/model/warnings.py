@@ -121,7 +121,7 @@ _WARNINGS = {
         "CUPTI stayed attached after a profiler window, which may have slowed the later steps"
     ),
     "steps_sampled": "Timing every step would slow this job, so the figures are of a sample",
-    "steps_untimed": "In untimed steps, waits and costs are those of the most similar timed step",
+    "steps_untimed": "Untimed steps whose waits are taken from the timed step most like them",
     "records_dropped": "Records made before a process became a rank did not all fit",
     "log_cut_short": (
         "Logs stop without an exit record: the rank was killed, its disk was full, or its host "
