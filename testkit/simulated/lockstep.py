@@ -107,18 +107,20 @@ LAYOUTS = {each.__name__: each for each in (ddp, fsdp, tensor, experts, pipeline
 
 
 class Sampling(NamedTuple):
-    """From step `since`, one step in `period` is timed. Timing adds `cost` of a step to the work
-    before its collectives, and `cold` times that in a step that is timed alone."""
+    """Between `since` and `until`, one step in `period` is timed. Timing adds `cost` of a step to
+    the work before its collectives, and `cold` times that in a step that is timed alone."""
 
     period: int
     since: int
     cost: float = 0.15
     cold: float = 1.2
+    until: float = np.inf
 
     def costs(self, steps):
         """Each step's share, which is 0 for an untimed one."""
         timed = np.array([is_timed(step, self.period) for step in range(steps)])
-        return np.where(np.arange(steps) < self.since, 1, self.cold * timed) * self.cost
+        full = (np.arange(steps) < self.since) | (np.arange(steps) >= self.until)
+        return np.where(full, 1, self.cold * timed) * self.cost
 
 
 def as_planned(action, ms):

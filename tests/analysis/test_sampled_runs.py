@@ -143,8 +143,9 @@ def test_a_slowdown_is_weighed_by_the_steps_that_it_slowed():
     assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.05)
 
 
-def test_dearer_timing_is_no_slowdown(tmp_path):
-    own = delayed(STEPS, sampling=SAMPLING._replace(cold=2))
+@pytest.mark.parametrize("change", [{"cold": 2}, {"until": 800}])
+def test_a_change_in_the_cost_of_timing_is_no_change_of_pace(tmp_path, change):
+    own = delayed(STEPS, sampling=SAMPLING._replace(**change))
     assert tracecorr.analyze(own.run()).verdict.kind == "healthy"
     assert in_windows(own, tmp_path, 192).verdict.kind == "healthy"
 

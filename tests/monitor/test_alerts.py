@@ -8,6 +8,7 @@ from testkit.commands import cli, python
 from testkit.paths import SAMPLES
 from testkit.simulated.delays import Delay, delayed
 from testkit.simulated.growing import Growing
+from testkit.simulated.lockstep import Lockstep, Sampling
 from testkit.simulated.spells import SPELLS, job_with_spell
 from testkit.simulated.sweep import Case
 from testkit.writers.run_folder import run_folder
@@ -137,3 +138,33 @@ def test_alerts_go_on_when_one_log_has_stopped(tmp_path):
     log.write_bytes(log.read_bytes()[: log.stat().st_size // 160 * 32])
     told = Growing(tmp_path, tmp_path / "growing").to_the_end(2)
     assert events(told) == [("opened", "straggler", [2])]
+
+
+def test_a_straggler_that_takes_anothers_place_is_told_of_in_time(tmp_path):
+    job = delayed(
+        170, Delay("data", 150, range(40, 115), 1), Delay("data", 150, range(115, 170), 2)
+    )
+    told = growing(tmp_path, job).to_the_end(2)
+    both = [("opened", [1]), ("closed", [1]), ("opened", [2])]
+    assert events(told) == [(event, "straggler", ranks) for event, ranks in both]
+    assert 0 < told[2].time_ns - job.step_start(115) < 15e9
+
+
+@pytest.mark.parametrize(
+    "fault, slow", [("all GPUs", range(100, 400)), ("a slow optimizer", range(270, 450))]
+)
+def test_in_a_sampled_job_the_cost_of_timing_neither_opens_nor_closes(tmp_path, fault, slow):
+    """Steps lose more when sampling starts, at step 200, than the fault adds."""
+    case = Case(3, "ddp", 4, 560, "gaussian", sampling=Sampling(8, 200, cost=0.4))
+    job = job_with_spell(case, fault, 0.2, slow, scale=0.3)
+    told = growing(tmp_path, job).to_the_end(2)
+    kind, of_one = SPELLS[fault][1:]
+    assert events(told) == [(e, kind, [case.rank] * of_one) for e in ("opened", "closed")]
+    assert 0 < told[0].time_ns - job.step_start(slow.start) < 15e9
+    assert 0 < told[1].time_ns - job.step_start(slow.stop) < 15e9
+
+
+def test_a_healthy_job_raises_no_alert_when_sampling_starts_and_stops(tmp_path):
+    sampling = Sampling(8, 100, cost=0.4, until=400)
+    job = Lockstep("fsdp", 4, 800, sampling=sampling, scale=0.3)
+    assert not growing(tmp_path, job).to_the_end(3)

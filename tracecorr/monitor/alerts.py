@@ -12,7 +12,14 @@ import numpy as np
 from tracecorr.analysis.detectors.large_entries import LargeEntry
 from tracecorr.analysis.detectors.rare_steps import UnexplainedSteps
 from tracecorr.analysis.thresholds import LARGE_SHARE
-from tracecorr.analysis.thresholds.windows import ALERT_SHARE, RECENT_WINDOWS, RELAPSE_S, SIGHTINGS
+from tracecorr.analysis.thresholds.windows import (
+    ALERT_SHARE,
+    PARTS,
+    RECENT_STEPS,
+    RECENT_WINDOWS,
+    RELAPSE_S,
+    SIGHTINGS,
+)
 from tracecorr.analysis.trends import rises
 from tracecorr.arrays.columns import Floats
 from tracecorr.model.report import Finding
@@ -65,8 +72,8 @@ class Alerts:
         # Those that have closed, and the step from which they may open again.
         self._closed: deque[tuple[Finding, int]] = deque(maxlen=RECENT_WINDOWS)
         self._leaks: list[Finding] = []
-        # The step up to which the pace has been looked at.
-        self._paced = 0
+        # The steps up to which the pace has been looked at, and who holds it up.
+        self._paced = self._blamed = 0
 
     def of_rise(self, rise: Rise, summary: Summary) -> bool:
         """Whether a finding in these steps explains why they are slower."""
@@ -117,6 +124,33 @@ class Alerts:
                 each.passed_ns, each.quick = float(means[-1] - each.extra_ns / 2), 0
         for each in passed:
             self._close(each, pace.stop, "steps are quick again")
+        if not any(each.passed_ns and each.finding.kind == "straggler" for each in self.open):
+            self._blamed = pace.stop
+        elif first >= self._blamed:
+            self._blamed = pace.stop
+            self._hand_over(analyse(range(first, pace.stop)), float(means[-1]))
+
+    def _hand_over(self, latest: Summary, step_ns: float) -> None:
+        """The pace does not show that one straggler has taken another's place."""
+        stop, slow = latest.steps.stop, []
+        for each in (e for e in latest.sightings if e.finding.kind == "straggler"):
+            if (
+                each.finding.ranks
+                and each.loss.spells.ends
+                and each.loss.spells.ends[-1][1] >= stop - 2
+            ):
+                slow.append(each)
+        told = [each for each in self.open if each.passed_ns and each.finding.kind == "straggler"]
+        gone = [old for old in told if not any(_alike(old.finding, e.finding) for e in slow)]
+        for each in slow if gone else ():
+            first, last = each.loss.spells.ends[-1]
+            extra_ns = (each.loss.lost_s or 0) * 1e9 / each.loss.spells.steps
+            new = not any(_alike(each.finding, old.finding) for old in self.open)
+            lasts = last - first + 1 >= max(len(latest.steps) / PARTS, RECENT_STEPS)
+            if new and lasts and extra_ns >= max(ALERT_SHARE * step_ns, gone[0].extra_ns / 2):
+                self._close(gone[0], stop, "another rank holds the job up now")
+                self._open(Open.of(each.finding, step_ns, extra_ns, SIGHTINGS))
+                return
 
     def of_window(self, summary: Summary) -> None:
         seen = [e for e in summary.sightings if e.finding.steps and e.finding.kind != "memory"]
@@ -167,7 +201,7 @@ class Alerts:
         """Steps count from 0 again. What is open stays so until the new attempt shows otherwise."""
         self._windows.clear()
         self._closed.clear()
-        self._leaks = []
+        self._leaks, self._blamed = [], 0
 
     def ended(self) -> None:
         for each in [each for each in self.open if each.finding.kind not in FAILURES]:
