@@ -129,7 +129,7 @@ class Scene:
             steady & (numbers >= finding.steps[0]) & (numbers <= finding.steps[1])
         )
         if not len(rows):
-            return len(numbers) - 1
+            return min(int(np.searchsorted(numbers, finding.steps[0])), len(numbers) - 1)
         ranks = self.indices(finding.ranks)
         size = self.steps.duration[rows] - self.steps.duration[steady].min()
         if finding.kind == "straggler":

@@ -1,11 +1,13 @@
 """A sampled run gives the answers that timing every step would. All jobs here are synthetic."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tracecorr
+from testkit.commands import cli
 from testkit.simulated.delays import Delay, delayed
 from testkit.simulated.lockstep import Sampling
 from testkit.writers.run_folder import run_folder
@@ -122,11 +124,37 @@ def test_a_timed_spike_does_not_stand_for_those_of_another_rank():
     assert found.findings[0].lost_s == pytest.approx(lost_s(spikes[0]), rel=0.03)
 
 
+def changed(run, **tables):
+    return tracecorr.analyze(replace(run, **tables))
+
+
+def test_rare_spikes_of_several_ranks_name_them_all():
+    found = report(*(Delay("data", 900, UNTIMED[::100], rank) for rank in (1, 3)))
+    assert named(found) == [("straggler", "data_loading", [1, 3])]
+
+
+@pytest.mark.parametrize(("ms", "answer"), [(3000, []), (20_000, ["data_loading"])])
+def test_untimed_epoch_starts_are_a_finding_only_if_they_cost_enough(ms, answer):
+    starts = UNTIMED[300::400]
+    run = job(Delay("data", ms, starts)).run()
+    epoch = np.searchsorted(starts, columns.ints(run.steps, "step"), "right")
+    found = changed(run, steps=columns.replace(run.steps, epoch=epoch))
+    assert named(found) == [("inefficiency", cause, []) for cause in answer]
+    assert found.verdict.kind != "cannot_tell"
+
+
+def test_untimed_steps_with_larger_batches_are_no_loss():
+    run = job(Delay("forward", 500, UNTIMED[::10])).run()
+    samples = np.where(np.isin(columns.ints(run.steps, "step"), UNTIMED[::10]), 64, 32)
+    found = changed(run, steps=columns.replace(run.steps, samples=samples))
+    assert found.verdict.kind == "healthy"
+
+
 def test_on_a_gpu_only_the_hosts_own_phases_name_a_rank():
     def on_gpu(delay):
         run = job(delay).run()
         table = columns.replace(run.communications, on_gpu=True)
-        return named(tracecorr.analyze(type(run)(**{**vars(run), "communications": table})))
+        return named(changed(run, communications=table))
 
     assert on_gpu(Delay("forward", 30_000, [UNTIMED[500]], 1)) == [("slowdown", "unknown", [])]
     assert on_gpu(Delay("gc", 30_000, [UNTIMED[500]], 1)) == [("straggler", "gc", [1])]
@@ -163,6 +191,12 @@ def test_windows_give_one_finding_with_the_whole_cost(tmp_path, delay, answer):
     found = in_windows(job(delay), tmp_path, 192)
     assert named(found) == [answer]
     assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.07)
+
+
+def test_the_html_report_shows_a_finding_that_has_no_timed_step(tmp_path):
+    run_folder(job(Delay("gc", 30_000, [UNTIMED[500]], rank=1)), tmp_path)
+    cli("analyze", tmp_path, "--html", tmp_path / "report.html")
+    assert "Rank 1 pauses" in (tmp_path / "report.html").read_text()
 
 
 def test_a_comparison_is_of_all_steps():

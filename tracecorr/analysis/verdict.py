@@ -8,10 +8,10 @@ import numpy as np
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.graph.odd_steps import pointing_to
 from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import GAPS, OTHER
+from tracecorr.analysis.ledger import planned
 from tracecorr.arrays import columns, series
 from tracecorr.arrays.columns import NULL, Floats, Ints
 from tracecorr.arrays.grouping import among
@@ -156,14 +156,14 @@ def _untimed_steps_are_slower(job: Attribution) -> bool:
 
 
 def _beyond_stand_ins_ns(job: Attribution, sample: StandIns) -> float:
-    """What the untimed steps took beyond their stand-ins, chores and the luck of the draw aside."""
+    """What the untimed steps took beyond their stand-ins, but for design and luck."""
     steps, odd = job.graph.steps, sample.odd
     beyond = steps.net - steps.net[steps.stand_in]
-    chores = odd.explained & pointing_to(job.work, "checkpoint", "evaluation", "gc")[odd.label]
-    planned = odd.excess[chores & sample.unmatched[odd.step]].sum()
+    meant = planned.chores(job, odd) | planned.more_work(job, odd) | planned.epoch_starts(job, odd)
+    by_design = odd.excess[meant & sample.unmatched[odd.step]].sum()
     noise = series.noise(steps.net[steps.untimed]) if steps.untimed.sum() > 1 else 0
     luck = 2 * noise * np.linalg.norm(steps.weight[steps.steady] - 1)
-    return float(beyond.sum() - planned - luck)
+    return float(beyond.sum() - by_design - luck)
 
 
 def best_pace_ns(job: Attribution) -> float:

@@ -31,7 +31,7 @@ MAX_MARKED = 4
 
 def step_time(scene: Scene, view: View) -> Figure:
     steps = scene.steps
-    shown = steps.steady | ~steps.steady.any()
+    shown = steps.training | ~steps.training.any()
     unit, length = wording.time_unit(float(np.median(steps.duration[shown])) / 1e9)
     time = np.where(shown, steps.duration / 1e9 / length, np.nan)
     rows, top = peaks(time), float(np.nanmax(time))

@@ -19,12 +19,12 @@ MAX_GPUS = 32
 def build(scene: Scene, view: View) -> list[Part]:
     job = scene.report.job
     samples = by_step(scene.job)
-    steady = scene.steps.steady & np.isfinite(samples)
+    steady = scene.steps.training & np.isfinite(samples)
     tiles = {}
     if steady.any():
         rate = samples[steady].sum() / scene.steps.duration[steady].sum() * 1e9
         tiles["samples a second"] = wording.amount(rate)
-    in_all = job.step_energy_j and job.step_energy_j * scene.steps.steady.sum()
+    in_all = job.step_energy_j and job.step_energy_j * scene.steps.training.sum()
     used = {"a step": job.step_energy_j, "a sample": job.sample_energy_j, "in training": in_all}
     tiles |= {f"GPU energy {per}": wording.energy(j) for per, j in used.items() if j is not None}
     shown = [widgets.tiles(tiles)] if len(tiles) > 1 else []

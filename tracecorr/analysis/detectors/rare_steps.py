@@ -13,6 +13,11 @@ import numpy as np
 from tracecorr.analysis import ledger, thresholds
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.detectors.large_entries import LargeEntry
+from tracecorr.analysis.detectors.loader_restarts import (
+    SlowEpochStarts,
+    WorkerRestarts,
+    loader_workers,
+)
 from tracecorr.analysis.detectors.rotating_stragglers import Turns
 from tracecorr.analysis.detectors.signs import Versus
 from tracecorr.analysis.detectors.slowdowns import Growth, Slowdown
@@ -21,11 +26,14 @@ from tracecorr.analysis.detectors.uneven_work import waiting_left
 from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.odd_steps import MOST_RANKS, OddSteps
 from tracecorr.analysis.graph.stand_ins import StandIns
+from tracecorr.analysis.ledger import planned
 from tracecorr.analysis.search import Search, changes
 from tracecorr.analysis.search.outliers import pause_ns
 from tracecorr.analysis.search.pricing import Loss, Suspect, least_loss_ns, spells_of
+from tracecorr.analysis.thresholds.input import EPOCH_START_SHARE, RESTART_SHARE, SLOW_EPOCHS
 from tracecorr.analysis.thresholds.windows import OWN_SPIKES_FACTOR
 from tracecorr.arrays.columns import Bools
+from tracecorr.arrays.grouping import group_ids, group_max
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,10 @@ def detect(search: Search, losses: list[Loss]) -> tuple[list[Loss], float]:
         left &= ~more
         affected = suspect.affected[steps.stand_in] | _mask(job, odd.take(more))
         found.append(_with(job, loss, affected, odd.excess[more].sum()) if more.any() else loss)
+    left &= ~planned.more_work(job, odd)
+    starts = left & planned.epoch_starts(job, odd)
+    found += _of_epoch_starts(job, odd.take(starts))
+    left &= ~starts & ~_judged(job, sample, odd, left)
     found += _of_own_work(search, odd.take(left & odd.explained))
     found += _unexplained(job, odd.take(left & ~odd.explained))
     added_s = sum(each.lost_s or 0 for each in found) - sum(each.lost_s or 0 for each in losses)
@@ -88,6 +100,31 @@ def _with(job: Attribution, loss: Loss, affected: Bools, more_ns: float) -> Loss
     return Loss(evidence, loss.rank_numbers, when, float(lost_s), float(speedup), unhidden_s)
 
 
+def _judged(job: Attribution, sample: StandIns, odd: OddSteps, left: Bools) -> Bools:
+    """Those of a kind that was timed often enough for the other detectors, which let it pass."""
+    if not left.any():
+        return left
+    kind = group_ids(odd.explained * 1, odd.label * odd.explained, odd.rank)
+    timed = np.bincount(kind, left & job.graph.steps.steady[odd.step])
+    stood_for = np.bincount(kind, odd.excess * left * ~sample.unmatched[odd.step])
+    most = stood_for >= thresholds.SOLID_SHARE * np.bincount(kind, odd.excess * left)
+    found: Bools = ((timed >= thresholds.TURNS) & most)[kind]
+    return found & (odd.excess < pause_ns(job.graph.steps.typical_ns))
+
+
+def _of_epoch_starts(job: Attribution, odd: OddSteps) -> Iterator[Loss]:
+    share, workers = odd.excess.sum() / job.graph.steps.training_ns, loader_workers(job)
+    restarts = np.nan_to_num(job.step_column("worker_restart_ns")).max(axis=0)[odd.step]
+    if share < RESTART_SHARE:
+        return
+    if restarts.sum() >= thresholds.EXPLAINED_SHARE * odd.excess.sum():
+        saved = np.minimum(restarts, odd.excess)
+        own = odd._replace(excess=saved).take(saved > 0)
+        yield _loss(job, WorkerRestarts(float(own.excess.mean()) / 1e9, 0.0), own)
+    elif len(odd.step) >= SLOW_EPOCHS and (workers is None or share >= EPOCH_START_SHARE):
+        yield _loss(job, SlowEpochStarts(_time(odd).after, _time(odd).before, workers, None), odd)
+
+
 def _of_own_work(search: Search, odd: OddSteps) -> Iterator[Loss]:
     job = search.job
     for code in np.unique(odd.label).tolist():
@@ -105,19 +142,26 @@ def _of_own_work(search: Search, odd: OddSteps) -> Iterator[Loss]:
 
 def _of_single_ranks(job: Attribution, label: str, odd: OddSteps) -> Iterator[Loss]:
     steps, cause, size = job.graph.steps, causes.of(label), len(job.graph.ranks)
-    count, left = np.bincount(odd.rank, minlength=size), np.ones(len(odd.step), bool)
     least = thresholds.SPIKES_BY_CAUSE.get(cause, thresholds.SPIKES)
-    paused = odd.excess > pause_ns(steps.typical_ns)
-    for rank in np.union1d(count.argmax(), odd.rank[paused]).tolist():
+    paused, left = odd.excess > pause_ns(steps.typical_ns), np.ones(len(odd.step), bool)
+    lost = np.bincount(odd.rank, odd.excess, size)
+    for rank in np.union1d(lost.argmax(), odd.rank[paused]).tolist():
+        # Unless they cost much, they must be far beyond the hiccups of a typical peer.
+        worst = np.delete(group_max(odd.rank, odd.excess.astype(np.int64), size).clip(0), rank)
+        usual = np.median(worst) if len(worst) else 0
+        bar = max(thresholds.SPIKE_SHARE * steps.typical_ns, thresholds.SPIKE_MARGIN * usual)
+        large = (odd.excess > bar) | (lost[rank] >= thresholds.LOSS_SHARE * steps.training_ns)
+        count = np.bincount(odd.rank[large], minlength=size)
         others = np.delete(count, rank)
         by_chance = OWN_SPIKES_FACTOR * others.sum() / max(size - 1, 1) + others.max(initial=0)
-        rows = (odd.rank == rank) & (paused | (count[rank] >= least + by_chance))
+        rows = (odd.rank == rank) & (paused | (large & (count[rank] >= least + by_chance)))
         if odd.excess[rows].sum() >= least_loss_ns(steps):
             own, left = odd.take(rows), left & ~rows
             time, pauses = _time(own), bool(own.excess.mean() > pause_ns(steps.typical_ns))
             phases, extremes = {label: Versus(time.after, time.before)}, (time.rise, time.rise)
             evidence = Straggler(cause, {}, None, phases, None, False, pauses, extremes)
-            yield _loss(job, evidence, own, [int(job.graph.ranks[rank])])
+            slow = 2 * own.slow().sum(axis=1) > len(own.step)
+            yield _loss(job, evidence, own, job.graph.ranks[slow].tolist())
     odd = odd.take(left)
     if cause not in thresholds.SPIKES_BY_CAUSE:
         turns = [some for _, some in _recurring(job, odd) if len(some.step) >= thresholds.TURNS]

@@ -31,13 +31,18 @@ class OddSteps(NamedTuple):
     usual: Floats
     # Whether that is own work. If not, it may be a wait, and `rank` means nothing.
     explained: Bools
-    # The one that was slow, or MOST_RANKS.
+    # The first of those that were slow, or MOST_RANKS.
     rank: Ints
     # By rank and row, how much its own work grew.
     own: Floats
 
     def take(self, rows: Bools) -> OddSteps:
         return OddSteps(*(each[..., rows] for each in self))  # type: ignore[arg-type]
+
+    def slow(self) -> Bools:
+        """By rank and row."""
+        found: Bools = self.own > self.own.max(axis=0) / 2
+        return found
 
 
 def free_of_waits(graph: Graph, work: Work) -> Bools:
@@ -65,7 +70,7 @@ def examine(
     excess: Floats,
     calls: Floats,
 ) -> OddSteps:
-    """`like` is a usual step for each, and `calls` every step's unrecorded collectives."""
+    """`like` is a usual step for each, and `calls` the number of each step's communications."""
     label, free = _labels(phases, graph, work), free_of_waits(graph, work)
     sure, size = free & pointing_to(work, *OF_THE_HOST), len(graph.steps.numbers)
 
@@ -87,8 +92,12 @@ def examine(
     now, usual = time[cell.reshape(2, -1)]
     trusted = np.where(more[:, None], sure, free) | ~explained[:, None]
     where = np.where(trusted, now - usual, -np.inf).argmax(axis=1)
-    alone = explained & (2 * (own > most / 2).sum(axis=0) <= len(own))
-    who, before = np.where(alone, rank, MOST_RANKS), usual[np.arange(len(step)), where]
+    slow = own > most / 2
+    alone = explained & (2 * slow.sum(axis=0) <= len(own))
+    who, before = (
+        np.where(alone, slow.argmax(axis=0), MOST_RANKS),
+        usual[np.arange(len(step)), where],
+    )
     return OddSteps(step, excess, where, before, explained, who, own * explained)
 
 

@@ -15,7 +15,7 @@ from tracecorr.analysis.graph.work import BLOCKED, OTHER, Work
 from tracecorr.analysis.thresholds.sampling import ALIKE_SHARE, CANDIDATES
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Floats, Ints
-from tracecorr.arrays.grouping import group_ids, group_max, group_min
+from tracecorr.arrays.grouping import find, group_ids, group_max, group_min, group_sum
 from tracecorr.model.run import Run
 
 
@@ -42,8 +42,7 @@ class StandIns:
         like = np.where(timed, near, _nearest(usual & ~timed, level, allowed))
 
         rows, excess = np.flatnonzero(~usual), np.where(after, net[at], lengths) - level
-        calls = np.bincount(steps.step, columns.ints(run.steps, "unrecorded_collectives").clip(0))
-        facts = at[rows], at[like[rows]], (excess * ~after)[rows], calls.astype(float)
+        facts = at[rows], at[like[rows]], (excess * ~after)[rows], _calls(run, graph)
         self.odd = found = odd_steps.examine(run.phases, graph, work, *facts)
         kinds = found.label * found.explained, found.rank, found.explained * 1, after[rows] * 1
         twin = _twins(group_ids(*kinds), timed[rows], excess[rows], level[rows], allowed[rows])
@@ -82,7 +81,8 @@ class StandIns:
         """By rank, the waiting in those steps, and how much of the others' it caused."""
         waits = self.unmatched_by_label()[:, list(self._work.label.values).index(BLOCKED)]
         odd = self.odd.take(self.unmatched[self.odd.step] & (self.odd.rank >= 0))
-        caused = np.bincount(odd.rank, odd.excess, len(waits)) * (len(waits) - 1.0)
+        count = odd.slow().sum(axis=0)
+        caused = odd.slow() @ (odd.excess * (len(waits) - count) / count)
         return waits, caused * min(waits.sum() / max(caused.sum(), 1), 1)
 
     def by_label(self) -> Floats:
@@ -136,6 +136,14 @@ def _timing_cost(run: Run, graph: Graph, span: Floats) -> Floats:
         both = timed | spared
         cost[both] += pace.timing_cost(span[both], timed[both])
     return cost
+
+
+def _calls(run: Run, graph: Graph) -> Floats:
+    """By step, recorded or not."""
+    steps, size = graph.steps, len(graph.steps.numbers)
+    step = find(steps.numbers, columns.ints(run.communications, "step"))
+    unrecorded = columns.ints(run.steps, "unrecorded_collectives").clip(0)
+    return group_sum(step, np.ones(len(step)), size) + group_sum(steps.step, unrecorded, size)
 
 
 def _nearest(chosen: Bools, level: Floats, allowed: Floats) -> Ints:

@@ -19,6 +19,7 @@ from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.odd_steps import MOST_RANKS
 from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.work import BLOCKED
+from tracecorr.analysis.ledger import planned
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.thresholds.past import ERRATIC_SPIKES, SPIKES_LOSS, STEEP_RISE
 from tracecorr.analysis.thresholds.windows import OWN_SPIKES_FACTOR
@@ -75,9 +76,9 @@ def left_in(job: Attribution, losses: Sequence[Loss]) -> list[Spike]:
 
 
 def _of_sample(job: Attribution, sample: StandIns, losses: Sequence[Loss]) -> list[Spike]:
-    steps, odd, size = job.graph.steps, sample.odd, np.nansum(job.batch_elements, axis=0)
+    steps, odd = job.graph.steps, sample.odd
     slow = odd.explained & (odd.excess > STEEP_RISE * steps.typical_ns)
-    slow &= size[odd.step] <= thresholds.LARGER_BATCH * np.median(size)
+    slow &= ~planned.more_work(job, odd)
     # A window of a sampled run is longer by its period, and has as many more hiccups.
     if slow.sum() >= ERRATIC_SPIKES * steps.training.sum() / steps.steady.sum():
         return []
