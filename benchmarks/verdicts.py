@@ -3,8 +3,8 @@
 The jobs have 4 to 1,024 ranks, five layouts and five kinds of noise. They are healthy, or have a
 steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%.
 
-With --period they are sampled: after 120 steps one in so many is timed, which makes it 2% to 40%
-longer. They are then longer by those steps and by the period, and have at most 16 ranks.
+With --period they are sampled: after 120 steps only one in so many is timed, and timing adds 2% to
+40% to a step. They then have 30 or 100 more timed steps, and at most 16 ranks.
 """
 
 import argparse
@@ -76,7 +76,9 @@ def in_windows(job, steps):
 
 def judge(window, planned):
     kind, case, cost = planned
-    case = case.costing(cost) if cost else case
+    if cost:  # a sampled job is long, and a short one gives the same size sooner
+        short = replace(case, steps=100, sampling=None) if case.sampling else case
+        case = replace(case, size=short.costing(cost).size)
     report = in_windows(case.job, window) if window else tracecorr.analyze(case.job.run())
     found = [(each.kind, each.cause, each.ranks) for each in report.findings]
     right, error = not any(each[0] in ACCUSING for each in found), None

@@ -144,12 +144,19 @@ class Lockstep:
         self._simulate([(ms * MS * scale).astype(np.int64) for ms in lengths])
 
     def _add_timing(self, lengths, costs):
-        works = [at for at, action in enumerate(self._actions) if isinstance(action, Work)]
         calls = [at for at, action in enumerate(self._actions) if isinstance(action, Collective)]
+        since = 0
         for call in calls:
-            latest = {self._actions[at].ranks[0]: at for at in works if at < call}
-            for at in latest.values():
-                lengths[at] = lengths[at] + costs[:, None] * STEP_MS / len(calls)
+            works = {at: a for at, a in enumerate(self._actions[:call]) if isinstance(a, Work)}
+            last = max(works)
+            own = [
+                at for at in works if at >= min(since, last) and works[at].name == works[last].name
+            ]
+            # A pipeline's stages have it in each micro-batch.
+            turns = sum(works[at].ranks[0] == works[last].ranks[0] for at in own)
+            for at in own:
+                lengths[at] = lengths[at] + costs[:, None] * STEP_MS / len(calls) / turns
+            since = call
 
     @property
     def seconds(self):

@@ -1,6 +1,7 @@
 """A sampled run gives the answers that timing every step would. All jobs here are synthetic."""
 
 import functools
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tracecorr
 from testkit.commands import cli
 from testkit.simulated.delays import Delay, delayed
-from testkit.simulated.lockstep import Sampling
+from testkit.simulated.lockstep import Lockstep, Sampling
 from testkit.writers.run_folder import run_folder
 from tracecorr.arrays import columns
 from tracecorr.monitor.windows import analysed
@@ -162,6 +163,18 @@ def test_on_a_gpu_only_the_hosts_own_phases_name_a_rank():
 
 def test_a_job_that_is_slow_only_in_untimed_steps_is_not_healthy():
     assert report(Delay("all_reduce", 200, set(UNTIMED))).verdict.kind != "healthy"
+
+
+def test_waits_that_only_timing_brings_are_no_loss():
+    """Here it lengthens one micro-batch, and so the bubbles."""
+    sampling, backward = Sampling(16, 10, cost=0.01), itertools.count()
+
+    def vary(action, ms):
+        last = action.name == "backward" and next(backward) >= 6
+        return ms + 150 * last * (sampling.costs(600) > 0)[:, None]
+
+    found = tracecorr.analyze(Lockstep("pipeline", 4, 600, vary, sampling=sampling).run())
+    assert not found.findings
 
 
 def test_a_slowdown_is_weighed_by_the_steps_that_it_slowed():

@@ -74,6 +74,11 @@ class Attribution:
         """By rank and label."""
         return self.stand_ins.by_label() if self.stand_ins else self.work.steady_by_label
 
+    @property
+    def overstated_ns(self) -> float:
+        """Of a mean rank's waits and transfers in a sampled run, what only timed steps have."""
+        return self.stand_ins.overstated_ns if self.stand_ins else 0
+
     def blame_by_rank(self) -> Floats:
         blamed = self.graph.totals(self.blame)
         return blamed + self.stand_ins.unmatched_waits()[1] if self.stand_ins else blamed

@@ -127,7 +127,7 @@ def _unexplained(job: Attribution) -> Doubt | None:
     if _untimed_steps_are_slower(job):
         return Doubt.SLOW_UNTIMED_STEPS
     waits = waiting_shares(graph, job.avoidable)
-    if waits.mean() > thresholds.NOTABLE_WAIT:
+    if waits.mean() - job.overstated_ns / max(steps.training_ns, 1) > thresholds.NOTABLE_WAIT:
         return Doubt.UNEXPLAINED_WAITS
     if np.ptp(waits) > thresholds.UNEVEN_WAIT:
         return Doubt.UNEVEN_WAITS

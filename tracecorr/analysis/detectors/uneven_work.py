@@ -100,7 +100,7 @@ def waiting_left(search: Search) -> float:
     if waiting > thresholds.LOSS_SHARE * whole and (np.any(fix.work) or np.any(fix.transfers)):
         left = graph.weighted(job.replay.waits(fix))[graph.counted].sum()
         waiting += left - graph.weighted(graph.exposed).sum()
-    return float(max(waiting, 0) / whole)
+    return float(max(waiting - job.overstated_ns * len(graph.ranks), 0) / whole)
 
 
 def _rounding_share(job: Attribution) -> float:

@@ -57,7 +57,10 @@ class StandIns:
         steps.weigh(stand_in, net, np.where(self.unmatched, self.pace, steps.duration))
         self.usual = np.zeros(size, bool)
         self.usual[at[usual]] = True
-        work.weigh(1 - self._timing_shares(cost))
+        shares, blocked_ns = self._timing_shares(cost)
+        work.weigh(1 - shares)
+        # Of a mean rank's weighted waits and transfers, what only timing brought.
+        self.overstated_ns = blocked_ns * int(steps.untimed.sum())
 
     def unmatched_by_label(self) -> Floats:
         """By rank and label, what the unmatched steps took beyond their stand-ins.
@@ -89,6 +92,8 @@ class StandIns:
         """By rank and label, the training time as if every step's waits had been recorded."""
         work = self._work
         time = work.steady_by_label + self.unmatched_by_label()
+        blocked = time[:, list(work.label.values).index(BLOCKED)]
+        blocked -= np.minimum(blocked, self.overstated_ns)
         known = odd_steps.pointing_to(work, "gc", "checkpoint", "evaluation")
         time[:, known] = work.by_label(work.in_steps(self._graph.steps.training))[:, known]
         other = list(work.label.values).index(OTHER)
@@ -108,8 +113,9 @@ class StandIns:
         fitted[:, spare] += (room - fitted.sum(axis=1)).clip(0)
         return fitted
 
-    def _timing_shares(self, cost: Floats) -> Floats:
-        """By label, the share of a timed step's own work that only timing it brought."""
+    def _timing_shares(self, cost: Floats) -> tuple[Floats, float]:
+        """By label, the share of a timed step's own work that only timing it brought; and the rest
+        of that cost, for which a rank is blocked."""
         graph, work, steps = self._graph, self._work, self._graph.steps
         stood = self.usual & steps.untimed
         count = np.bincount(self.near[stood], minlength=len(cost)) / stood.sum()
@@ -123,7 +129,7 @@ class StandIns:
             more = np.bincount(work.beneath, work.duration * share, size).clip(0, own)
         whole = float(cost @ count) * len(graph.ranks)
         shares: Floats = more * min(whole / max(more.sum(), 1), 1) / own.clip(1)
-        return shares
+        return shares, max(whole - float(more.sum()), 0) / len(graph.ranks)
 
 
 def _timing_cost(run: Run, graph: Graph, span: Floats) -> Floats:

@@ -37,6 +37,9 @@ def in_training(job: Attribution) -> dict[str, Floats]:
 
 def _complete(job: Attribution, sample: StandIns, time: dict[str, Floats]) -> None:
     """Adds what the stand-ins do not show. Checkpoints and the like are known for every step."""
+    blocked = "waiting", "bubbles", "transfer"
+    kept = 1 - sample.overstated_ns / np.sum([time[name] for name in blocked], axis=0).clip(1)
+    time |= {name: time[name] * kept.clip(0) for name in blocked}
     entry = entries.entry_of(job) | {BLOCKED: "waiting", OTHER: "unaccounted"}
     for label, spent in zip(job.work.label.values, sample.unmatched_by_label().T, strict=True):
         name = entry[label] if entry[label] in time else "unaccounted"

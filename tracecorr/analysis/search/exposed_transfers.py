@@ -58,6 +58,7 @@ def _exposed(search: Search) -> Exposed | None:
         return None
     before = job.replay.saving_ns(unstalled) if stalls else 0.0
     exposed = job.replay.saving_ns(unstalled + Change(transfers=-length)) - before
+    exposed -= job.overstated_ns
     small = (transfers.bytes >= 0) & (transfers.bytes < thresholds.SMALL_BYTES)
     return Exposed(
         length=length,
