@@ -23,6 +23,10 @@ RECORD = struct.Struct("<qqqIHBB")
 METRIC_RECORD = struct.Struct("<qdqIHBB")
 BATCH_RECORD = struct.Struct("<q5IHBB")
 BATCH_DIMENSIONS = 5
+WORDS_WIDTH = 16
+WORDS_RECORD = struct.Struct(f"<qI{WORDS_WIDTH}sHBB")
+# The FRAME and WORDS records that a STACK needs lie at most this far before it.
+STACK_EPOCH_NS = 30_000_000_000
 MAX_NAMES = 0xFFFF
 # A GPU that is at least this far behind its host has work left while a hook of ours runs.
 BACKLOG_NS = 1_000_000
@@ -47,7 +51,10 @@ DEVICE = 16
 LENGTHS = 17
 BEHIND = 18
 UNTIMED = 19
-LAST_KIND = UNTIMED
+STACK = 20
+FRAME = 21
+WORDS = 22
+LAST_KIND = WORDS
 # The kinds that show a rank to advance, unless it is a GC's END or a failed DONE or AWAIT.
 PROGRESS = (BEGIN, END, STEP, METRIC, BATCH, ISSUE, DONE, AWAIT, DEVICE, UNTIMED)
 

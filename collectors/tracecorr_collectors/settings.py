@@ -19,6 +19,7 @@ _ENTRY_WIDTH = 200
 HANG_TIMEOUT_S = 300.0
 STARTUP_TIMEOUT_S = 900.0
 MAX_OVERHEAD_PERCENT = 1.0
+STACK_HZ = 10.0
 
 
 class Settings(NamedTuple):
@@ -37,6 +38,7 @@ class Settings(NamedTuple):
     training: str = ""
     # In percent of the job's time. At 100, every step is timed.
     max_overhead: float = MAX_OVERHEAD_PERCENT
+    stack_hz: float = STACK_HZ
     # In bytes, for the run folder. 0 is no limit.
     max_disk: int = 0
 

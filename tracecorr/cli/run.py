@@ -11,7 +11,12 @@ from tracecorr.cli import limiting, options, wrapper
 from tracecorr.cli.options import valued
 from tracecorr.monitor.outlets import Wishes
 from tracecorr.text import units
-from tracecorr_collectors.settings import HANG_TIMEOUT_S, MAX_OVERHEAD_PERCENT, STARTUP_TIMEOUT_S
+from tracecorr_collectors.settings import (
+    HANG_TIMEOUT_S,
+    MAX_OVERHEAD_PERCENT,
+    STACK_HZ,
+    STARTUP_TIMEOUT_S,
+)
 
 STARTUP_FACTOR = 3
 
@@ -39,6 +44,9 @@ def run(
     gpu_hz: Annotated[
         float, valued("HZ", "How often to read NVML; 0 is never.", min=0, max=100)
     ] = 10,
+    stack_hz: Annotated[
+        float, valued("HZ", "How often to sample Python stacks; 0 is never.", min=0, max=100)
+    ] = STACK_HZ,
     max_overhead: Annotated[
         float,
         valued("PERCENT", "Above this cost, time only some steps; 100 is never.", min=0, max=100),
@@ -64,6 +72,7 @@ def run(
         startup_timeout = max(STARTUP_TIMEOUT_S, STARTUP_FACTOR * hang_timeout)
     for option, value in (
         ("--gpu-hz", gpu_hz),
+        ("--stack-hz", stack_hz),
         ("--max-overhead", max_overhead),
         ("--hang-timeout", hang_timeout),
         ("--startup-timeout", startup_timeout),
@@ -85,6 +94,7 @@ def run(
         collectives=not no_collectives,
         profile_steps=_windows(profile_steps or []),
         gpu_hz=gpu_hz,
+        stack_hz=stack_hz,
         max_overhead=max_overhead,
         hang_timeout=hang_timeout,
         startup_timeout=startup_timeout,

@@ -155,6 +155,10 @@ STACKS = pa.schema(
         "function": pa.string(),
     }
 )
+# A sampled stack is its innermost frame, which leads through `caller` to all the others.
+STACK_FRAMES = pa.schema(
+    {"stack": pa.int64(), "caller": pa.int64(), "file": NAME, "line": pa.int32(), "function": NAME}
+)
 BASELINES = pa.schema(
     {
         "test": pa.int32(),

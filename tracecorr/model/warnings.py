@@ -122,6 +122,7 @@ _WARNINGS = {
     ),
     "steps_sampled": "Timing every step would slow this job, so the figures are of a sample",
     "steps_untimed": "Untimed steps whose waits are taken from the timed step most like them",
+    "stacks_off": "Python stacks could not be sampled, so findings name no code",
     "records_dropped": "Records made before a process became a rank did not all fit",
     "log_cut_short": (
         "Logs stop without an exit record: the rank was killed, its disk was full, or its host "

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import json
 import os
 import selectors
 import socket
-import struct
 import time
 from typing import Any
 
@@ -22,12 +22,13 @@ from .mirroring import Mirroring
 from .packing import Packing
 from .probes import Prober, Reading
 from .sharing import Follower, Leader
+from .stack_samples import StackSamples
 from .watchdog import Watchdog
 from .watched import Watched
 
 # Other hosts tell from our log that this one is up, however long its ranks are silent.
 HEARTBEAT_S = 1.0
-_DESCRIPTOR, _DESCRIPTORS = struct.Struct("i"), struct.Struct("3i")
+_RIGHTS_SPACE = socket.CMSG_SPACE(4 * max(lifeline.DESCRIPTORS.values()))
 
 
 class Agent:
@@ -48,6 +49,10 @@ class Agent:
         if self._recorder.settings.hang_timeout:
             self._watchdog = Watchdog(self._recorder, self._team(config))
         self._host: Any = self._guard("host counters").attempt(self._host_counters)
+        self._stacks = None
+        if self._recorder.settings.stack_hz:
+            guard = Guard(self._recorder, "stacks", warning="stacks_off")
+            self._stacks = guard.attempt(StackSamples, self._recorder)
         self._gpus: Any = None
         self._gpu_guard = self._guard("NVML")
         self._mirroring = None
@@ -138,42 +143,54 @@ class Agent:
                 self._hear(connection)
 
     def _hear(self, connection: socket.socket) -> None:
-        said, rights, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_DESCRIPTORS.size))
+        said, rights, _, _ = connection.recvmsg(4096, _RIGHTS_SPACE)
         pid = self._ranks[connection][0]
         if not said:
             self._part(connection)
-        for line in said.decode(errors="replace").splitlines():
+        # Descriptors end a message, so they belong to its last line.
+        given = array.array("i", rights[0][2]).tolist() if rights else []
+        lines = said.decode(errors="replace").splitlines()
+        for at, line in enumerate(lines, 1):
             word, _, rest = line.partition(" ")
-            if word == lifeline.UNRECORDED:
-                self._recorder.note("unrecorded", pid=pid, time_ns=self._woke_ns)
-            if word == lifeline.ROTATED and rights and len(rights[0][2]) == _DESCRIPTOR.size:
-                (log,) = _DESCRIPTOR.unpack(rights[0][2])
-                self._packing.add(log)
-                os.close(log)
-            if word == lifeline.LOG and rights and len(rights[0][2]) == _DESCRIPTOR.size:
-                (log,) = _DESCRIPTOR.unpack(rights[0][2])
-                (self._mirroring.recent.add if self._mirroring else os.close)(log)
-            if word == lifeline.GPU and self._recorder.settings.gpu_hz:
-                self._gpu_guard.attempt(self._watch_gpu, rest)
-            elif self._watchdog is None:
-                continue
-            elif word == lifeline.WATCH and rights and len(rights[0][2]) == _DESCRIPTORS.size:
-                self._watchdog.add(pid, Watched(pid, rest, *_DESCRIPTORS.unpack(rights[0][2])))
-            elif word == lifeline.UNRECORDED:
-                self._watchdog.add(pid, None)
-            elif word == lifeline.TIMEOUT:
-                self._watchdog.use_timeout(pid, float(rest))
-            elif word == lifeline.EXCUSE:
-                self._watchdog.excuse(pid, float(rest))
-            elif word == lifeline.FAILING:
-                self._watchdog.failing()
+            own = given if at == len(lines) else []
+            if len(own) == lifeline.DESCRIPTORS.get(word, 0):
+                self._act(pid, word, rest, own)
+
+    def _act(self, pid: int, word: str, rest: str, given: list[int]) -> None:
+        if word == lifeline.UNRECORDED:
+            self._recorder.note("unrecorded", pid=pid, time_ns=self._woke_ns)
+        if word == lifeline.ROTATED:
+            self._packing.add(*given)
+            os.close(*given)
+        elif word == lifeline.LOG:
+            (self._mirroring.recent.add if self._mirroring else os.close)(*given)
+        elif word == lifeline.GPU and self._recorder.settings.gpu_hz:
+            self._gpu_guard.attempt(self._watch_gpu, rest)
+        elif word == lifeline.STACKS and self._stacks is not None:
+            self._stacks.watch(pid, rest, *given)
+        elif word == lifeline.THREAD and self._stacks is not None:
+            self._stacks.trains_on(pid, int(rest))
+        elif self._watchdog is None:
+            return
+        elif word == lifeline.WATCH:
+            self._watchdog.add(pid, Watched(pid, rest, *given))
+        elif word == lifeline.UNRECORDED:
+            self._watchdog.add(pid, None)
+        elif word == lifeline.TIMEOUT:
+            self._watchdog.use_timeout(pid, float(rest))
+        elif word == lifeline.EXCUSE:
+            self._watchdog.excuse(pid, float(rest))
+        elif word == lifeline.FAILING:
+            self._watchdog.failing()
 
     def _part(self, connection: socket.socket) -> None:
         pid, handle = self._ranks.pop(connection)
         self._selector.unregister(connection)
         connection.close()
-        if self._watchdog is not None and all(pid != other for other, _ in self._ranks.values()):
-            self._watchdog.remove(pid)
+        if all(pid != other for other, _ in self._ranks.values()):
+            for each in (self._watchdog, self._stacks):
+                if each is not None:
+                    each.remove(pid)
         if handle is None:
             self._note_exit(pid, None)
         elif self._note_exit(pid, handle):

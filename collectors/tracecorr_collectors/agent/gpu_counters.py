@@ -114,9 +114,9 @@ class GpuCounters:
         self._rounds = itertools.cycle(
             [{**FAST, **STEADY}] + [FAST] * (round(STEADY_PERIOD_S / period_s) - 1)
         )
-        sampling.every(recorder, "NVML", period_s, self._open_and_read)
+        sampling.every(recorder, "NVML", lambda: period_s, self._open_and_read)
         sampling.every(
-            recorder, "NVML traffic", max(period_s, SLOW_PERIOD_S), lambda: self._read(SLOW)
+            recorder, "NVML traffic", lambda: max(period_s, SLOW_PERIOD_S), lambda: self._read(SLOW)
         )
 
     def watch(self, uuid: str) -> None:

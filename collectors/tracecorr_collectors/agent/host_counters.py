@@ -61,8 +61,8 @@ class HostCounters:
         self._recorder = recorder
         self._ranks: dict[int, _Rank] = {}
         self._limits = memory.Limits()
-        sampling.every(recorder, "host counters", PERIOD_S, self._read)
-        sampling.every(recorder, "workers' memory", PERIOD_S, self._read_workers_memory)
+        sampling.every(recorder, "host counters", lambda: PERIOD_S, self._read)
+        sampling.every(recorder, "workers' memory", lambda: PERIOD_S, self._read_workers_memory)
 
     def watch(self, pid: int) -> None:
         with contextlib.suppress(psutil.Error):

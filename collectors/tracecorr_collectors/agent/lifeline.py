@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Callable, Iterator
 
 from .. import host
 from ..guard import Guard
+from ..pystacks import offer
 from ..recorder import Recorder, complain
 from ..stacks import Dumper
 
@@ -26,6 +27,9 @@ GPU, WATCH, UNRECORDED, FAILING = "gpu", "watch", "unrecorded", "failing"
 TIMEOUT, EXCUSE = "timeout", "excuse"
 # These come with the log.
 LOG, ROTATED = "log", "rotated"
+# STACKS comes with its memory and the socket that its workers call at.
+STACKS, THREAD = "stacks", "thread"
+DESCRIPTORS = {WATCH: 3, LOG: 1, ROTATED: 1, STACKS: 2}
 RENDEZVOUS_PATIENCE_S = 60
 CHECK_PERIOD_NS = 1_000_000_000
 
@@ -38,7 +42,9 @@ class Lifeline:
         self._recorder = recorder
         self._guard = Guard(recorder, "agent", warning="agent_off")
         self._watch_guard = Guard(recorder, "hang", warning="watchdog_off")
-        self._dumper = Dumper(training_thread)
+        self._stacks_guard = Guard(recorder, "stacks", warning="stacks_off")
+        self._training_thread, self._told_thread = training_thread, 0
+        self._dumper, self.offer = Dumper(training_thread), offer.Offer(recorder.settings.launch)
         self._connection: socket.socket | None = None
         self._timer: threading.Timer | None = None
         self.next_check = 0
@@ -63,6 +69,8 @@ class Lifeline:
             self.say(LOG, log)
         if self._recorder.settings.hang_timeout:
             self._watch_guard.attempt(self._ask_to_be_watched)
+        if self._recorder.settings.stack_hz and self._connection is not None:
+            self._stacks_guard.attempt(self._offer_stacks)
         self.use_timeout(self.timeout_s)
         # Until a framework says which GPU it uses, only a single visible one is certain.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
@@ -91,6 +99,7 @@ class Lifeline:
         connection = self._connection
         if connection is None or self._lost:
             return
+        self._tell_thread()
         try:
             connection.recv(1)  # an agent never speaks, so this returns only at the end
         except BlockingIOError:
@@ -140,6 +149,17 @@ class Lifeline:
             gc, checkpoint = map(self._recorder.name, ("gc", "checkpoint"))
             self.say(f"{WATCH} {gc} {checkpoint} {threading.get_native_id()}", log, asker, answers)
             os.close(asker)
+
+    def _offer_stacks(self) -> None:
+        with offer.own_process() as (description, memory):
+            self.say(f"{STACKS} {description}", memory, self.offer.workers())
+        self._told_thread = 0
+        self._tell_thread()
+
+    def _tell_thread(self) -> None:
+        if self._told_thread != (thread := self._training_thread()):
+            self._told_thread = thread
+            self.say(f"{THREAD} {thread}")
 
     def _close(self) -> None:
         if self._connection is not None:

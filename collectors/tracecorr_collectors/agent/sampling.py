@@ -12,15 +12,22 @@ from ..guard import Guard
 from ..recorder import Recorder
 
 
-def every(recorder: Recorder, name: str, period_s: float, read: Callable[[], None]) -> None:
-    guard = Guard(recorder, name, warning="counters_off")
+def every(
+    recorder: Recorder,
+    name: str,
+    period_s: Callable[[], float],
+    read: Callable[[], None],
+    warning: str = "counters_off",
+) -> None:
+    guard = Guard(recorder, name, warning=warning)
 
     def repeat() -> None:
         due = time.monotonic()
         while guard.on:
             guard.attempt(read)
             # Jittered, so that it cannot beat against the job's steps. It never catches up.
-            due = max(due + period_s * random.uniform(0.7, 1.3), time.monotonic() + period_s / 4)
+            mean_s = period_s()
+            due = max(due + mean_s * random.uniform(0.7, 1.3), time.monotonic() + mean_s / 4)
             time.sleep(max(due - time.monotonic(), 0))
 
     threading.Thread(target=repeat, name=name, daemon=True).start()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import mmap
+import multiprocessing
 import os
 import struct
 import sys
@@ -43,7 +44,7 @@ class Workers:
         self._pages: dict[int, mmap.mmap] = {}
         self._left: dict[type, mmap.mmap] = {}
         self._forking: mmap.mmap | None = None
-        self._reset_ns = 0
+        self._reset_ns = self._offered = 0
         # By the id of the iterator.
         self.starting: dict[int, Start] = {}
 
@@ -65,10 +66,22 @@ class Workers:
             return (stop if idle or not self._loop.recorder.opened else timed)(iterator)
 
         kind._shutdown_workers = tracecorr_probe
+        if self._loop.recorder.settings.stack_hz:
+            kinds: Any = torch.utils.data.dataloader._DatasetKind
+            kinds.create_fetcher = staticmethod(around(kinds.create_fetcher, guard(self._offer)))
         os.register_at_fork(after_in_child=functools.partial(guard.attempt, self._in_child))
+
+    def _offer(self, now: int, args: Any, kwargs: Any) -> None:
+        """In a worker, however it was started: lets the agent sample its stack."""
+        if torch.utils.data.get_worker_info() is not None and self._offered != os.getpid():
+            self._offered, rank = os.getpid(), multiprocessing.parent_process()
+            if rank is not None and rank.pid is not None:
+                self._loop.lifeline.offer.as_worker(rank.pid)
 
     def _before_pass(self, now: int, args: Any, kwargs: Any) -> tuple[int, Start | None] | None:
         loader = args[0]
+        if loader.num_workers and self._loop.recorder.settings.stack_hz:
+            self._loop.lifeline.offer.workers()
         if get_ident() != self._loop.thread:
             return None
         self._loop.metric(now, self._count, loader.num_workers)

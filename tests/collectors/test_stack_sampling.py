@@ -1,0 +1,98 @@
+"""The agent's samples of Python stacks."""
+
+import collections
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import tracecorr
+from testkit.answers import codes
+from testkit.commands import execute, importing, record
+from testkit.paths import ROOT, SCRIPTS
+from tracecorr.readers.formats.recorded import stacks
+from tracecorr.readers.formats.recorded.log import Log
+
+SELF_PORTRAIT = """
+import argparse, dis, json, sys, types
+from tracecorr_collectors.pystacks import layout, lines, offer
+
+class Ä:
+    def __init__(self):
+        with offer.own_process() as (description, memory):
+            self.stack = offer.described(description, memory).stack(layout.own_thread())
+
+def generator():
+    yield next(map(lambda _: Ä(), [1]))
+
+def wrong_lines(code):
+    table = getattr(code, "co_linetable", None) or code.co_lnotab
+    for at, line in dis.findlinestarts(code):
+        yield line not in (None, lines.line_of(sys.version_info, table, code.co_firstlineno, at))
+    for each in code.co_consts:
+        yield from wrong_lines(each) if isinstance(each, types.CodeType) else ()
+
+wrong = list(wrong_lines(compile(open(argparse.__file__).read(), "argparse", "exec")))
+print(json.dumps([next(generator()).stack, len(wrong), sum(wrong)]))
+"""
+
+
+def pythons():
+    """One of each release that is installed."""
+    found = {}
+    for minor in range(8, 16):
+        kept = sorted(Path.home().glob(f".pyenv/versions/3.{minor}.*/bin/python"))
+        named = shutil.which(f"python3.{minor}")
+        found[minor] = next(iter(kept), None if "shims" in str(named) else named)
+    found[sys.version_info.minor] = sys.executable
+    return [pytest.param(path, id=f"3.{minor}") for minor, path in found.items() if path]
+
+
+def sampled(folder):
+    """Seconds by worker and function, for each function anywhere on the stack; and all frames."""
+    samples, frames = stacks.decoded(Log(next(folder.glob("agent-*.tclog"))).records())
+    frames, seconds = {row["stack"]: row for row in frames.to_pylist()}, collections.Counter()
+    for worker, weight_ns, stack in zip(*samples[2:], strict=True):
+        while stack is not None:
+            seconds[bool(worker), frames[stack]["function"]] += weight_ns / 1e9
+            stack = frames[stack]["caller"]
+    return seconds, list(frames.values())
+
+
+@pytest.mark.parametrize("python", pythons())
+def test_every_pythons_frames_and_lines_are_read(python):
+    done = execute(python, "-c", SELF_PORTRAIT, env=importing(ROOT / "collectors"), check=True)
+    stack, lines, wrong = json.loads(done.stdout)
+    expected = [(21, "<module>"), (11, "generator"), (11, "<lambda>"), (8, "__init__")]
+    assert [tuple(frame[1:]) for frame in stack] == expected
+    assert (lines > 1000, wrong) == (True, 0)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_time_falls_where_it_was_spent_whoever_has_the_gil(tmp_path, start):
+    job = sys.executable, SCRIPTS / "stacked.py", start
+    done = record(tmp_path, *job, flags=["--stack-hz", 60], report=False)
+    seconds, frames = sampled(tmp_path)
+    names, true_s = ("brief_python", "sleeps", "holds_the_gil"), map(float, done.stdout.split())
+    true_s = dict(zip(names, true_s, strict=True))
+    for name in names:
+        share = seconds[False, name] / sum(seconds[False, each] for each in names)
+        assert share == pytest.approx(true_s[name] / sum(true_s.values()), abs=0.15)
+    assert seconds[True, "décode"] > 0 == seconds[False, "décode"]
+    assert not seconds[True, "<module>"]
+    assert not any("tracecorr_collectors" in frame["file"] for frame in frames)
+    assert {frame["line"] for frame in frames if frame["function"] == "sleeps"} <= {21, 22}
+
+
+def test_a_python_whose_frames_are_not_known_is_said_to_be_unsampled(tmp_path):
+    script = (
+        "from tracecorr_collectors.pystacks import layout; import tracecorr;"
+        "wrong = layout.own_layout()._replace(first_line=0); layout.own_layout = lambda: wrong;"
+        "tracecorr.step(); tracecorr.step()"
+    )
+    record(tmp_path, sys.executable, "-c", script, report=False)
+    run = tracecorr.load(tmp_path)
+    assert ("stacks_off" in codes(run), len(run.steps)) == (True, 2)
+    assert not sampled(tmp_path)[0]
