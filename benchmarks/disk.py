@@ -1,6 +1,7 @@
 """The bytes that a communication takes on disk in a real gloo job, and how fast they are read back.
 
 Given run folders instead, it packs their logs' records in memory, and says what those would take.
+With --limit, it trims a synthetic run instead, and gives what that costs and leaves.
 """
 
 import argparse
@@ -11,6 +12,10 @@ import time
 from pathlib import Path
 
 from testkit.commands import record, torchrun
+from testkit.simulated.large import Fault, Job
+from testkit.writers.run_folder import sampled_run_folder
+from testkit.writers.segments import segmented
+from tracecorr.monitor.trimming import Trimmer
 from tracecorr.readers.formats.recorded import stored
 from tracecorr.readers.formats.recorded.frames import decode
 from tracecorr_collectors import records
@@ -69,19 +74,40 @@ def describe(log):
     )
 
 
+def trim(folder, steps):
+    sampled_run_folder(Job(2, 2, 2, steps, [Fault(3, "forward", 12, steps // 4)]), folder)
+    segmented(folder)
+    trimmer = Trimmer(folder, 20 * 10**6)
+    size, began = trimmer.used(), time.process_time()
+    while trimmer.trim():
+        pass
+    spent_s, kept = time.process_time() - began, trimmer.open().first_kept_step
+    (summary,) = folder.rglob("*" + stored.SUMMARY_SUFFIX)
+    print(
+        f"Synthetic, 8 ranks, not packed: {size / 1e6:.0f} MB became {trimmer.used() / 1e6:.0f} MB."
+    )
+    print(f"{kept:,} steps were summarised and dropped in {spent_s:.1f} CPU-seconds.")
+    print(f"Their summary takes {summary.stat().st_size / 1e3:.0f} kB.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", type=Path)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--keep", type=Path, help="a new folder to leave the run in")
+    parser.add_argument("--limit", action="store_true")
     options = parser.parse_args()
     if "RANK" in os.environ:
         sys.exit(train(options.steps))
     with tempfile.TemporaryDirectory() as scratch:
+        if options.limit:
+            sys.exit(trim(Path(scratch), options.steps))
         runs = options.runs or [options.keep or Path(scratch)]
         if not options.runs:
             job = torchrun(RANKS, "-m", "benchmarks.disk", "--steps", options.steps)
-            record(runs[0], *job, report=False)
+            record(runs[0], *job, flags=["--max-overhead", 100], report=False)
+            (ended,) = runs[0].glob(records.EXIT_PREFIX + "*")
+            print(f"`run` ended {time.time() - ended.stat().st_mtime:.2f} s after its job.\n")
         print("Bytes for each, and MB of records a CPU-second:\n")
         print("| log | holds | plain | packed | on disk | packing | unpacking | reading |")
         print("|---" * 8 + "|")

@@ -6,9 +6,10 @@ import pytest
 import tracecorr
 from testkit.simulated.large import Fault, Job
 from testkit.writers.run_folder import run_folder
+from testkit.writers.segments import segmented
 from tracecorr.loading import Opened
 from tracecorr.monitor import windows
-from tracecorr.readers.formats.recorded import scan
+from tracecorr.readers.formats.recorded import dropping, scan
 from tracecorr.readers.formats.recorded.index import BLOCK, RECORD
 from tracecorr.readers.source import Source
 from tracecorr_collectors import records
@@ -67,3 +68,16 @@ def test_a_receive_that_is_awaited_late_keeps_its_turn(tmp_path, monkeypatch, la
         part = turns(opened.recording.around(range(first, first + 75)))
         assert len(part) >= 75 * 8
         assert part <= whole
+
+
+def test_a_receive_that_is_pending_when_its_records_are_dropped_keeps_its_turn(tmp_path):
+    def turns(opened):
+        table = opened.recording.around(range(2300, 2400)).read(opened.source).communications
+        return [table[name].to_pylist() for name in ("rank", "start_ns", "peer", "tag", "seq")]
+
+    from_any(tmp_path, Job(1, 3, 1, 2400), late_steps=1000)
+    segmented(tmp_path)
+    before = Opened(Source([tmp_path], may_fork=False))
+    whole = turns(before)
+    assert dropping.drop(before.recording.ranks[1].around(range(2200, 2400)))
+    assert turns(before.again()) == turns(Opened(before.source)) == whole

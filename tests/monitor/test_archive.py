@@ -18,7 +18,9 @@ from tracecorr.monitor import windows
 from tracecorr.monitor.archive import form, summaries
 from tracecorr.monitor.archive.recalled import patterns
 from tracecorr.monitor.summary import summarise
+from tracecorr.readers.formats.recorded.log import RECORD
 from tracecorr.readers.source import Source
+from tracecorr_collectors import records
 
 
 def summarised(folder, width):
@@ -45,7 +47,7 @@ def assert_alike(found):
     assert [
         (e.kind, e.cause, e.ranks, e.steps, e.summary, e.evidence) for e in stored.findings
     ] == [(e.kind, e.cause, e.ranks, e.steps, e.summary, e.evidence) for e in plain.findings]
-    prices = ([each.lost_s for each in own.findings] for own in (stored, plain))
+    prices = ([each.lost_s or 0 for each in own.findings] for own in (stored, plain))
     assert next(prices) == pytest.approx(next(prices), rel=1e-4)
     assert (stored.verdict.kind, stored.ledger) == (plain.verdict.kind, plain.ledger)
     assert (stored.ranks, stored.communication) == (plain.ranks, plain.communication)
@@ -71,6 +73,17 @@ def test_rare_spikes_and_counters_are_kept(tmp_path):
 def test_real_recordings_can_be_stored(name):
     steps = Opened(Source([SAMPLES / name])).recording.steps
     assert_alike(summarised(SAMPLES / name, max(len(steps) // 2, 1)))
+
+
+def test_a_leak_is_found_in_the_stored_levels(tmp_path):
+    sampled_run_folder(Job(1, 1, 2, 2400), tmp_path)
+    log = next(tmp_path.glob("agent*"))
+    rows = np.frombuffer(log.read_bytes(), RECORD)
+    used = rows[(rows["kind"] == records.SAMPLE) & (rows["name"] == 0) & (rows["ref"] == 1)].copy()
+    used["name"], used["a"] = 99, (1e9 + (used["time"] - used["time"][0]) / 50).view(np.int64)
+    name = records.note({"note": "name", "id": 99, "value": "memory_bytes"})
+    log.write_bytes(rows.tobytes() + name + used.tobytes())
+    assert [e.cause for e in assert_alike(summarised(tmp_path, 800)).findings] == ["host_memory"]
 
 
 def test_fields_that_a_later_release_adds_are_passed_over(tmp_path):

@@ -17,7 +17,7 @@ from tracecorr.errors import InputError
 from tracecorr.loading import Opened
 from tracecorr.monitor import trimming, windows
 from tracecorr.monitor.trimming import Trimmer
-from tracecorr.readers.formats.recorded import stored
+from tracecorr.readers.formats.recorded import abridged, stored
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.source import Source
 from tracecorr.text import units
@@ -121,6 +121,16 @@ def test_dropped_steps_are_refused_or_left_out_with_a_word(folder):
     assert "detail_dropped" not in said(analysed(folder, last="2s"))
     shown = windows.analysed(Source([folder], may_fork=False))
     assert units.steps(answer._in_detail(shown, Source([folder])).steps).start == kept
+
+
+def test_the_ends_that_a_hang_is_judged_by_can_be_read(folder, tmp_path, monkeypatch):
+    trim(folder)
+    monkeypatch.setattr(abridged, "END_BYTES", 1 << 17)
+    (tmp_path / "ends").mkdir()
+    abridged.gather(folder, "rank", [], tmp_path / "ends")
+    run = tracecorr.load(tmp_path / "ends")
+    assert (run.world_size, max(run.steps["step"].to_pylist())) == (4, STEPS - 1)
+    assert not {"damaged_records", "detail_dropped", "missing_ranks"} & set(said(run))
 
 
 def test_a_kill_at_any_change_to_the_folder_loses_nothing(expected, folder, monkeypatch):

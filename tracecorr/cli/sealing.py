@@ -67,7 +67,9 @@ class Sealing:
     def _seal(self, logs: list[str]) -> None:
         if logs and not self._why_stop():
             with contextlib.suppress(aside.StoppedError):
-                aside.run(sealing.__name__, logs, self._why_stop)
+                # Once the job has ended, it is we who are waited for.
+                niceness = 0 if self._ended.is_set() else aside.NICENESS
+                aside.run(sealing.__name__, logs, self._why_stop, niceness)
 
     def _why_stop(self) -> str | None:
         return "time is up" if time.monotonic() > self._deadline else None

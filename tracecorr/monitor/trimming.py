@@ -119,7 +119,9 @@ class Trimmer:
         return summary
 
     def _files(self) -> list[Path]:
-        return [self._folder / n for n in sorted(os.listdir(self._folder)) if _OURS.fullmatch(n)]
+        """A link may lead to another run."""
+        named = (self._folder / n for n in sorted(os.listdir(self._folder)) if _OURS.fullmatch(n))
+        return [file for file in named if not file.is_symlink()]
 
 
 def obstacle(recording: Recording) -> str | None:

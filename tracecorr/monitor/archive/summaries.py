@@ -44,6 +44,7 @@ def joined(past: form.Stored | None, later: Iterable[Summary], restarts: bool = 
 
 def stored(history: History, restarts: form.Restarts | None) -> form.Stored:
     whole, windows = history.joined()
+    told = history.report(lambda steps, ranks: None)
     spikes = sorted(whole.spikes, key=lambda each: -each.length.rise)[:MOST_SPIKES]
     paces, lags = whole.paces, whole.lags
     edges = (each.tolist() for each in (paces.first, paces.last, paces.start, paces.end))
@@ -52,7 +53,7 @@ def stored(history: History, restarts: form.Restarts | None) -> form.Stored:
     return form.Stored(
         version=form.VERSION,
         steps=(whole.steps[0], whole.steps[-1]),
-        report=whole.report,
+        report=replace(whole.report, verdict=told.verdict, findings=told.findings, job=told.job),
         waiting_s=whole.waiting_s,
         chores_s=whole.chores_s,
         sightings=sightings.stored(whole.sightings),

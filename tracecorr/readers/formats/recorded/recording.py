@@ -99,6 +99,8 @@ class Recording:
     @property
     def first_kept_step(self) -> int:
         """Some log has dropped the records of the steps before."""
+        if any(log.notes["excerpt"] for log in self.ranks):  # those are only ever read whole
+            return 0
         own = [log.process["wall_ns"] for log in self.ranks]
         noted = (note for agent in self.agents for note in agent.notes["outline"])
         sampled = [n["step"] for n in noted if n.get("of") in own and type(n.get("step")) is int]
