@@ -138,6 +138,6 @@ def test_the_patterns_that_summaries_name_are_still_known():
     stored = """
         ExposedTransfers InputBound Jitter LateRanks LoadImbalance Pickling PoorOverlap Restarts
         SlowEpochStarts SlowHost SlowNetwork SlowTransfers SmallCollectives Stall Straggler Turns
-        UnevenLengths UnevenPipeline Waiting WorkerRestarts
+        UnevenLengths UnevenPipeline UnexplainedSteps Waiting WorkerRestarts
     """
     assert set(stored.split()) <= set(patterns())

@@ -99,7 +99,7 @@ def with_trends(sightings: Sequence[Sighting], trends: Iterable[Loss]) -> list[S
 
 def with_edges(sightings: Sequence[Sighting]) -> list[Sighting]:
     """A window of a sampled run may hold too little of a fault to explain it. The next one does."""
-    found = [each for each in sightings if not isinstance(each.loss.evidence, UnexplainedSteps)]
+    found = [each for each in sightings if type_of(each.loss.evidence) is not UnexplainedSteps]
     lasting = [each for each in found if each.finding.kind != "inefficiency"]
 
     def holding(*steps: int) -> Iterator[Sighting]:
@@ -107,7 +107,7 @@ def with_edges(sightings: Sequence[Sighting]) -> list[Sighting]:
             if any(first <= at <= last for first, last in each.loss.spells.ends for at in steps):
                 yield each
 
-    for edge in (each for each in sightings if isinstance(each.loss.evidence, UnexplainedSteps)):
+    for edge in (each for each in sightings if type_of(each.loss.evidence) is UnexplainedSteps):
         (first, _), (_, last) = edge.loss.spells.ends[0], edge.loss.spells.ends[-1]
         solid = 2 * edge.loss.spells.steps > last - first + 1
         others = [e for e in holding(first - 1, last + 1) if solid and e.window != edge.window]

@@ -110,6 +110,7 @@ class Lags(Struct):
     steps: list[int]
     roles: list[int]
     excess_ns: list[list[float]]
+    training: int
 
 
 class Spike(Struct, array_like=True):
@@ -133,6 +134,7 @@ class Stored(Struct):
     report: Report
     waiting_s: float
     chores_s: float
+    net_s: float
     sightings: list[Sighting]
     chores: list[Sighting]
     spikes: list[Spike]

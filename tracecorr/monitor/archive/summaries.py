@@ -56,13 +56,16 @@ def stored(history: History, restarts: form.Restarts | None) -> form.Stored:
         report=replace(whole.report, verdict=told.verdict, findings=told.findings, job=told.job),
         waiting_s=whole.waiting_s,
         chores_s=whole.chores_s,
+        net_s=whole.net_s,
         sightings=sightings.stored(whole.sightings),
         chores=sightings.stored(whole.chores),
         spikes=[form.Spike(*each) for each in sorted(spikes, key=lambda each: each.step)],
         windows=[form.Window((w.steps[0], w.steps[-1]), *w[1:]) for w in _fewer(windows)],
         blocks=form.Blocks(paces.width, first, last, start, end, series, paces.pipeline),
         memory=_memory(whole.levels),
-        lags=form.Lags(lags.steps.tolist(), lags.role.tolist(), list(map(_short, lags.excess))),
+        lags=form.Lags(
+            lags.steps.tolist(), lags.role.tolist(), list(map(_short, lags.excess)), lags.training
+        ),
         restarts=restarts,
     )
 
@@ -99,9 +102,12 @@ def _recalled(past: form.Stored, restarts: form.Restarts | None) -> Summary:
         failure=None,
         waiting_s=past.waiting_s,
         chores_s=past.chores_s,
+        net_s=past.net_s,
         paces=Paces(blocks.width, first, last, start, end, sums, blocks.pipeline),
         levels=_levels(past.memory),
-        lags=Lags(excess, np.array(lags.steps, np.int64), np.array(lags.roles, np.int64)),
+        lags=Lags(
+            excess, np.array(lags.steps, np.int64), np.array(lags.roles, np.int64), lags.training
+        ),
         spikes=[
             Spike(each.step, each.rank, each.phase, Growth(*each.step_s), Growth(*each.phase_s))
             for each in past.spikes

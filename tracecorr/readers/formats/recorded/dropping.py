@@ -54,11 +54,15 @@ def _files(view: stored.View) -> Iterator[tuple[str, int]]:
 
 def _head(view: stored.View, cut: int, outline: dict[str, Any]) -> bytes:
     scanned, header, stop = Index(), view.read(0, records.HEADER.size), cut - view.shift
+    frames = np.empty(0, RECORD)
     for at in range(0, stop, PIECE):
         rows = np.frombuffer(view.read(at, min(at + PIECE, stop)), RECORD).copy()
         if not at:
             rows[:1] = 0
         scanned.add(rows)
+        # The stacks that follow are made of these.
+        frames = np.append(frames, rows[np.isin(rows["kind"], (records.FRAME, records.WORDS))])
+        frames = frames[frames["time"] >= scanned.blocks["last_ns"].max() - records.STACK_EPOCH_NS]
     if outline:
         scanned.notes["outline"] = [{"note": "outline", **outline}]
-    return header + scanned.as_head(cut)
+    return header + scanned.as_head(cut, frames)

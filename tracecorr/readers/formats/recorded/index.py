@@ -83,19 +83,22 @@ class Index:
         other.notes.update({kind: start.notes[kind] for kind in ("dropped", "outline")})
         return other
 
-    def as_head(self, offset: int) -> bytes:
+    def as_head(self, offset: int, more: Rows) -> bytes:
         """What a log needs of these records, which end at that offset, once they are dropped."""
         dropped = {
             "note": "dropped",
             "bytes": offset,
             "steps": np.concatenate(self.steps)[["time", "a", "flags"]].tolist(),
-            "messages": [[*route, count] for route, count in self.routes.carried.items()],
+            "messages": [[*route, n] for route, n in self.routes.carried.items() if route[1] >= 0],
             "pending": [[ref, name] for ref, (_, name) in self.routes.pending.items()],
         }
         kept = {kind: own for kind, own in self.notes.items() if kind != "dropped"}
         kept |= {kind: self.notes[kind][-LAST_NOTES:] for kind in ("stacks", "writing")}
         notes = [*self.notes["process"], *(n for k in kept if k != "process" for n in kept[k])]
-        rows, width = np.concatenate([self.anchors[:1], self.unfinished]), records.RECORD_SIZE - 1
+        rows, width = (
+            np.concatenate([self.anchors[:1], self.unfinished, more]),
+            records.RECORD_SIZE - 1,
+        )
         begun = (self._text[at : at + width] for at in range(0, len(self._text), width))
         return b"".join(
             [
