@@ -152,13 +152,18 @@ def test_untimed_steps_with_larger_batches_are_no_loss():
 
 
 def test_on_a_gpu_only_the_hosts_own_phases_name_a_rank():
-    def on_gpu(delay):
-        run = job(delay).run()
+    def on_gpu(*delays):
+        run = job(*delays).run()
         table = columns.replace(run.communications, on_gpu=True)
         return named(changed(run, communications=table))
 
     assert on_gpu(Delay("forward", 30_000, [UNTIMED[500]], 1)) == [("slowdown", "unknown", [])]
     assert on_gpu(Delay("gc", 30_000, [UNTIMED[500]], 1)) == [("straggler", "gc", [1])]
+    # This host waits for its GPU while it loads.
+    blocking = Delay("data", 140, set(UNTIMED)), Delay("forward", -140, set(UNTIMED))
+    pause = Delay("data", 30_000, [UNTIMED[500]], 1)
+    assert on_gpu(pause) == [("straggler", "data_loading", [1])]
+    assert on_gpu(*blocking, pause) == [("slowdown", "unknown", [])]
 
 
 def test_a_job_that_is_slow_only_in_untimed_steps_is_not_healthy():

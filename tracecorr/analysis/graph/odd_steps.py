@@ -10,7 +10,7 @@ import pyarrow as pa
 from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.waits import Graph
 from tracecorr.analysis.graph.work import BLOCKED, Work
-from tracecorr.analysis.thresholds.sampling import OWN_SHARE
+from tracecorr.analysis.thresholds.sampling import ODD_SHARE, OWN_SHARE
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.arrays.grouping import find, group_sum
@@ -54,7 +54,14 @@ def free_of_waits(graph: Graph, work: Work) -> Bools:
     free: Bools = np.bincount(work.beneath[waits], minlength=len(work.label.values)) == 0
     free[list(work.label.values).index(BLOCKED)] = False
     free |= pointing_to(work, "gc", "checkpoint", "evaluation")
-    return free & pointing_to(work, *OF_THE_HOST) if on_gpu(graph) else free
+    if not on_gpu(graph):
+        return free
+    # Copying a later micro-batch to the GPU waits for the one before it.
+    steps, loading = graph.steps, pointing_to(work, "data_loading")
+    time = work.grid(loading[work.label.codes]).max(axis=0)
+    beyond = np.median(time[steps.untimed]) - np.median(time[steps.steady])
+    free &= ~loading | (beyond < ODD_SHARE * np.median(steps.duration[steps.untimed]))
+    return free & pointing_to(work, *OF_THE_HOST)
 
 
 def on_gpu(graph: Graph) -> bool:
