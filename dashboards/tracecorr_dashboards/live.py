@@ -56,5 +56,6 @@ class Live(Site):
 
 def _size(run: Run) -> tuple[object, ...]:
     # A stuck job's counters go on, and redrawing for them would close the stacks being read.
-    ignored = ("counters", "clock_probes") if run.status == "hung" else ()
+    sampled = "counters", "clock_probes", "stack_samples", "stack_frames"
+    ignored = sampled if run.status == "hung" else ()
     return run.status, *(len(getattr(run, name)) for name in SCHEMAS if name not in ignored)

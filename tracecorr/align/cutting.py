@@ -37,6 +37,7 @@ def cut(run: Run, steps: range) -> Run:
         phases=_phases(run.phases, window),
         communications=_communications(run.communications, window),
         counters=_counters(run.counters, window),
+        stack_samples=_stack_samples(run.stack_samples, window),
         event_files=tuple(f._replace(kept=window.of_rank(f.rank)) for f in run.event_files),
         status="unknown" if after else run.status,
         earlier_attempts=() if before else run.earlier_attempts,
@@ -101,3 +102,9 @@ def _counters(table: pa.Table, window: _Window) -> pa.Table:
     near = (time >= begin - margin) & (time < end + margin)
     stepped = logged & (columns.ints(table, "step") != NULL)
     return columns.take(table, np.where(stepped, window.holds(table), near))
+
+
+def _stack_samples(table: pa.Table, window: _Window) -> pa.Table:
+    (begin, end), time = window.edges(table), columns.ints(table, "time_ns")
+    loose = (columns.ints(table, "step") == NULL) & (time >= begin) & (time < end)
+    return columns.take(table, window.holds(table) | loose)

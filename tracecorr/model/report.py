@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from tracecorr.model.ledger import Ledger
@@ -97,6 +97,18 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class Code:
+    """The peers of a slowdown are the usual steps. A hang or a crash has no times."""
+
+    file: str
+    line: int | None
+    function: str
+    step_s: float | None = None
+    peers_step_s: float | None = None
+    in_worker: bool = False
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     cause: str
@@ -108,6 +120,7 @@ class Finding:
     summary: str
     evidence: list[str]
     advice: str
+    code: list[Code] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class Run:
     silences: pa.Table
     exits: pa.Table
     stacks: pa.Table
+    stack_samples: pa.Table
+    stack_frames: pa.Table
     baselines: pa.Table
     logged_gpus: pa.Table
     world_size: int

@@ -159,6 +159,19 @@ STACKS = pa.schema(
 STACK_FRAMES = pa.schema(
     {"stack": pa.int64(), "caller": pa.int64(), "file": NAME, "line": pa.int32(), "function": NAME}
 )
+# `step` and `phase` are where the rank's host was, which its GPU may have reached later.
+STACK_SAMPLES = pa.schema(
+    {
+        "rank": pa.int32(),
+        "step": pa.int64(),
+        "phase": NAME,
+        "worker": pa.int32(),
+        "time_ns": pa.int64(),
+        "weight_ns": pa.int64(),
+        "stack": pa.int64(),
+        "gpu_busy": pa.bool_(),
+    }
+)
 BASELINES = pa.schema(
     {
         "test": pa.int32(),
@@ -222,6 +235,8 @@ SCHEMAS = {
     "silences": SILENCES,
     "exits": EXITS,
     "stacks": STACKS,
+    "stack_samples": STACK_SAMPLES,
+    "stack_frames": STACK_FRAMES,
     "baselines": BASELINES,
     "logged_gpus": LOGGED_GPUS,
 }
@@ -235,5 +250,6 @@ TIME_COLUMNS = {
     "clock_samples": ("time_ns",),
     "silences": ("start_ns", "end_ns"),
     "exits": ("time_ns",),
+    "stack_samples": ("time_ns",),
     "events": ("start_ns", "end_ns", "launch_ns"),
 }

@@ -1,18 +1,20 @@
-"""What the hosts' agents recorded: timing probes and hardware counters."""
+"""What the hosts' agents recorded: timing probes, hardware counters and stacks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Categorical, Ints
+from tracecorr.arrays.columns import FAR, NULL, Categorical, Ints
 from tracecorr.arrays.grouping import distinct, group_ids, ordinals
 from tracecorr.model import schemas
 from tracecorr.model.run import joined
 from tracecorr.model.warnings import RunWarning, warn
+from tracecorr.readers.formats.recorded import stacks
 from tracecorr.readers.formats.recorded.index import RECORD, Rows
 from tracecorr.readers.formats.recorded.log import Log, Records, by_kind
 from tracecorr.readers.io.workers import Task
@@ -21,6 +23,14 @@ from tracecorr_collectors import records
 # The most that is read of all agents' logs, from while the ranks train and from the time around.
 # Windows of steps do not bound a night-long hang, or a job with few steps or none.
 TRAINING_BYTES, IDLE_BYTES = 256 << 20, 96 << 20
+
+
+class Seen(NamedTuple):
+    """By one agent. `samples` are by rank, and have yet to be placed in its steps."""
+
+    tables: dict[str, pa.Table]
+    samples: dict[int, stacks.Samples]
+    frames: pa.Table
 
 
 def of(ranks: Sequence[Log], agents: Sequence[Log]) -> list[Log]:
@@ -69,23 +79,40 @@ def _training_times(local: Sequence[Log]) -> tuple[int, int]:
 
 def read(
     agent: Log, pieces: Sequence[tuple[Log, int]], local: Sequence[Log], lowest: dict[str, int]
-) -> dict[str, pa.Table]:
+) -> Seen:
     """Each piece comes with its stride. `lowest` is the first rank of each probed clock."""
-    kept = [_thinned(piece.read()[0], stride).view("V32") for piece, stride in pieces]
-    recorded = by_kind(np.concatenate([np.empty(0, "V32"), *kept]).view(RECORD))
-    del kept
+    kept = [_thinned(piece.read()[0], stride) for piece, stride in pieces]
+    if agent.times[0] > -FAR and any(records.STACK in rows["kind"] for rows in kept):
+        kept.insert(0, _earlier_frames(agent, min(log.times[0] for log in local)))
+    whole = np.concatenate([np.empty(0, "V32"), *(rows.view("V32") for rows in kept)])
+    recorded = by_kind(whole.view(RECORD))
+    del kept, whole
     counters = ({"counters": _counters(agent, recorded, log)} for log in local)
-    return joined([{"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}, *counters])
+    tables = joined([{"clock_probes": _probes(agent, recorded, local[0].rank, lowest)}, *counters])
+    samples, frames = stacks.decoded(recorded)
+    own = {log.rank: stacks.of_rank(samples, agent, log) for log in local if len(samples.time)}
+    return Seen(tables, own, frames)
+
+
+def _earlier_frames(part: Log, first_ns: int) -> Rows:
+    """Those before the part, which its samples from that time on may need."""
+    rows = part.between(first_ns - records.STACK_EPOCH_NS, part.times[0] - 1).read()[0]
+    return rows.compress((rows["kind"] == records.FRAME) | (rows["kind"] == records.WORDS))
 
 
 def _thinned(rows: Rows, stride: int) -> Rows:
-    """Of each counter one sample in so many, its last, and those that mark a pause."""
+    """Of each counter one sample in so many, its last, and those that mark a pause. Of each
+    thread's stacks too, and each then stands for those that follow it."""
     if stride == 1 or not len(rows):
         return rows
-    series = group_ids(*(rows[field].astype(np.int64) for field in ("flags", "name", "ref")))
+    counts, stacked = (rows["kind"] == kind for kind in (records.SAMPLE, records.STACK))
+    fields = (rows[field].astype(np.int64) for field in ("kind", "flags", "name", "ref"))
+    series = group_ids(*fields)
     turn = ordinals(series)
-    kept = (turn % stride == 0) | (turn == np.bincount(series)[series] - 1)
-    return rows.compress(kept | np.isnan(rows["a"].view("<f8")) | (rows["kind"] != records.SAMPLE))
+    left = np.bincount(series)[series] - turn
+    rows["b"][stacked] *= np.minimum(left, stride)[stacked]
+    telling = counts & ((left == 1) | np.isnan(rows["a"].view("<f8")))
+    return rows.compress((turn % stride == 0) | telling | ~(counts | stacked))
 
 
 def _probes(agent: Log, recorded: Records, rank: int, lowest: dict[str, int]) -> pa.Table:

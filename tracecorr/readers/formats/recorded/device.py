@@ -51,6 +51,8 @@ class DeviceTime:
         for own in split_by(np.flatnonzero(marks["b"] > 0), owner):
             self.uncertainty_ns[owner[own[0]]] = int(np.quantile(marks["b"][own], 0.9))
         self._unread = np.empty(0, np.int64)
+        # When the host passed each point of the loop, and when the training stream did.
+        self._passed = self._reached = np.empty(0, np.int64)
         recorded = _as_far_as_reached(lines, recorded, marks["time"])
         recorded = _without_unread_ends(lines, recorded, marks["time"])
         self.records = self._moved(recorded) if len(marks) else recorded
@@ -65,6 +67,17 @@ class DeviceTime:
         """The steps with a point that the GPU was not seen to reach. It bounds two of them."""
         after = np.searchsorted(self._unread, steps.end, "right")
         found: Bools = after > np.searchsorted(self._unread, steps.start)
+        return found
+
+    def caught_up(self, times: Ints) -> Ints:
+        """For each time on the host, one at which the GPU was between the same two points."""
+        last = np.searchsorted(self._passed, times, "right") - 1
+        return np.maximum(times, pick(self._reached, last))
+
+    def behind(self, times: Ints) -> Bools:
+        """Whether the GPU had yet to reach the last mark that the host had queued."""
+        last = np.searchsorted(self._training["time"], times, "right") - 1
+        found: Bools = pick(self._training["a"], last) > times
         return found
 
     def felt(self, steps: Intervals) -> tuple[Floats, Floats]:
@@ -113,6 +126,7 @@ class DeviceTime:
         # distinct, as the records are tied to each other by them.
         order = np.arange(len(host))
         device = np.maximum.accumulate(device - order) + order
+        self._passed, self._reached = host, device.copy()
         at = find(host, self._aside["time"])
         device[at[at >= 0]] = self._aside["a"][at >= 0]
 

@@ -12,7 +12,7 @@ from tracecorr.arrays.columns import Ints
 from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning
-from tracecorr.readers.formats.recorded import communications, device, loop
+from tracecorr.readers.formats.recorded import communications, device, loop, stacks
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.timelines import MOST_LOGS, Timelines
 from tracecorr_collectors import records
@@ -35,7 +35,10 @@ def batches(logs: Sequence[Log], alone: Collection[Log]) -> Iterator[list[Log]]:
 
 
 def read(
-    logs: Sequence[Log], inferred: Sequence[Steps], groups: Sequence[communications.GroupNames]
+    logs: Sequence[Log],
+    inferred: Sequence[Steps],
+    groups: Sequence[communications.GroupNames],
+    samples: Sequence[Sequence[stacks.Samples]],
 ) -> tuple[dict[str, pa.Table], Ints, list[RunWarning]]:
     """Their tables, the log's id for each of their communications, and the warnings."""
     warnings: list[RunWarning] = []
@@ -64,6 +67,8 @@ def read(
             wall_ns=anchors["a"].astype(np.int64),
         ),
     }
+    untimed = columns.bools(tables["steps"], "untimed")
+    tables["stack_samples"] = stacks.placed(samples, lines, gpu, training, untimed)
     if len(logs) > 1:  # a rank on its own may have profiler windows to join
         tables = {name: columns.without_null_data(table) for name, table in tables.items()}
     return tables, gpu.records[records.ISSUE]["ref"].astype(np.int64), warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from tracecorr.readers.formats.recorded import (
     ranks,
     restarts,
     sizes,
+    stacks,
     windows,
 )
 from tracecorr.readers.formats.recorded.launches import Launches, exit_file
@@ -169,11 +171,17 @@ class Recording:
         for log in (*chosen, *self.agents):
             warnings += _noted(log)
         groups, parts, event_files = Groups(chosen[0].path.parent), [], []
+        tasks, thinned = agents.tasks(self.agents, chosen)
+        seen = list(workers.all_results(agents.read, tasks, source, POOL_BYTES))
+        samples = defaultdict(list)
+        for rank, own in (item for each in seen for item in each.samples.items()):
+            samples[rank].append(own)
         batches, tasks = list(ranks.batches(chosen, captured)), []
         for batch in batches:
             steps = [inferred[log] for log in batch if inferred]
             names = [communications.group_names(log, groups) for log in batch]
-            tasks.append(Task(batch[0].path, (batch, steps, names), sum(log.size for log in batch)))
+            arguments = batch, steps, names, [samples[log.rank] for log in batch]
+            tasks.append(Task(batch[0].path, arguments, sum(log.size for log in batch)))
         done = workers.all_results(ranks.read, tasks, source, POOL_BYTES)
         for (log, *_), (tables, refs, noticed) in zip(batches, done, strict=True):
             parts.append(tables)
@@ -183,9 +191,9 @@ class Recording:
                 parts.append(added)
                 event_files.append(event_file)
                 warnings += window.facts.warnings + windows.unrecorded(added["communications"])
-        tasks, thinned = agents.tasks(self.agents, chosen)
         warnings += thinned
-        parts += workers.all_results(agents.read, tasks, source, POOL_BYTES)
+        parts += [each.tables for each in seen]
+        parts.append({"stack_frames": stacks.merged([each.frames for each in seen])})
         eventful = status != "completed" or histories.any_trouble([*chosen, *self.agents])
         ends = self.closes and eventful
         earlier = self.opens and source.attempt is None
