@@ -202,6 +202,7 @@ def test_a_change_in_the_cost_of_timing_is_no_change_of_pace(tmp_path, change):
         (Delay("backward", 60, range(550, STEPS), rank=2), ("straggler", "compute", [2])),
         (Delay("all_reduce", 100, range(550, STEPS)), ("comm_stall", "network", [])),
         (Delay("forward", 80, LATER), ("slowdown", "compute", [])),
+        (Delay("forward", 80, range(262, STEPS)), ("slowdown", "compute", [])),
         (Delay("gc", 2000, UNTIMED[::150], rank=1), ("straggler", "gc", [1])),
     ],
 )

@@ -15,6 +15,7 @@ from tracecorr.analysis.thresholds.sampling import (
 )
 from tracecorr.arrays import series
 from tracecorr.arrays.columns import Bools, Floats, Ints
+from tracecorr.arrays.grouping import group_lower_median
 
 # Of the differences between normal values with a standard deviation of 1, 30% are below this.
 _LOW_DIFFERENCE = 0.545
@@ -56,20 +57,17 @@ def levelling(times: Floats, full: Bools, cost: Floats) -> Floats:
         own, beside, edge = _edge(start, end, len(times), FULL_STRETCH_STEPS)
         lone = ~full[beside]
         dearer = _middle(cost[beside][lone]) - cost[edge]
-        jump = _middle(times[beside][lone]) - _middle(times[own])
+        # The quickest, since a fault may have reached the others.
+        jump = times[beside][lone].min() - _middle(times[own])
         added[start:end] = np.clip(jump, min(dearer, 0), max(dearer, 0))
     return added
 
 
 def usual_pace(lengths: Floats, timed: Bools) -> Floats:
     """For each step. It follows only the changes that last for several timed steps."""
-    starts, ends = series.spells(~timed)
-    period = int(np.clip(np.quantile(ends - starts, 0.6) + 1, 4, max(len(lengths) // 4, 1)))
-    count = len(lengths) // period
-    medians = np.median(lengths[: count * period].reshape(count, period), axis=1)
-    level = _running_median(medians, LEVEL_PERIODS)
-    block = np.arange(len(lengths)) // period
-    around = [level[(block + shift).clip(0, count - 1)] for shift in (-1, 0, 1)]
+    block = (np.cumsum(timed) - 1).clip(0)
+    level = _running_median(group_lower_median(block, lengths), LEVEL_PERIODS)
+    around = [level[(block + shift).clip(0, len(level) - 1)] for shift in (-1, 0, 1)]
     # Where the level changes, the steps themselves show where.
     pace: Floats = _running_median(lengths, 5).clip(np.min(around, 0), np.max(around, 0))
     return pace

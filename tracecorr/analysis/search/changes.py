@@ -44,6 +44,7 @@ from tracecorr.analysis.thresholds.past import (
 )
 from tracecorr.arrays import series
 from tracecorr.arrays.columns import Bools, Floats, Ints
+from tracecorr.arrays.grouping import run_starts
 
 # A creep is fitted to the means of this many stretches, and wander is measured on them.
 STRETCHES = 48
@@ -83,7 +84,7 @@ def rises(times: Floats, steps: Floats, weight: Weights = None) -> Iterator[Rise
         return
     # Each kind hides the other, so the clearer one is taken out first.
     for wander in (CLEAR_OF_WANDER, ABOVE_WANDER):
-        if not lasted and (rise := _lasting(times, steps, weight, wander)):
+        if not lasted and (rise := _lasting_evenly(times, steps, weight, wander)):
             yield rise
             lasted, times, steps = True, times - rise.excess, steps - rise.excess
         if not passed and (lasted or wander == CLEAR_OF_WANDER):
@@ -132,6 +133,23 @@ def _pause(times: Floats, steps: Floats) -> Rise | None:
     slow = excess > (least if others < least / 2 else PAUSE_MARGIN * others)
     slow &= excess > least
     return Rise("pause", slow, excess * slow) if slow.any() else None
+
+
+def _lasting_evenly(times: Floats, steps: Floats, weight: Weights, wander: float) -> Rise | None:
+    """A fully timed stretch has far more than its share of a sampled run's values, which bends a
+    creep. So that is looked for in its means."""
+    rise = _lasting(times, steps, weight, wander)
+    if weight is None or not (single := weight == 1).any() or single.all():
+        return rise
+    width = max(min(int(np.median(weight[~single])), single.sum() // (2 * LEVEL_STEPS)), 1)
+    block = np.cumsum(run_starts(np.cumsum(~single), single, np.cumsum(single) // width)) - 1
+    if block[-1] < 2 * LEVEL_STEPS:
+        return rise
+    times, steps = (np.bincount(block, each) / np.bincount(block) for each in (times, steps))
+    even = _lasting(times, steps, np.bincount(block, weight), wander)
+    if even is None or (rise and even.shape != "creep"):
+        return rise
+    return Rise(even.shape, even.slow[block], even.excess[block])
 
 
 def _lasting(times: Floats, steps: Floats, weight: Weights, least_wander: float) -> Rise | None:
