@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 import traceback
 from typing import Any, Callable, NoReturn
 
 from .guard import Guard
 from .masking import mask_line
+from .past import Past
 from .recorder import Recorder
 
 MAX_TEXT = 600
 MAX_FRAMES = 100
+# It has the numbers from the moment of the failure, and names each process on the GPU.
+OUT_OF_MEMORY = r"(CUDA|HIP)( error:)? out of memory|Allocation on device"
+MAX_MEMORY_TEXT, MAX_CAUSES = 4000, 8
 
 
 class Failures:
-    def __init__(self, recorder: Recorder, on_failure: Callable[[], None]) -> None:
-        self._recorder, self._on_failure = recorder, on_failure
+    def __init__(
+        self, recorder: Recorder, on_failure: Callable[[], None], past: Callable[[], Past]
+    ) -> None:
+        self._recorder, self._on_failure, self._past = recorder, on_failure, past
         self._noted: object = None
         self.check = Guard(recorder, "exception")(self._check)
         # First, as the other callbacks may wait.
@@ -53,9 +60,14 @@ class Failures:
         if error is None or (id(error), type(error)) == self._noted:
             return
         self._noted = id(error), type(error)
+        memory = {}
+        if (origin := _out_of_memory(error)) is not None:
+            memory = {"message": mask_line(str(origin), MAX_MEMORY_TEXT), **self._past().noted()}
         frames = [
             [frame.f_code.co_filename, line, frame.f_code.co_name]
-            for frame, line in traceback.walk_tb(error.__traceback__)
+            for frame, line in traceback.walk_tb(
+                (origin or error).__traceback__ or error.__traceback__
+            )
         ]
         self._recorder.note(
             "exception",
@@ -63,5 +75,14 @@ class Failures:
             type=type(error).__name__,
             text=mask_line(str(error), MAX_TEXT),
             frames=frames[::-1][:MAX_FRAMES],
+            **({"memory": memory} if memory else {}),
         )
         self._on_failure()
+
+
+def _out_of_memory(error: BaseException) -> BaseException | None:
+    """The innermost that it was raised from. One that was merely being handled ended nothing."""
+    chain = [error]
+    while len(chain) < MAX_CAUSES and (cause := chain[-1].__cause__) is not None:
+        chain.append(cause)
+    return next((each for each in chain[::-1] if re.search(OUT_OF_MEMORY, str(each))), None)

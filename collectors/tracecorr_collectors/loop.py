@@ -15,6 +15,7 @@ from .agent.lifeline import FAILING, Lifeline
 from .failures import Failures
 from .guard import Guard
 from .masking import mask_name
+from .past import Past
 from .recorder import Recorder
 from .records import BEGIN, END
 
@@ -59,7 +60,7 @@ class Loop:
         self.device: Device | None = None
         self.sampler: Sampler | None = None
         self.lifeline = Lifeline(recorder, lambda: self.thread)
-        self.failures = Failures(recorder, lambda: self.lifeline.say(FAILING))
+        self.failures = Failures(recorder, lambda: self.lifeline.say(FAILING), lambda: self.past)
         self._batch: tuple[tuple[int, ...], int] | None = None
         self._batch_after_time = b""
         self.reset()
@@ -73,6 +74,7 @@ class Loop:
         self.busy = False
         self.steps = 0
         self.manual_steps = 0
+        self.past = Past()
         self._announced = -1
         self._optimizers_so_far = self._optimizers_a_step = 0
 
@@ -172,6 +174,7 @@ class Loop:
     def batch(self, now: int, shape: tuple[int, ...], flags: int) -> None:
         if self.device is not None and self.scripted(self.batch, now, shape, flags):
             return
+        self.past.shapes.saw(shape)
         if (shape, flags) != self._batch:
             sizes = [min(size, 0xFFFFFFFF) for size in shape[: records.BATCH_DIMENSIONS]]
             padding = [0] * (records.BATCH_DIMENSIONS - len(sizes))
@@ -184,6 +187,7 @@ class Loop:
     def lengths(self, now: int, lengths: list[int], padded: int, source: int) -> None:
         if not 0 < len(lengths) <= MAX_SEQUENCES or not 0 <= min(lengths) <= max(lengths) <= padded:
             return
+        self.past.lengths.saw((padded,))
         values, width = [padded, len(lengths), *lengths], records.BATCH_DIMENSIONS
         pieces = []
         for first in range(0, len(values), width):
@@ -199,6 +203,7 @@ class Loop:
             _pack(now, index, 0, 0, 0, flags, records.STEP)
             + _pack(now, costs["training"], costs["collectives"], 0, 0, 0, records.COST)
         )
+        self.past.step_ended(self.manual_steps or self.steps)
         if self.sampler is not None:
             self.sampler.step_ended(now)
         if now >= recorder.next_anchor:

@@ -53,10 +53,10 @@ class Jobs:
         order = [places or [{}] * ranks, list(map(str, arguments))]
         print(json.dumps(order), file=self._server.stdin, flush=True)
         result = json.loads(self._server.stdout.readline())
-        if "error" in result:
-            raise RuntimeError(result["error"])
         if into is not None:
             Path(into).mkdir(parents=True, exist_ok=True)
             for log in (*self._folder.glob("*.tclog"), *self._folder.glob("*.tcparts")):
                 shutil.move(log, into)
+        if "error" in result:
+            raise RuntimeError(result["error"])
         return result

@@ -19,14 +19,16 @@ class Bed:
 
     def run(self, job, recorded=True, **settings):
         """The job's own figures, and its recording."""
-        if recorded not in self._servers:
+        folder = self._folders.mktemp("run") if recorded else None
+        return self.run_into(folder, gpus.RANKS, job, **settings), folder and tracecorr.load(folder)
+
+    def run_into(self, folder, ranks, job, **settings):
+        """With no folder, it is not recorded."""
+        if (recorded := folder is not None) not in self._servers:
             server = Jobs(recorded, gpu_python=gpus.python(self.name))
             self._servers[recorded] = self._stack.enter_context(server)
-        folder = self._folders.mktemp("run") if recorded else None
         arguments = ["--steps", STEPS, "--since", SINCE, *job.split()]
-        places = [{"env": settings}] * gpus.RANKS
-        result = self._servers[recorded].run(gpus.RANKS, arguments, folder, places)
-        return result, folder and tracecorr.load(folder)
+        return self._servers[recorded].run(ranks, arguments, folder, [{"env": settings}] * ranks)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,6 @@
 #include "device.h"
 
 namespace {
-constexpr size_t MEMORY = 40ULL << 30;
 constexpr double KERNEL_NS = 4000, BLOCK_NS = 3, DEVICE_BYTES_PER_NS = 1000, PCIE_BYTES_PER_NS = 25;
 
 struct Event {
@@ -35,6 +34,9 @@ std::set<const void*>& spin_kernels() {
   static auto* kernels = new std::set<const void*>;
   return *kernels;
 }
+size_t capacity() { return size_t(setting("STANDIN_MEMORY_MIB", 40 << 10)) << 20; }
+// What this process holds on each device.
+size_t used[DEVICES];
 std::atomic<long> contexts, synchronizations, timing_events;
 thread_local std::vector<Configuration> configurations;
 thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
@@ -61,9 +63,12 @@ const Allocation* allocation_of(const void* pointer) {
 }
 
 cudaError_t allocate(void** pointer, size_t bytes, cudaMemoryType type) {
-  if (bytes > MEMORY) return fail(cudaErrorMemoryAllocation);
-  *pointer = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   Lock lock(big_lock());
+  if (type == cudaMemoryTypeDevice) {
+    if (used[current_device] + bytes > capacity()) return fail(cudaErrorMemoryAllocation);
+    used[current_device] += bytes;
+  }
+  *pointer = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   allocations[reinterpret_cast<uintptr_t>(*pointer)] = {bytes, type, current_device};
   contexts |= 1 << current_device;
   return cudaSuccess;
@@ -74,8 +79,11 @@ cudaError_t release(void* pointer) {
   auto found = allocations.find(reinterpret_cast<uintptr_t>(pointer));
   if (found == allocations.end()) return cudaSuccess;
   synchronize(lock, found->second.device);
+  if (found->second.type == cudaMemoryTypeDevice) used[found->second.device] -= found->second.bytes;
   munmap(pointer, found->second.bytes + 1);
   allocations.erase(found);
+  lock.unlock();
+  if (double micros = setting("STANDIN_FREE_US", 0)) usleep(micros);
   return cudaSuccess;
 }
 
@@ -118,13 +126,13 @@ cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) SUCCEEDS(*can = 0)
 cudaError_t cudaDeviceGetPCIBusId(char* id, int size, int device) SUCCEEDS(snprintf(id, size, "0000:%02x:00.0", device + 1))
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) SUCCEEDS(*least = 0; *greatest = -5)
-cudaError_t cudaMemGetInfo(size_t* free, size_t* total) SUCCEEDS(*free = *total = MEMORY)
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) LOCKED(*total = capacity(); *free = *total - used[current_device])
 cudaError_t cudaDeviceSynchronize() LOCKED(UNLESS_CAPTURING; ++synchronizations; synchronize(lock, current_device))
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int device) {
   *p = {};
   strcpy(p->name, "Stand-in GPU");
   p->uuid.bytes[15] = p->pciBusID = device + 1;
-  p->major = 8, p->totalGlobalMem = MEMORY, p->multiProcessorCount = 108, p->warpSize = 32, p->l2CacheSize = 40 << 20;
+  p->major = 8, p->totalGlobalMem = capacity(), p->multiProcessorCount = 108, p->warpSize = 32, p->l2CacheSize = 40 << 20;
   p->maxThreadsPerBlock = 1024, p->maxThreadsPerMultiProcessor = 2048, p->maxBlocksPerMultiProcessor = 32;
   p->regsPerBlock = p->regsPerMultiprocessor = 65536, p->unifiedAddressing = 1;
   p->sharedMemPerBlock = 48 << 10, p->sharedMemPerBlockOptin = p->sharedMemPerMultiprocessor = 163 << 10;
@@ -147,6 +155,17 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) { return allocate(pointer, 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) { return allocate(pointer, bytes, cudaMemoryTypeHost); }
 cudaError_t cudaFree(void* pointer) { return release(pointer); }
 cudaError_t cudaFreeHost(void* pointer) { return release(pointer); }
+// For torch's pluggable allocator.
+void* standin_malloc(size_t bytes, int, cudaStream_t) { void* pointer = nullptr; return cudaMalloc(&pointer, bytes), pointer; }
+void standin_free(void* pointer, size_t, int, cudaStream_t) { cudaFree(pointer); }
+// Enough of a pool for torch's cudaMallocAsync backend. It never gives memory back.
+cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t) { return cudaMalloc(pointer, bytes); }
+cudaError_t cudaFreeAsync(void*, cudaStream_t) SUCCEEDS()
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) SUCCEEDS(*pool = reinterpret_cast<cudaMemPool_t>(used + device))
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) SUCCEEDS()
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) SUCCEEDS()
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr, void* value) LOCKED(
+  *static_cast<uint64_t*>(value) = *reinterpret_cast<size_t*>(pool))
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) LOCKED(
   const Allocation* found = allocation_of(pointer);
   *attributes = {};

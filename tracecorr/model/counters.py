@@ -14,6 +14,10 @@ class Counter(NamedTuple):
 
 TOTAL, LEVEL = Counter(total=True), Counter()
 
+# Of torch's CUDA allocator. The peak is since the start, or since the job last reset it.
+ALLOCATED, RESERVED, PEAK = "cuda_allocated_bytes", "cuda_reserved_bytes", "cuda_peak_bytes"
+AFTER_FORWARD, RETRIES, OOMS = "cuda_after_forward_bytes", "cuda_alloc_retries", "cuda_ooms"
+
 COUNTERS = {
     "gpu_utilization": Counter(window_s=1.0),
     "gpu_memory_bytes": LEVEL,
@@ -28,6 +32,8 @@ COUNTERS = {
     "nvlink_received_bytes": TOTAL,
     "ecc_corrected": TOTAL,
     "ecc_uncorrected": TOTAL,
+    **dict.fromkeys((ALLOCATED, AFTER_FORWARD, PEAK, RESERVED), LEVEL),
+    **dict.fromkeys((RETRIES, OOMS), TOTAL),
     "cpu_s": TOTAL,
     "run_queue_s": TOTAL,
     "memory_bytes": LEVEL,
@@ -42,6 +48,7 @@ COUNTERS = {
 # that workers share. The limit is the host's or a cgroup's, whichever has less left.
 HELD, WORKERS_HELD = "memory_held_bytes", "workers_memory_held_bytes"
 LIMIT, LEFT, GPU_LIMIT = "memory_limit_bytes", "memory_left_bytes", "gpu_memory_limit_bytes"
+CAPACITY = "cuda_capacity_bytes"
 # A mask of NVML's reasons for the current clocks. It is summarised as the share of time throttled,
 # which some logs give themselves.
 CLOCK_EVENTS, THROTTLED = "gpu_clock_events", "gpu_throttled"

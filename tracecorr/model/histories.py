@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.model.gpu_memory import FailedAllocation
 
 # Later than any time.
 NEVER = -(NULL + 1)
@@ -41,6 +42,7 @@ class Raised(NamedTuple):
     time: int
     error: str
     frames: list[Frame]
+    allocation: FailedAllocation | None = None
 
 
 class ProcessEnd(NamedTuple):

@@ -13,6 +13,7 @@ from tracecorr.model.attempts import Attempt
 from tracecorr.model.clock import ClockMap, with_shared_times
 from tracecorr.model.coverage import FULL, Coverage
 from tracecorr.model.events import EventBlock, EventFile, blocks_of
+from tracecorr.model.gpu_memory import FailedAllocation
 from tracecorr.model.histories import History, Snapshot
 from tracecorr.model.schemas import EVENTS, GROUPS, ONE_SIDED, SCHEMAS
 from tracecorr.model.warnings import RunWarning, coverage_left, merge
@@ -53,6 +54,8 @@ class Run:
     # As read. `status`, `silences`, `exits` and `stacks` are judged from them.
     histories: Sequence[History] = ()
     snapshots: Sequence[Snapshot] = ()
+    # Of the ranks in `exits` that raised for lack of GPU memory.
+    failed_allocations: Mapping[int, FailedAllocation] = field(default_factory=dict)
     event_files: tuple[EventFile, ...] = ()
     clock_maps: Mapping[int, ClockMap] = field(default_factory=dict)
     # Those that this one carried on from, in order.

@@ -61,6 +61,10 @@ _WARNINGS = {
         "Processes that used a GPU but never communicated were not taken for ranks"
     ),
     "silence_passed": "No rank advanced for a while, and then the job went on",
+    "allocator_retries": (
+        "The CUDA allocator often ran short, and each time waited for the GPU and freed its cache"
+    ),
+    "out_of_memory_caught": "Allocations failed for lack of GPU memory, and the job went on",
     "gpu_lost": "GPUs stopped answering, as when one falls off the bus",
     "gpu_mig": "GPUs are split by MIG, which has no utilisation and shares power",
     "counters_off": "Some hardware counters were not recorded",

@@ -24,7 +24,7 @@ from tracecorr.reports import findings
 from tracecorr.reports.causes import OF_TRANSFERS
 
 # What a window may see behind slower compute, and a trend cannot.
-_OF_COMPUTE = ("gpu_throttling", "cpu_contention")
+_OF_COMPUTE = ("gpu_throttling", "cpu_contention", "allocator_retries")
 
 
 class Episode:

@@ -90,6 +90,7 @@ class History:
         training_s = whole.job.training_s or 0
         seen = with_chores(seen, self._all.chores)
         seen = with_trends(seen, rises.detect(self._all.paces, self._world_size))
+        seen = list(map(self._with_retries, seen))
         seen = with_edges([each for each in seen if not self._only_quickens(each, seen)])
         known = {each.finding.cause for each in seen if is_brief(each)}
         for loss in spikes.detect(self._all.spikes, self._world_size, training_s, known):
@@ -114,6 +115,12 @@ class History:
             warnings=list(merge(noted)),
             ledger=whole.ledger if training_s else None,
         )
+
+    def _with_retries(self, sighting: Sighting) -> Sighting:
+        loss = levels.with_retries(sighting.loss, self._all.levels, self._all.paces)
+        if loss is sighting.loss:
+            return sighting
+        return sighting._replace(loss=loss, finding=findings.finding(loss))
 
     def _only_quickens(self, sighting: Sighting, seen: list[Sighting]) -> bool:
         """Whether a window started slowly only because that had been the job's pace until then."""

@@ -40,6 +40,11 @@ ADVICE = {
         "Check this GPU's cooling and power limit (nvidia-smi -q -d PERFORMANCE,POWER), or take "
         "its host out of the job."
     ),
+    "allocator_retries": (
+        "GPU memory is nearly full or fragmented. Set PYTORCH_CUDA_ALLOC_CONF="
+        "expandable_segments:True, use a smaller batch or fewer shapes, and see what else holds "
+        "memory there."
+    ),
     "cpu_contention": (
         "See what else runs on this rank's cores, check its CPU binding and quota, and keep "
         "threads and loader workers within the cores it has."
@@ -53,6 +58,7 @@ OF_TRANSFERS = ("network", "small_collectives", "poor_overlap")
 BECAUSE = {
     "kernel_launch": " The host launches kernels late.",
     "gpu_throttling": " The GPU is throttled.",
+    "allocator_retries": " The CUDA allocator keeps running short of memory.",
     "cpu_contention": " Something else has the CPU.",
     "sequence_length": " The sequences are longer there.",
     "stage_imbalance": " The pipeline's stages are uneven.",

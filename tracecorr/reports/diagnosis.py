@@ -9,14 +9,14 @@ from tracecorr.analysis import ledger, thresholds, verdict
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.diagnosis import Diagnosis, diagnose
 from tracecorr.analysis.graph.untraced import UNTRACED
-from tracecorr.analysis.hardware import bandwidth, baselines, gpus
+from tracecorr.analysis.hardware import allocator, bandwidth, baselines, gpus
 from tracecorr.analysis.measures.summary import overhead
 from tracecorr.model.ledger import Ledger
 from tracecorr.model.report import Finding, Report, Verdict
 from tracecorr.model.warnings import RunWarning, merge, warn
 from tracecorr.reports import failures, findings, logs_alone, verdicts
 from tracecorr.reports.baselines import with_baselines
-from tracecorr.text.wording import percent
+from tracecorr.text.wording import numbered, percent
 
 
 def report(job: Attribution, diagnosis: Diagnosis | None = None) -> Report:
@@ -77,5 +77,11 @@ def _warnings(job: Attribution) -> Iterator[RunWarning]:
     yield from warn("untraced_syncs", f"{untraced:,}", untraced)
     untimed = int(graph.steps.untimed.sum()) if graph.steps.sampled else 0
     yield from warn("steps_untimed", f"{untimed:,}", untimed)
+    if rates := allocator.often_retrying(job.run):
+        said = f"{max(rates.values()):.1f} times a step"
+        yield from warn("allocator_retries", f"{numbered('rank', rates)}, up to {said}", len(rates))
+    if failed := allocator.survived(job.run):
+        total = sum(failed.values())
+        yield from warn("out_of_memory_caught", f"{total:,} on {numbered('rank', failed)}", total)
     if verdict.replayable(job) and not job.replay.trusted:
         yield from warn("replay_inexact", f"by {percent(job.replay.error)}")

@@ -25,6 +25,11 @@ FIGURES: dict[Figure, tuple[str, Callable[[float], object]]] = {
     ),
     "busy": ("The kernels themselves take {} a step, against {}.", duration),
     "kernels": ("Compute kernels take {} in the whole trace, against {} on the others.", duration),
+    "retries": (
+        "The CUDA allocator retries {:.1f} times a step, against {:.1f} on the others. Each time "
+        "it waits for the GPU and frees its whole cache.",
+        float,
+    ),
     "samples": ("Batches hold {:,.0f} samples, against {:,.0f} on the others.", float),
     "elements": ("Batches have as many samples as the others', but {:.2f}x the elements.", float),
 }

@@ -232,6 +232,7 @@ class Training:
         begun = self._enter(now, self._backward)
         if begun:
             self._differentiated = True
+            self._device.forward_ended(now)
             # With a larger gradient passed in, as in a pipeline stage, the tensor is not a loss.
             gradient = _first(args[2] if len(args) > 2 else kwargs.get("grad_tensors"))
             if accumulates and (gradient is None or gradient.numel() == 1):

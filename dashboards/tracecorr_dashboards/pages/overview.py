@@ -13,7 +13,7 @@ from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View, listed
 from tracecorr_dashboards.widgets import Part
 
-_OF_HARDWARE = ("gpu_throttling", "cpu_contention")
+_OF_HARDWARE = ("gpu_throttling", "cpu_contention", "allocator_retries")
 
 
 def build(scene: Scene, view: View) -> list[Part]:

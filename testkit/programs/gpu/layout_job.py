@@ -23,6 +23,7 @@ import torch
 import torch.distributed as dist
 
 import framework_layouts  # noqa: F401
+import memory_layouts  # noqa: F401
 import odd_layouts  # noqa: F401
 from gpu_layouts import LAYOUTS, WIDTH
 

@@ -32,6 +32,7 @@ _COUNTERS = {
 }
 NEEDED = (
     *(n for own in _COUNTERS.values() for n in own),
+    *(counters.ALLOCATED, counters.AFTER_FORWARD, counters.RESERVED, counters.CAPACITY),
     counters.GPU_LIMIT,
     counters.LIMIT,
     counters.LEFT,
@@ -65,6 +66,8 @@ class Leak:
     # Where it will run out first; None if no limit is known.
     room: Room | None
     world_size: int
+    # Of GPU memory, whether it is tensors that grow or what lies outside torch's allocator.
+    in_tensors: bool | None = None
 
 
 class _Growing(NamedTuple):
@@ -72,6 +75,7 @@ class _Growing(NamedTuple):
     bytes_per_s: float
     amount: float
     level: float
+    in_tensors: bool | None = None
 
 
 class _Samples:
@@ -114,7 +118,10 @@ def detect(job: Attribution) -> Iterator[Loss]:
     if not len(job.run.counters) or not len(job.graph.ranks):
         return
     samples, steps = _Samples(job), job.graph.steps
-    growing = {cause: _growing(samples, names) for cause, names in _COUNTERS.items()}
+    growing = {
+        cause: _on_gpus(samples) if cause == "gpu_memory" else _growing(samples, samples.of(*names))
+        for cause, names in _COUNTERS.items()
+    }
     for cause, own in growing.items():
         if not own:
             continue
@@ -123,7 +130,7 @@ def detect(job: Attribution) -> Iterator[Loss]:
         if not leaking:
             continue
         worst = max(leaking, key=lambda rank: leaking[rank].bytes_per_s)
-        _, rate, amount, level = leaking[worst]
+        _, rate, amount, level, in_tensors = leaking[worst]
         known = [rooms[rank] for rank in leaking if rank in rooms]
         evidence = Leak(
             cause=cause,
@@ -134,6 +141,7 @@ def detect(job: Attribution) -> Iterator[Loss]:
             step_s=steps.mean_s or None,
             room=min(known, key=lambda room: room.seconds, default=None),
             world_size=job.run.world_size,
+            in_tensors=in_tensors,
         )
         since = np.median([each.since_ns for each in leaking.values()])
         affected = steps.steady & (samples.step_ends >= since)
@@ -141,9 +149,24 @@ def detect(job: Attribution) -> Iterator[Loss]:
         yield Loss(evidence, job.graph.ranks[sorted(leaking)].tolist(), during)
 
 
-def _growing(samples: _Samples, names: tuple[str, ...]) -> dict[int, _Growing]:
+def _on_gpus(samples: _Samples) -> dict[int, _Growing]:
+    """The allocator's cache hides a leak from NVML until it is used up, and looks like one while
+    it fills. So tensors are judged by themselves, and NVML's level without that cache."""
+    used, reserved = samples.of(*_COUNTERS["gpu_memory"]), samples.of(counters.RESERVED)
+    for rank in used.keys() & reserved.keys():
+        time, level = used[rank]
+        used[rank] = time, level - np.interp(time, *reserved[rank])
+    found = {
+        rank: each._replace(in_tensors=False) if rank in reserved else each
+        for rank, each in _growing(samples, used).items()
+    }
+    tensors = _growing(samples, samples.of(counters.ALLOCATED))
+    return found | {rank: each._replace(in_tensors=True) for rank, each in tensors.items()}
+
+
+def _growing(samples: _Samples, levels: dict[int, tuple[Floats, Floats]]) -> dict[int, _Growing]:
     found, ends = {}, samples.step_ends
-    for rank, (time, level) in samples.of(*names).items():
+    for rank, (time, level) in levels.items():
         if np.ptp(level[len(level) // 2 :]) < LEAK_BYTES / 4:
             continue
         if grew := growth(time, level, LEAK_BYTES):
@@ -174,13 +197,23 @@ def _of_gpus(
     job: Attribution, samples: _Samples, growing: dict[str, dict[int, _Growing]]
 ) -> dict[int, Room]:
     """Ranks that share a GPU each see all of its memory."""
-    limits, hosts = samples.last(counters.GPU_LIMIT), job.run.ranks["host"].to_pylist()
+    limits, hosts = samples.last(counters.GPU_LIMIT, counters.CAPACITY), job.run.ranks["host"]
+    used, reserved = samples.last(*_COUNTERS["gpu_memory"]), samples.last(counters.RESERVED)
+    forward = samples.last(counters.AFTER_FORWARD)
+
+    def needed(rank: int, each: _Growing) -> float:
+        """At the height of a step. The allocator gives its cache up before it fails."""
+        outside = max(used.get(rank, 0) - reserved.get(rank, 0), 0)
+        if each.in_tensors:
+            return outside + max(each.level, forward.get(rank, 0))
+        return each.level + forward.get(rank, 0)
+
     return {
         rank: Room(
             int(job.graph.ranks[rank]),
-            hosts[rank],
+            hosts[rank].as_py(),
             limits[rank],
-            max(limits[rank] - each.level, 0),
+            max(limits[rank] - needed(rank, each), 0),
             each.bytes_per_s,
         )
         for rank, each in growing["gpu_memory"].items()

@@ -8,12 +8,13 @@ import numpy as np
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.hardware import counters
+from tracecorr.analysis.hardware.allocator import retries_explain
 from tracecorr.analysis.search import Search
 from tracecorr.analysis.search.delays import Delay
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import Floats
+from tracecorr.arrays.columns import Bools, Floats
 from tracecorr.arrays.grouping import find, group_sum
-from tracecorr.model.counters import THROTTLED
+from tracecorr.model.counters import RETRIES, THROTTLED
 
 Figure = Literal[
     "queued",
@@ -26,6 +27,7 @@ Figure = Literal[
     "kernels",
     "samples",
     "elements",
+    "retries",
 ]
 
 
@@ -52,8 +54,17 @@ def behind(search: Search, delay: Delay) -> Sign | None:
     if delay.cause == "cpu_contention":
         return contention(search, delay)
     if delay.cause != "compute":
-        return None if len(search.job.run.phases) else _kernels(search, delay)
-    return _throttling(search, delay) or _launches(search, delay) or _batches(search, delay)
+        if not len(search.job.run.phases):
+            return _kernels(search, delay)
+        # Tensors are also made between the known phases.
+        return _retries(search, delay) if delay.cause == "unknown" else None
+    if sign := _throttling(search, delay):
+        return sign
+    if not (sign := _retries(search, delay)):
+        return _launches(search, delay) or _batches(search, delay)
+    # Larger batches would be the reason for the retries too.
+    larger = _batches(search, delay)
+    return Sign(larger.cause, larger.figures | sign.figures) if larger else sign
 
 
 def contention(search: Search, delay: Delay) -> Sign | None:
@@ -81,6 +92,21 @@ def _throttling(search: Search, delay: Delay) -> Sign | None:
     differing = {name: level for name, level in levels.items() if abs(level.excess) >= 1}
     sign = Sign("gpu_throttling", {"throttled": share, **differing})
     return sign if explained and share.own >= thresholds.THROTTLED_SHARE else None
+
+
+def _retries(search: Search, delay: Delay) -> Sign | None:
+    def a_step(steps: Bools) -> Versus:
+        total = counters.by_rank(search.job, steps, RETRIES)[RETRIES]
+        return _versus(search, delay, total / steps.sum())
+
+    slow, others = a_step(delay.steps), search.job.graph.steps.steady & ~delay.steps
+    if not retries_explain(slow.own, slow.peers, delay.mean_ns / 1e9):
+        return None
+    # Retries that the rank also has in its quick steps do not make the others slow.
+    usual = a_step(others).own if 2 * others.sum() > delay.steps.sum() else np.nan
+    if not np.isnan(usual) and not retries_explain(slow.own, usual, delay.mean_ns / 1e9):
+        return None
+    return Sign("allocator_retries", {"retries": slow})
 
 
 def _launches(search: Search, delay: Delay) -> Sign | None:

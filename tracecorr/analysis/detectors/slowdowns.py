@@ -14,6 +14,7 @@ from tracecorr.analysis.detectors.loader_restarts import loader_workers
 from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.work import GAPS, OTHER
 from tracecorr.analysis.hardware import counters
+from tracecorr.analysis.hardware.allocator import retries_explain
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.analysis.search import Search, changes
 from tracecorr.analysis.search.delays import Labels
@@ -29,7 +30,7 @@ from tracecorr.analysis.thresholds.past import (
     SAME_STEPS_SHARE,
 )
 from tracecorr.arrays.columns import Bools, Floats, Ints
-from tracecorr.model.counters import THROTTLED
+from tracecorr.model.counters import RETRIES, THROTTLED
 
 MAX_PHASES = 3
 # These come now and then by design, so each is compared with the ones before it.
@@ -246,16 +247,20 @@ def _behind(
     """The cause that the counters show, with their levels; or else the phase's own."""
     if not len(search.job.run.counters):
         return cause, {}
-    names = "run_queue_s", "cpu_s", THROTTLED, "gpu_sm_clock_mhz"
+    names = "run_queue_s", "cpu_s", RETRIES, THROTTLED, "gpu_sm_clock_mhz"
     levels = []
     for steps in (found.usual, _after(found)):
         sampled = np.array(list(counters.by_rank(search.job, steps, *names).values()))
-        sampled[:2] /= steps.sum()
+        sampled[:3] /= steps.sum()
         levels.append([np.median(e[e >= 0]) if (e >= 0).any() else np.nan for e in sampled])
-    queued, used, throttled, clock = (Growth(float(a), float(b)) for a, b in np.transpose(levels))
+    queued, used, retries, throttled, clock = (Growth(*e) for e in np.transpose(levels).tolist())
     explained = queued.rise >= thresholds.EXPLAINED_SHARE * step.rise > 0
     if explained and used.rise < thresholds.EXTRA_CPU_SHARE * step.rise:
         return "cpu_contention", {"queued": queued}
+    if cause in ("compute", "unknown") and retries_explain(
+        retries.after, retries.before, step.rise
+    ):
+        return "allocator_retries", {"retries": retries}
     if cause != "compute" or not throttled.after >= thresholds.THROTTLED_SHARE:
         return cause, {}
     least = max(thresholds.CLOCK_DROP, thresholds.CLOCK_DROP_OF_SLOWDOWN * step.rise / step.after)

@@ -54,6 +54,8 @@ def diagnose(run: Run) -> Crash | None:
     end = exits[in_order[0]]
     killed = (end.cause, end.status) == ("signal", -signal.SIGKILL)
     cause = "killed" if killed else _CAUSES.get(end.cause, "unknown")
+    if in_order[0] in run.failed_allocations:
+        cause = "out_of_memory"
     # What strikes most of a job at once is no rank's doing, and the rest were merely later.
     culprits = first if len(first) == 1 or 2 * len(first) <= run.world_size else []
     return Crash(cause, exits, culprits, in_order)

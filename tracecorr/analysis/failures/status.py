@@ -53,7 +53,7 @@ def _judge_histories(run: Run, histories: Sequence[History]) -> Run:
         # Only in a job that succeeded is a rank that left and never exited taken to be reaped.
         cut = [rank.rank for rank in ranks if rank.end.has_left and rank.end.closed_ns is None]
         warnings += warn("log_cut_short", wording.numbered("rank", cut), len(cut))
-    quiet, exits, threads = [], [], {}
+    quiet, exits, threads, allocations = [], [], {}, {}
     for rank, end in ranks.items():
         if span := silent.get(rank):
             dump = silences.last_dump(rank, span)
@@ -61,6 +61,8 @@ def _judge_histories(run: Run, histories: Sequence[History]) -> Run:
             threads[rank.rank] = dump.threads if dump else []
         if (over or silent) and (end.known or status == "failed"):
             exits.append((rank.rank, *end))
+            if end.error and rank.end.raised and rank.end.raised.allocation:
+                allocations[rank.rank] = rank.end.raised.allocation
             if end.error and rank.end.raised and not any(threads.get(rank.rank, ())):
                 threads[rank.rank] = [rank.end.raised.frames]
     return replace(
@@ -69,6 +71,7 @@ def _judge_histories(run: Run, histories: Sequence[History]) -> Run:
         silences=_table(schemas.SILENCES, quiet),
         exits=_table(schemas.EXITS, exits),
         stacks=_stacks(threads),
+        failed_allocations=allocations,
     )
 
 

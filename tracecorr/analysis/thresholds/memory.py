@@ -25,3 +25,28 @@ LEAK_BYTES = 64e6
 LEAK_BYTES_AN_HOUR, LARGE_LEAK_BYTES, SOON_S = 500e6, 1e9, 7 * 86400
 # Fewer samples than this do not show whether growth is even.
 SHAPE_SAMPLES = 16
+
+# --- Running out of GPU memory
+
+# Growth, or cached memory that could not be used, is a reason from this share of the GPU's.
+MEMORY_SHARE = 0.05
+# It has been kept if it is in so many of the last readings, or in a short run their last quarter.
+KEPT_READINGS = 8
+# A context and NCCL's buffers take up to some gigabytes, so what is outside the allocator is a
+# reason from this share. What other processes are known to hold is one from half of it.
+HELD_ELSEWHERE_SHARE = 0.2
+# A long batch is the largest yet, and at least this many times the mean.
+LONG_BATCH = 1.2
+# The first step makes the optimizer's state, so the second is the first to need all its memory.
+SETTLING_STEPS = 2
+# With no step yet, a rank that has begun more batches than this may not be training at all.
+FIRST_BATCHES = 8
+
+# --- The allocator's retries
+
+# They explain slow steps from so many more a step, if those are this many times the usual number.
+RETRIES_A_STEP, RETRIES_RATIO = 0.5, 2
+# One waits for the GPU and frees the whole cache. It does not explain more than this.
+LONGEST_RETRY_S = 3
+# They get a warning from so many, if they come in this share of the steps.
+NOTED_RETRIES, NOTED_RETRIES_A_STEP = 10, 0.1

@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.detectors import memory
+from tracecorr.analysis.detectors.slowdowns import Growth, Slowdown
+from tracecorr.analysis.hardware.allocator import retries_explain
 from tracecorr.analysis.search.pricing import Loss
 from tracecorr.analysis.thresholds.windows import ALL_LEVEL_SAMPLES, LEVEL_SAMPLES
 from tracecorr.analysis.trends.paces import STEPS, Paces
 from tracecorr.arrays import columns
-from tracecorr.arrays.grouping import group_ids, group_max
+from tracecorr.arrays.grouping import group_ids, group_max, split_by
 from tracecorr.model import schemas
+from tracecorr.model.counters import RETRIES
 from tracecorr.model.run import Run, assemble
 
 
@@ -30,7 +33,7 @@ class Levels:
     @classmethod
     def of(cls, run: Run) -> Levels:
         table = run.counters
-        own = columns.categorical(table, "name").among(*memory.NEEDED)
+        own = columns.categorical(table, "name").among(*memory.NEEDED, RETRIES)
         table = columns.take(table, own & ~columns.bools(table, "logged"))
         samples = table.select(schemas.COUNTERS.names)
         return cls(samples, 1, run.ranks, run.manifest.get("hardware"))._bounded()
@@ -79,3 +82,27 @@ def leaks(levels: Levels, paces: Paces, world_size: int) -> list[Loss]:
         for loss in memory.detect(Attribution(run))
         if isinstance(loss.evidence, memory.Leak)
     ]
+
+
+def with_retries(loss: Loss, levels: Levels, paces: Paces) -> Loss:
+    """A slowdown that no window saw begin gets the allocator's retries, if those explain it."""
+    evidence, table = loss.evidence, levels.samples
+    if not isinstance(evidence, Slowdown) or evidence.cause not in ("compute", "unknown"):
+        return loss
+    rows = np.flatnonzero(columns.categorical(table, "name").among(RETRIES))
+    slow = np.any([(paces.last >= a) & (paces.first <= z) for a, z in loss.spells.ends], axis=0)
+    if not len(rows) or slow.all() or not slow.any():
+        return loss
+    rank, time = columns.ints_of(table, "rank", "time_ns")
+    value, rates = columns.floats(table, "value"), []
+    for own in split_by(rows[np.argsort(time[rows], kind="stable")], rank):
+        start, end = (np.interp(edge, time[own], value[own]) for edge in (paces.start, paces.end))
+        steps = paces.last - paces.first + 1
+        rates.append(
+            [(end - start)[blocks].sum() / steps[blocks].sum() for blocks in (~slow, slow)]
+        )
+    retries = Growth(*np.median(rates, axis=0).tolist())
+    if not retries_explain(retries.after, retries.before, evidence.step.rise):
+        return loss
+    explained = replace(evidence, cause="allocator_retries", signs={"retries": retries})
+    return replace(loss, evidence=explained)

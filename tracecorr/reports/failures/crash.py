@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tracecorr.analysis.failures.crashes import Crash
-from tracecorr.analysis.failures.places import by_rank, places
+from tracecorr.analysis.failures.places import Place, by_rank, places
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, missing_ranks
-from tracecorr.reports.failures import phrases
+from tracecorr.reports.failures import out_of_memory, phrases
 from tracecorr.reports.failures.phrases import MAX_LINES, how_it_ended, ranks
 
 
@@ -19,18 +21,35 @@ def crash_finding(run: Run, crash: Crash) -> Finding:
         who = f"Rank {rank} on {host}" if host else f"Rank {rank}"
         place = phrases.place(where[rank], with_step=True, with_innermost=True)
         evidence.append(f"{who}: {place}.")
-    others = phrases.alike(
-        (rank, "lost the connection to a peer" if end.cause == "lost_peer" else how_it_ended(end))
-        for rank, end in exits.items()
-        if rank not in about
-    )
+    memory = None
+    if crash.cause == "out_of_memory":
+        memory = _out_of_memory(run, crash, where[crash.first[0]])
+        evidence += memory.evidence
+    others = phrases.alike((rank, _end(run, crash, rank)) for rank in exits if rank not in about)
     for text, alike in list(others.items())[:MAX_LINES]:
         evidence.append(f"{ranks(alike).capitalize()}: {text.rstrip('.')}.")
     if not about:
         evidence += [f"Rank {r} {how_it_ended(end)}" for r, end in exits.items() if end.error][:1]
     shown = [where[rank] for rank in about or where]
     summary = _summary(run, crash)
-    return phrases.finding("crash", crash.cause, crash.culprits, shown, summary, evidence)
+    found = phrases.finding("crash", crash.cause, crash.culprits, shown, summary, evidence)
+    return replace(found, summary=memory.summary, advice=memory.advice) if memory else found
+
+
+def _out_of_memory(run: Run, crash: Crash, place: Place) -> out_of_memory.Words:
+    earliest, alike = crash.first[0], [r for r in crash.first if r in run.failed_allocations]
+    who = f"Rank {earliest}"
+    if len(alike) > 1:
+        who = f"{ranks(alike).capitalize()} died together. {who}"
+    return out_of_memory.describe(who, run.failed_allocations[earliest], place)
+
+
+def _end(run: Run, crash: Crash, rank: int) -> str:
+    if crash.exits[rank].cause == "lost_peer":
+        return "lost the connection to a peer"
+    if rank in run.failed_allocations:
+        return "ran out of GPU memory"
+    return how_it_ended(crash.exits[rank])
 
 
 def _summary(run: Run, crash: Crash) -> str:

@@ -26,6 +26,12 @@ _ADVICE = {
         ".detach() or .item(). torch.cuda.memory._record_memory_history() shows their origin."
     ),
 }
+_IN_TENSORS = "That is what tensors hold at the end of a step, without the allocator's cache."
+_OUTSIDE = "That is what NVML counts beyond all that torch's allocator has reserved."
+_OUTSIDE_ADVICE = (
+    "Look for process groups, CUDA graphs or other libraries' handles that are made again and "
+    "again, and for another process on that GPU."
+)
 DAY_S = 86400
 
 
@@ -59,7 +65,10 @@ def _leak(evidence: Leak, loss: Loss) -> Description:
             if on_gpu
             else f"{host} {left}, and its ranks and workers together add {_rate(room.bytes_per_s)}."
         )
-    return Description("memory", evidence.cause, summary, lines, _ADVICE[evidence.cause])
+    if evidence.in_tensors is not None:
+        lines.insert(1, _IN_TENSORS if evidence.in_tensors else _OUTSIDE)
+    advice = _OUTSIDE_ADVICE if evidence.in_tensors is False else _ADVICE[evidence.cause]
+    return Description("memory", evidence.cause, summary, lines, advice)
 
 
 def _rate(bytes_per_s: float) -> str:

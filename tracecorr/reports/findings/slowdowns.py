@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tracecorr.analysis.detectors.slowdowns import Slowdown
 from tracecorr.analysis.graph.work import reported_name
 from tracecorr.analysis.search.pricing import Loss
-from tracecorr.reports.causes import activity
+from tracecorr.reports.causes import ADVICE, activity
 from tracecorr.reports.findings.description import Description, describe, when
 from tracecorr.text.wording import duration, numbered, percent
 
@@ -29,6 +29,7 @@ _ADVICE = {
     "gpu_throttling": (
         "Check the hosts' cooling and the GPUs' power limits (nvidia-smi -q -d PERFORMANCE,POWER)."
     ),
+    "allocator_retries": ADVICE["allocator_retries"],
     "cpu_contention": "See what else ran on these hosts at that time, and check the CPU quota.",
     "unknown": (
         "Look there for work that grows or comes and goes, such as logging or a history that is "
@@ -46,6 +47,7 @@ _RECURRING_COMPUTE = (
 _SLOW_START = "Look for a cache that had to fill, compilation, or other jobs that ran at the time."
 _BECAUSE = {
     "gpu_throttling": " The GPUs are throttled.",
+    "allocator_retries": " The CUDA allocators keep running short of memory.",
     "cpu_contention": " Something else has the CPU.",
 }
 
@@ -113,6 +115,11 @@ def _lines(evidence: Slowdown) -> Iterator[str]:
         yield (
             f"A typical rank waits for a core for {duration(queued.after)} in a slow step, "
             f"against {duration(queued.before)}."
+        )
+    if retries := evidence.signs.get("retries"):
+        yield (
+            f"A typical rank's CUDA allocator retries {retries.after:.1f} times in a slow step, "
+            f"against {retries.before:.1f}. Each time it waits for the GPU and frees its cache."
         )
     if throttled := evidence.signs.get("throttled"):
         yield (

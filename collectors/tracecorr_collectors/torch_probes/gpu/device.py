@@ -10,6 +10,7 @@ import torch
 from ...guard import Guard
 from ...loop import Loop
 from . import runtime
+from .allocator import Allocator
 from .clock import Clock
 from .tapes import Live, Script, Tape
 from .values import Values
@@ -28,6 +29,9 @@ class Device:
         self.captures = 0
         self.before_capture: list[Callable[[], object]] = []
         self._values = Values(loop)
+        self._allocator: Allocator | None = None
+        self._memory = Guard(loop.recorder, "CUDA allocator", "within a hook", "counters_off")
+        self._read_memory = self._memory(lambda now, read, time: read(now, time))
         self._used_in_step = self._moves = 0
         # A forked child must not free CUDA's objects, so it keeps its parent's.
         self._inherited: list[object] = []
@@ -68,6 +72,12 @@ class Device:
     def step_ended(self, time: int) -> None:
         if self.live is not None and self.tape() is self.live:
             self.guard.attempt(self.live.step_ended, time)
+            if self._allocator is not None:
+                self._read_memory(self._allocator.step_ended, time)
+
+    def forward_ended(self, time: int) -> None:
+        if self._allocator is not None and self.live is not None and self.tape() is self.live:
+            self._read_memory(self._allocator.forward_ended, time)
 
     def step_begins(self, step: int) -> None:
         if self.live is not None:
@@ -118,6 +128,7 @@ class Device:
         clock = Clock(self._loop.recorder, self.guard, index, self._values.read)
         self.live = Live(self._loop, clock, torch.cuda.default_stream(index))
         self._loop.device = self
+        self._allocator = self._memory.attempt(Allocator.of, self._loop, index)
         uuid = getattr(torch.cuda.get_device_properties(index), "uuid", None)
         if uuid is not None:
             self._loop.lifeline.use_gpu(f"GPU-{uuid}")

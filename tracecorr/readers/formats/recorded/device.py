@@ -29,6 +29,7 @@ _ON_LOOP = (
     records.BATCH,
     records.LENGTHS,
     records.UNTIMED,
+    records.SAMPLE,
 )
 _OF_COMMUNICATIONS = (records.ISSUE, records.DONE, records.AWAIT)
 

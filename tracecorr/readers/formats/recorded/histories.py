@@ -10,6 +10,7 @@ import numpy as np
 
 from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.model.histories import NEVER, Frame, History, ProcessEnd, Raised, StackDump
+from tracecorr.readers.formats.recorded.allocator import failed_allocation
 from tracecorr.readers.formats.recorded.log import Log, Records
 from tracecorr_collectors import masking, records
 
@@ -123,7 +124,8 @@ def _end(
     for note in log.notes["exception"][-1:]:
         if _since(note, last_step):
             error = f"{note.get('type')}: {masking.mask(str(note.get('text')))}".rstrip(": ")
-            raised = Raised(note["time_ns"], error, _frames(note.get("frames")))
+            frames = _frames(note.get("frames"))
+            raised = Raised(note["time_ns"], error, frames, failed_allocation(note))
     for anchor in recorded[records.CLOCK][-1:]:
         if isinstance(wall_ns := launch.get("interrupted_ns"), int):
             interrupted = wall_ns - int(anchor["a"]) + int(anchor["time"])

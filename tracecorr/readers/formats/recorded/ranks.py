@@ -12,7 +12,7 @@ from tracecorr.arrays.columns import Ints
 from tracecorr.infer.steps import Steps
 from tracecorr.model import schemas
 from tracecorr.model.warnings import RunWarning
-from tracecorr.readers.formats.recorded import communications, device, loop, stacks
+from tracecorr.readers.formats.recorded import allocator, communications, device, loop, stacks
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.timelines import MOST_LOGS, Timelines
 from tracecorr_collectors import records
@@ -69,6 +69,8 @@ def read(
     }
     untimed = columns.bools(tables["steps"], "untimed")
     tables["stack_samples"] = stacks.placed(samples, lines, gpu, training, untimed)
+    if len(sampled := allocator.counters(lines, gpu.records)):
+        tables["counters"] = columns.stacked([tables["counters"], sampled])
     if len(logs) > 1:  # a rank on its own may have profiler windows to join
         tables = {name: columns.without_null_data(table) for name, table in tables.items()}
     return tables, gpu.records[records.ISSUE]["ref"].astype(np.int64), warnings
