@@ -20,11 +20,12 @@ def more_work(job: Attribution, odd: OddSteps) -> Bools:
         # Time grows at most as the square of a batch's size.
         room = job.stand_ins.pace[odd.step] * (grown**2 * thresholds.LARGER_BATCH - 1)
         found |= (grown > thresholds.LARGER_BATCH) & (size[usual] > 0) & (odd.excess <= room)
-    updates = job.work.grid(job.work.label.among("optimizer")).any(axis=0)
+    updates: Bools = job.work.grid(job.work.label.among("optimizer")).sum(axis=0) > 0
     brief = odd.excess < max(
         thresholds.STALL_NS, thresholds.STALL_STEPS * job.graph.steps.typical_ns
     )
-    return found | (updates[odd.step] & ~updates[usual] & brief)  # type: ignore[no-any-return]
+    found |= updates[odd.step] & ~updates[usual] & brief
+    return found
 
 
 def epoch_starts(job: Attribution, odd: OddSteps) -> Bools:
