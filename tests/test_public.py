@@ -15,10 +15,12 @@ import tracecorr
 from testkit.commands import report_json
 from testkit.paths import SAMPLES
 from tracecorr.cli import app
+from tracecorr.model.profiles import Profile
 from tracecorr.model.report import Prediction
 from tracecorr.model.schemas import EVENTS, SCHEMAS
 from tracecorr.model.studies import Comparison
 from tracecorr.model.warnings import CATALOGUE, RunWarning
+from tracecorr.model.whereabouts import Whereabouts
 from tracecorr_dashboards.pages import PAGES
 from tracecorr_dashboards.view import View
 
@@ -77,6 +79,7 @@ def fields(path, kind):
 
 def surface():
     answers = {"analyze": tracecorr.Report, "whatif": Prediction, "compare": Comparison}
+    answers |= {"stacks": Whereabouts, "profile": Profile}
     return [
         *python(),
         *flags(),

@@ -9,6 +9,7 @@ import tracecorr
 from testkit.answers import codes, named
 from testkit.commands import importing, python, record, torchrun
 from testkit.paths import EXAMPLES, SCRIPTS, TRAIN
+from tracecorr.readers.formats.recorded.log import Log
 
 
 def test_windows_are_captured_on_the_collectors_clock(tmp_path):
@@ -146,3 +147,29 @@ dist.destroy_process_group()
     run = tracecorr.load(tmp_path / "run")
     assert (run.status, "profile_shortened" in codes(run)) == ("completed", True)
     assert 0 < run.to_pandas("steps").query("rank == 1")["profiled"].sum() < 100
+
+
+@pytest.mark.parametrize("cuda", ["12.4", "12.8"])
+def test_a_rank_tells_how_each_window_went_that_it_was_asked_for(tmp_path, cuda):
+    done = record(tmp_path, sys.executable, SCRIPTS / "asked_windows.py", cuda, report=False)
+    seen, (log,) = json.loads(done.stdout), tmp_path.glob("rank*.tclog")
+    notes = Log(log).notes["profile_outcome"]
+    told = {tuple(each["window"]): (each.get("steps"), each["why"]) for each in notes}
+    first = told.pop((4, 7))[1]
+    assert ("CUPTI would stay attached" if cuda == "12.4" else "steps 3:6 were asked") in first
+    assert told == {
+        (3, 6): ([3, 6], None),
+        (5, 7): (None, "steps 3:6 were asked for too"),
+        (5, 9): (None, f"steps {'3:6' if cuda == '12.4' else '4:7'} were asked for too"),
+        (6, 8): ([6, 8], None),
+        (8, 10): (None, "it heard only at step 10"),
+        (9, 12): ([10, 12], "it heard only at step 10"),
+        (15, 17): (None, "the script's own profiler is on"),
+        (19, 29): ([19, 21], "it ended"),
+        (40, 41): (None, "it ended"),
+    }
+    assert seen["theirs"] > 0
+    assert not {0, 8, 9, 12, 13, 15, 16, 17} & set(seen["hooked"])
+    (_, stopped, teardown), (_, started, _) = seen["felt"][1:3]
+    assert teardown == (None if cuda == "12.4" else "1")
+    assert teardown is None or started - stopped >= 0.3

@@ -91,3 +91,14 @@ for _ in range(3):
     group.collective(time.monotonic_ns(), "all_reduce", None, 4, records.ON_DEVICE)
 """
     assert recorded(tmp_path, code)["device_time_missing"] == 3
+
+
+def test_an_agent_that_cannot_answer_questions(tmp_path):
+    code = """
+from tracecorr_collectors.agent import answering
+tracecorr.step()
+broken = answering.Answering(recorder, None, print)
+broken.add(1, "no descriptor")
+while not recorder._lasting_notes[-1].count(b"warning"): time.sleep(0.05)
+"""
+    assert recorded(tmp_path, code)["questions_off"] == 1

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from tracecorr.cli import analyze, compare, dash, demo, doctor, errors, export, run, watch, whatif
+from tracecorr.cli import (
+    analyze,
+    compare,
+    dash,
+    demo,
+    doctor,
+    errors,
+    export,
+    profile,
+    run,
+    stacks,
+    watch,
+    whatif,
+)
 from tracecorr_collectors import __version__
 
 app = typer.Typer(
@@ -18,6 +31,8 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(analyze.analyze)
 app.command()(watch.watch)
+app.command()(stacks.stacks)
+app.command()(profile.profile)
 app.command()(dash.dash)
 app.command()(whatif.whatif)
 app.command()(compare.compare)

@@ -51,7 +51,7 @@ def main(path: str, launch: str) -> int:
         return True
 
     outlet = watch.Saying(outlets.opened(wishes, complain), say)
-    follower = HostFollower(Path(path), outlet, launch)
+    follower = HostFollower(Path(path), outlet, launch, wishes.auto_profile)
     while not follower.sees_all_ranks() and time.monotonic() < began + OTHER_HOSTS_S:
         time.sleep(POLL_S)
     with contextlib.suppress(OSError, msgspec.DecodeError):

@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from tracecorr.loading import Opened
+    from tracecorr.model.profiles import Profile
     from tracecorr.model.report import Prediction, Report
     from tracecorr.model.run import Run
     from tracecorr.model.studies import Comparison
+    from tracecorr.model.whereabouts import Whereabouts
     from tracecorr.monitor.windows import Analysis
     from tracecorr_dashboards.live import Live
     from tracecorr_dashboards.site import Site
@@ -80,7 +82,10 @@ def prepare_libraries() -> None:
 def show(analysis: Analysis, source: Source, stderr: bool = False) -> None:
     from tracecorr.reports.terminal import print_report
 
-    command = _profile_command(analysis) or ["dash", *options.typed(_in_detail(analysis, source))]
+    command = _profile_command(analysis, source) or [
+        "dash",
+        *options.typed(_in_detail(analysis, source)),
+    ]
     print_report(console(stderr), analysis.report, shlex.join(["tracecorr", *command]))
 
 
@@ -103,7 +108,7 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False)
 
 
-def print_json(result: Report | Prediction | Comparison) -> None:
+def print_json(result: Report | Prediction | Comparison | Profile | Whereabouts) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
 
 
@@ -144,7 +149,7 @@ def refuse_input(out: Path, paths: Sequence[Path]) -> None:
         raise InputError(f"{out}: it is part of the input, so write to another name")
 
 
-def _profile_command(analysis: Analysis) -> list[str] | None:
+def _profile_command(analysis: Analysis, source: Source) -> list[str] | None:
     """When only the operators can say more, the next step is to profile the slow steps."""
     report, job = analysis.report, analysis.manifest.get("command")
     if not report.findings or not isinstance(job, list) or MASK in str(job):
@@ -154,6 +159,9 @@ def _profile_command(analysis: Analysis) -> list[str] | None:
     worst = report.findings[0]
     if worst.cause not in ("compute", "unknown") or not worst.steps:
         return None
+    if report.job.status == "running":
+        has_window = any(rank.slower_than_peers for rank in report.ranks)
+        return None if has_window else ["profile", str(source.paths[0])]
     # A fault may come and go: only the ends of its range are sure to be slow.
     first = worst.steps[0]
     return ["run", "--profile-steps", f"{first}:{first + PROFILED_STEPS}", "--", *map(str, job)]

@@ -22,6 +22,8 @@ def valued(metavar: str, said: str, *names: str, **more: Any) -> Any:
 Paths = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="The files and folders of one job.")
 ]
+Running = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder of a running job.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
 # The fields of Source that a flag sets: their type, placeholder and help.
 READING = {
     "attempt": (int, "N", "Which attempt, from 0. Default: the last that trained."),
@@ -51,6 +53,9 @@ Prometheus = Annotated[
 ]
 Trackers = Annotated[
     list[str] | None, valued("TRACKER", "Log to tensorboard:DIR, wandb or mlflow.")
+]
+AutoProfile = Annotated[
+    bool, typer.Option("--auto-profile", help="Profile a few steps when a rank computes slowly.")
 ]
 
 T = TypeVar("T")

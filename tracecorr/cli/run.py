@@ -64,9 +64,10 @@ def run(
     on_finding: options.Commands = None,
     prometheus: options.Prometheus = None,
     log_to: options.Trackers = None,
+    auto_profile: options.AutoProfile = False,
 ) -> None:
     """Run a job unchanged, record it, and say who held it up."""
-    wishes = Wishes.given(webhook, on_finding, prometheus, log_to)
+    wishes = Wishes.given(webhook, on_finding, prometheus, log_to, auto_profile)
     wishes.check()
     if startup_timeout is None:
         startup_timeout = max(STARTUP_TIMEOUT_S, STARTUP_FACTOR * hang_timeout)

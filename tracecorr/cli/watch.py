@@ -36,9 +36,10 @@ def watch(
     on_finding: options.Commands = None,
     prometheus: options.Prometheus = None,
     log_to: options.Trackers = None,
+    auto_profile: options.AutoProfile = False,
 ) -> None:
     """Follow a running job, and tell of each finding as it begins and ends."""
-    wishes = outlets.Wishes.given(webhook, on_finding, prometheus, log_to)
+    wishes = outlets.Wishes.given(webhook, on_finding, prometheus, log_to, auto_profile)
     wishes.check()
     answer.prepare_libraries()
     from tracecorr.monitor.following import Follower
@@ -48,7 +49,7 @@ def watch(
         print(bodies.encoded(alert).decode().strip() if as_json else alert.text, flush=True)
 
     outlet = Saying(outlets.opened(wishes, complain, strict=True), say)
-    follower = Follower(Source(paths), outlet)
+    follower = Follower(Source(paths), outlet, auto_profile=auto_profile)
 
     def ended(wait_s: float) -> bool:
         time.sleep(wait_s)

@@ -162,6 +162,7 @@ _NOTES = {
     "too_many_names": 'A trace has too many distinct names; the rest are "(other)"',
     "steps_renumbered": "Ranks count steps differently, and were renumbered to agree",
     "agent_off": "A host's agent did not start: no counters, clock probes or watchdog",
+    "questions_off": "A host could not answer `tracecorr stacks` or `tracecorr profile`",
     "watchdog_off": "A host was not watched for hangs",
     "interrupted": "The job was told to stop, by Ctrl-C or a signal, so no rank is at fault",
     "untraced_syncs": (

@@ -49,6 +49,7 @@ class Open:
     # For how many steps it must be gone, if it has come back before; and for how many it has been.
     hold: int = 0
     quick: int = 0
+    profiled: bool = False
 
     @classmethod
     def of(cls, finding: Finding, step_ns: float, extra_ns: float, patience: int | None) -> Open:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import os
+import shlex
 import time
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from tracecorr.model.report import Finding
 from tracecorr.model.run import Status
 from tracecorr.monitor import news
 from tracecorr.monitor.alerts import FAILURES, Alerts, Open
+from tracecorr.monitor.auto_profile import AutoProfile, could_explain
 from tracecorr.monitor.outlets import Outlet
 from tracecorr.monitor.pace import Pace
 from tracecorr.monitor.summary import Sighting, summarise
@@ -58,7 +60,9 @@ class _Attempt:
 class Follower:
     """With a `launch`, it waits for a job that this launch is part of."""
 
-    def __init__(self, source: Source, outlet: Outlet, launch: str | None = None) -> None:
+    def __init__(
+        self, source: Source, outlet: Outlet, launch: str | None = None, auto_profile: bool = False
+    ) -> None:
         self._source, self._outlet, self._launch = replace(source, may_fork=False), outlet, launch
         self._name = str(source.paths[0])
         self.alerts = Alerts(self._tell)
@@ -68,6 +72,7 @@ class Follower:
         self._status: Status = "running"
         # A host that is cut off from the others speaks only of its own ranks.
         self._leads = True
+        self._auto_profile = AutoProfile(source.paths[0], self._add) if auto_profile else None
 
     def open(self) -> None:
         """Raises InputError while there is nothing to read."""
@@ -107,6 +112,8 @@ class Follower:
         if opened.divisible:
             self._follow_steps(opened, recording, self._attempt)
         self._check_health(opened, recording, self._attempt)
+        if self._auto_profile and self._leads and self._can_profile():
+            self._auto_profile.look(self.alerts.open)
         if told != self._told():
             self._report()
 
@@ -198,7 +205,20 @@ class Follower:
             found = [each.finding for each in self.alerts.open]
             self._outlet.progress(replace(self._progress, status=self._status, open_findings=found))
 
-    def _tell(self, event: Literal["opened", "closed"], finding: Finding, why: str) -> None:
+    def _can_profile(self) -> bool:
+        recording = self.opened and self.opened.recording
+        if not recording or recording.status != "running":
+            return False
+        return "torch" in recording.ranks[0].process["software"]
+
+    def _add(self, told: Open, evidence: list[str]) -> None:
+        told.finding = replace(told.finding, evidence=[*told.finding.evidence, *evidence])
+        self._tell("updated", told.finding, " ".join(evidence))
+
+    def _tell(self, event: news.Event, finding: Finding, why: str) -> None:
+        if event == "opened" and could_explain(finding) and self._can_profile():
+            command = shlex.join(["tracecorr", "profile", os.path.abspath(self._name)])
+            why = f"For its kernels and operators: {command}"
         recording = self.opened and self.opened.recording
         own = {log.rank for log in recording.ranks} if recording else set()
         if self._leads or own.intersection(finding.ranks):

@@ -16,8 +16,10 @@ from tracecorr_collectors.speaking import Speaking, lives
 
 
 class HostFollower(Follower):
-    def __init__(self, folder: Path, outlet: Outlet, launch: str) -> None:
-        super().__init__(Source([folder]), outlet, launch)
+    def __init__(
+        self, folder: Path, outlet: Outlet, launch: str, auto_profile: bool = False
+    ) -> None:
+        super().__init__(Source([folder]), outlet, launch, auto_profile)
         self._folder, self._files = folder, Speaking(folder, launch)
         self._gave_up = False
 

@@ -12,12 +12,15 @@ from tracecorr.model.report import Finding, Report
 from tracecorr.model.run import Run, Status
 from tracecorr.text.wording import printable
 
+# Only --auto-profile brings the last.
+Event = Literal["opened", "closed", "updated"]
+
 
 @dataclass(frozen=True)
 class Alert:
     """`run` is the run's folder. `text` is one line for a chat, and may quote the job's names."""
 
-    event: Literal["opened", "closed"]
+    event: Event
     text: str
     run: str
     finding: Finding
@@ -48,12 +51,15 @@ class Progress:
     open_findings: list[Finding]
 
 
-def alert(run: str, event: Literal["opened", "closed"], finding: Finding, why: str) -> Alert:
+def alert(run: str, event: Event, finding: Finding, why: str) -> Alert:
+    """`why` is why it closed, or else what there is to add."""
     kind = finding.kind.replace("_", " ").upper()
     if event == "closed":
         text = f"{kind} in {run} is over, as {why}. It was: {finding.summary}"
+    elif event == "updated":
+        text = f"More on the {kind} in {run}: {why}"
     else:
-        text = f"{kind} in {run}: {finding.summary}"
+        text = f"{kind} in {run}: {finding.summary} {why}".rstrip()
     return Alert(event, printable(text), run, finding)
 
 

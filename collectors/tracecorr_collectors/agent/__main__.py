@@ -17,6 +17,7 @@ from ..guard import Guard
 from ..recorder import Recorder
 from ..settings import Settings
 from . import exits, lifeline
+from .answering import Answering
 from .joining import CONFIG, own_peer
 from .mirroring import Mirroring
 from .packing import Packing
@@ -55,11 +56,17 @@ class Agent:
             self._stacks = guard.attempt(StackSamples, self._recorder)
         self._gpus: Any = None
         self._gpu_guard = self._guard("NVML")
+        self._answering = Guard(self._recorder, "questions", warning="questions_off").attempt(
+            Answering, self._recorder, self._stacks, self._tell
+        )
         self._mirroring = None
         if "mirroring" in config and (log := self._recorder.descriptor()) is not None:
             with contextlib.suppress(RuntimeError):  # under a limit on threads
                 self._mirroring = Mirroring(self._recorder.settings, self._recorder.path, config)
                 self._mirroring.recent.add(log)
+                if self._answering is not None:
+                    self._mirroring.on_question = self._answering.answer
+                    self._answering.pass_on = self._mirroring.pass_on
         self._prober = None
         if "probes" in config:
             link, secret = socket.socket(fileno=config["probes"]), bytes.fromhex(config["secret"])
@@ -136,6 +143,12 @@ class Agent:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_WR)
 
+    def _tell(self, pid: int, line: str) -> None:
+        for connection, (own, _) in self._ranks.copy().items():
+            if own == pid:
+                with contextlib.suppress(OSError):
+                    connection.send(f"{line}\n".encode(), socket.MSG_NOSIGNAL)
+
     def _hear_out(self, connection: socket.socket) -> None:
         """To the end, or a rank that said more would seem to have died later."""
         with contextlib.suppress(BlockingIOError):
@@ -143,7 +156,10 @@ class Agent:
                 self._hear(connection)
 
     def _hear(self, connection: socket.socket) -> None:
-        said, rights, _, _ = connection.recvmsg(4096, _RIGHTS_SPACE)
+        try:
+            said, rights, _, _ = connection.recvmsg(4096, _RIGHTS_SPACE)
+        except ConnectionResetError:  # it ended without reading what we told it
+            said, rights = b"", []
         pid = self._ranks[connection][0]
         if not said:
             self._part(connection)
@@ -163,6 +179,8 @@ class Agent:
             self._packing.add(*given)
             os.close(*given)
         elif word == lifeline.LOG:
+            if self._answering is not None:
+                self._answering.add(pid, os.dup(*given))
             (self._mirroring.recent.add if self._mirroring else os.close)(*given)
         elif word == lifeline.GPU and self._recorder.settings.gpu_hz:
             self._gpu_guard.attempt(self._watch_gpu, rest)
@@ -188,7 +206,7 @@ class Agent:
         self._selector.unregister(connection)
         connection.close()
         if all(pid != other for other, _ in self._ranks.values()):
-            for each in (self._watchdog, self._stacks):
+            for each in (self._watchdog, self._stacks, self._answering):
                 if each is not None:
                     each.remove(pid)
         if handle is None:

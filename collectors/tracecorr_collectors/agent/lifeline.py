@@ -11,7 +11,7 @@ import threading
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Callable, Iterator
 
-from .. import host
+from .. import host, windows
 from ..guard import Guard
 from ..pystacks import offer
 from ..recorder import Recorder, complain
@@ -30,10 +30,13 @@ LOG, ROTATED = "log", "rotated"
 # STACKS comes with its memory and the socket that its workers call at.
 STACKS, THREAD = "stacks", "thread"
 DESCRIPTORS = {WATCH: 3, LOG: 1, ROTATED: 1, STACKS: 2}
+# All that an agent ever says: a window's first step and stop, and whether to force it.
+PROFILE = "profile"
 RENDEZVOUS_PATIENCE_S = 60
 CHECK_PERIOD_NS = 1_000_000_000
 
 _NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL
+_ORDER = PROFILE + r" (\d{1,16}) (\d{1,16}) ([01])\n"
 _UUID = re.compile(r"(GPU|MIG)-[0-9a-f-]{36}")
 
 
@@ -49,6 +52,8 @@ class Lifeline:
         self._timer: threading.Timer | None = None
         self.next_check = 0
         self._lost = False
+        # Given a window and whether to force it. It gives True unless the profiler is off.
+        self.on_window: Callable[[windows.Window, bool], object] | None = None
         self._forget()
         # A loader's worker must not keep the agent alive; and the agent should end before we do.
         os.register_at_fork(after_in_child=self._forget)
@@ -65,7 +70,7 @@ class Lifeline:
         self._connection = self._guard.attempt(
             joining.join, job, self._recorder.settings, store, master
         )
-        if master and (log := self._recorder.descriptor()) is not None:
+        if (log := self._recorder.descriptor()) is not None:
             self.say(LOG, log)
         if self._recorder.settings.hang_timeout:
             self._watch_guard.attempt(self._ask_to_be_watched)
@@ -94,18 +99,24 @@ class Lifeline:
             timer.join()
 
     def check(self) -> None:
-        """Says, once, if the agent has died or its log has stopped. Due again at `next_check`."""
+        """Takes the agent's orders, and says once if it has died or its log has stopped.
+
+        Due again at `next_check`.
+        """
         self.next_check = monotonic_ns() + CHECK_PERIOD_NS
         connection = self._connection
         if connection is None or self._lost:
             return
         self._tell_thread()
         try:
-            connection.recv(1)  # an agent never speaks, so this returns only at the end
+            said = connection.recv(1 << 16)
         except BlockingIOError:
             return
         except OSError:
-            pass
+            said = b""
+        if said:
+            self._obey(said.decode(errors="replace"))
+            return
         self._lost = True
         detail = f"the agent of {host.name()} was killed or cannot write"
         complain(f"{detail}: counters and the hang watchdog stop, the job runs on")
@@ -141,6 +152,14 @@ class Lifeline:
             rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, packed)] if descriptors else []
             with contextlib.suppress(OSError):
                 connection.sendmsg([f"{line}\n".encode()], rights, _NO_SIGPIPE)
+
+    def _obey(self, said: str) -> None:
+        for first, stop, force in re.findall(_ORDER, said):
+            window = int(first), int(stop)
+            if self.on_window is None:
+                windows.note_outcome(self._recorder, window, "it does not use torch")
+            elif not self.on_window(window, force == "1"):
+                windows.note_outcome(self._recorder, window, "its profiler has failed")
 
     def _ask_to_be_watched(self) -> None:
         log = self._recorder.descriptor()

@@ -3,7 +3,7 @@
 Every agent gives its address to the job's first. While a host's wrapper speaks, its agent calls
 those whose logs it cannot see. A call takes them the beat, the open alerts and all the addresses,
 so that any of them can take over, and brings their new records back. Nothing here runs on a thread
-of the watchdog or the probes.
+of the watchdog or the probes. The same calls take the owner's questions to those hosts.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import shutil
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable
 
@@ -79,6 +80,7 @@ class Mirroring:
         self._alerts = ""
         self._linked = self._closed = False
         self._lock = threading.Lock()
+        self.on_question: Callable[[Message], Message] = lambda question: {}
         listener = socket.socket(fileno=config["mirroring"])
         for _ in range(ANSWERERS):
             _start(calls.serve, listener, self._secret, self._answer)
@@ -102,6 +104,26 @@ class Mirroring:
                 self._files.clear()
             elif self._is_needed():  # the command has gone on to something else
                 shutil.rmtree(self._files.mirror, ignore_errors=True)
+
+    def pass_on(self, question: Message, skip: set[str], keep: Callable[[Message], None]) -> None:
+        """Asks the agents that are not in `skip`, without waiting for them."""
+
+        def ask(address: Any) -> None:
+            with contextlib.suppress(*calls.FAILURES):
+                keep(self._call(address, {"question": question}))
+
+        def ask_all() -> None:
+            if self._first and not question.get("to"):
+                with contextlib.suppress(*calls.FAILURES):
+                    greeting = {"addresses": self._own, "known": len(self._addresses)}
+                    self._addresses.update(self._call(self._first, greeting)["addresses"])
+            addresses = self._addresses.copy()
+            names = set(question.get("to") or addresses).intersection(addresses) - skip
+            with ThreadPoolExecutor(CALLERS) as callers:
+                callers.map(ask, [addresses[name] for name in names])
+
+        with contextlib.suppress(RuntimeError):  # under a limit on threads
+            _start(ask_all)
 
     def _is_needed(self) -> bool:
         return self._linked and self._files.agent() == os.getpid() and lives(self._wrapper or 0)
@@ -225,6 +247,8 @@ class Mirroring:
         return calls.call(there, self._secret, question, PATIENCE_S)
 
     def _answer(self, question: Message) -> Message:
+        if "question" in question:
+            return self.on_question(question["question"])
         self._addresses.update(question.get("addresses", {}))
         if "beat" not in question:
             wanted = question["known"] not in (None, len(self._addresses))

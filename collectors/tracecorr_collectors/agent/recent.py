@@ -49,18 +49,18 @@ class Past:
 
     def add(self, block: bytes) -> None:
         self.end += len(block)
-        for record in _of_kinds(block, records.TEXT, records.NOTE):
+        for record in of_kinds(block, records.TEXT, records.NOTE):
             self._text += record
             if record[-1] == records.NOTE:
                 self._add_note(bytes(self._text))
                 self._text.clear()
-        for record in _of_kinds(block, records.STEP):
+        for record in of_kinds(block, records.STEP):
             time_ns, number, _, _, _, flags, _ = records.RECORD.unpack(record)
             marked = flags & records.MANUAL
             self._last_steps[marked] = time_ns, number, marked
             self._first_steps.setdefault(marked, self._last_steps[marked])
             self.steps += 1
-        for record in _of_kinds(block, records.ISSUE) if self._channels else ():
+        for record in of_kinds(block, records.ISSUE) if self._channels else ():
             _, _, address, _, name, _, _ = records.RECORD.unpack(record)
             if name in self._channels:
                 self._messages[name, address] = self._messages.pop((name, address), 0) + 1
@@ -174,6 +174,6 @@ class Recent:
                     log.cuts.popleft()
 
 
-def _of_kinds(block: bytes, *kinds: int) -> Iterator[bytes]:
+def of_kinds(block: bytes, *kinds: int) -> Iterator[bytes]:
     for found in re.finditer(b"[%b]" % re.escape(bytes(kinds)), block[_SIZE - 1 :: _SIZE]):
         yield block[found.start() * _SIZE : found.end() * _SIZE]

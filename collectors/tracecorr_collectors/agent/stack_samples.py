@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
 import socket
 import struct
 import time
+from typing import NamedTuple
 
 from ..pystacks.offer import described
 from ..pystacks.process import Frame, Gone, Process
@@ -20,6 +22,8 @@ EARLY_S, EARLY_FACTOR = 90, 3
 THREADS_KEPT_S = 1.0
 MAX_WORKERS = 64
 CALL_PATIENCE_S = 0.05
+# The samples of so long are kept at hand, for `tracecorr stacks`.
+LATEST_S = 5.0
 
 # A worker with no other frames than these has nothing to do.
 _IDLE = re.compile(
@@ -27,6 +31,12 @@ _IDLE = re.compile(
     r"|data/_utils/(worker|pin_memory))\.py$"
 )
 _DESCRIPTOR = struct.Struct("i")
+
+
+class Sample(NamedTuple):
+    time: int
+    worker: int
+    stack: list[Frame]
 
 
 class Sampled:
@@ -41,6 +51,12 @@ class Sampled:
         self._of_python: set[int] = set()
         self._workers: list[Process] = []
         self._listed_at, self._turn = 0.0, 0
+        self.latest: collections.deque[Sample] = collections.deque()
+
+    def keep(self, sample: Sample) -> None:
+        self.latest.append(sample)
+        while self.latest[0].time < sample.time - LATEST_S * 1e9:
+            self.latest.popleft()
 
     def close(self) -> None:
         self._calls.close()
@@ -138,6 +154,10 @@ class StackSamples:
         old = self._ranks.pop(pid, None)
         self._replaced += [old] if old else []
 
+    def latest(self, pid: int) -> list[Sample]:
+        rank = self._ranks.get(pid)
+        return list(rank.latest) if rank else []
+
     def _period_s(self) -> float:
         return 1 / self._hz / (EARLY_FACTOR if time.monotonic() < self._early_until else 1)
 
@@ -150,6 +170,8 @@ class StackSamples:
                 now, stack = time.monotonic_ns(), rank.own_stack()
                 if stack:
                     self._writer.sample(now, pid, 0, weight_ns, stack)
+                    rank.keep(Sample(now, 0, stack))
                 if found := rank.worker_stack():
                     worker, turns, stack = found
                     self._writer.sample(now, pid, worker, weight_ns * turns, stack)
+                    rank.keep(Sample(now, worker, stack))

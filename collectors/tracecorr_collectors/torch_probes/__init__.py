@@ -26,9 +26,8 @@ def install(loop: Loop) -> None:
     if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
         guard = Guard(recorder, "CUDA graphs")
         guard.attempt(Graphs, loop, guard, device)
-    if recorder.settings.profile_steps:
-        guard = Guard(recorder, "profiler", account="profiler")
-        guard.attempt(profiler.Profiler, loop, guard)
+    guard = Guard(recorder, "profiler", account="profiler")
+    guard.attempt(profiler.Profiler, loop, guard)
     if torch.distributed.is_available():
         probe = None
         if recorder.settings.collectives:

@@ -1,15 +1,19 @@
-"""Opens a profiler window over the steps asked for, unless the script is profiling itself."""
+"""Opens a profiler window over the steps asked for, unless the script is profiling itself.
+
+While no window lies ahead, nothing here runs at a step.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
 import tempfile
 import threading
 from time import monotonic, monotonic_ns, process_time
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.autograd import profiler
@@ -17,6 +21,7 @@ from torch.autograd import profiler
 from .. import sinks
 from ..guard import Guard
 from ..loop import Loop
+from ..windows import Window, Windows, note_outcome
 from . import cupti
 from .gpu.runtime import is_capturing
 from .wrapping import always, around
@@ -28,6 +33,8 @@ COPY_LIMIT_S = 60
 # take up to this many times as long as the host was busy in the window; a real model needs under 2.
 STOP_FACTOR = 10
 SWITCH_S = 30
+THEIRS = "the script's own profiler is on"
+STAYS_ATTACHED = "CUPTI would stay attached and slow the rest of the job; --force accepts that"
 
 _autograd: Any = torch.autograd
 _cuda: Any = torch.cuda
@@ -49,6 +56,7 @@ class Profiler:
         self._recorder = recorder = loop.recorder
         self._loop, self._guard = loop, guard
         self._name = recorder.name("profiler")
+        self._step_hook = guard(self._on_step)
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
         # Two profilers at once lose events and crash on export. Every kind starts through these.
@@ -56,27 +64,57 @@ class Profiler:
         for name in ("_prepare_profiler", "_enable_profiler"):
             setattr(module, name, around(getattr(module, name), guard(self._give_way)))
         module._disable_profiler = around(module._disable_profiler, always, guard(self._free))
-        loop.on_step = guard(self._on_step)
+        loop.lifeline.on_window = guard(self._hear)
+        guard.on_fault = lambda: self._windows.give_up_asked("its profiler has failed")
         recorder.before_close.append(lambda: guard.attempt(self._finish))
 
     def _forget(self) -> None:
         self._profile: Any = None
         self._step: Any = None
-        self._switching = self._theirs = self._ever_theirs = self._on_gpu = False
-        # The last window that was begun, and the last that was said to lack steps.
-        self._window: tuple[int, int] | None = None
-        self._shortened: tuple[int, int] | None = None
-        self._step_began: tuple[float, float] | None = None
+        self._switching = self._theirs = self._ever_theirs = False
+        # Whether a window of ours, or of theirs, has attached CUPTI.
+        self._on_gpu = self._theirs_on_gpu = False
+        # When a window last ended on the GPU.
+        self._stopped_at: float | None = None
         self._busy_s = 0.0
         self._copies: list[threading.Thread] = []
         self._loop.profiling = False
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._windows = Windows(self._recorder)
+        # The window that is open, the step at which it opened, and the step under way.
+        self._window: Window | None = None
+        self._first = self._number = 0
+        self._step_began: tuple[float, float] | None = None
+        self._loop.on_step = self._step_hook if self._windows.left else None
+
+    def _hear(self, now: int, window: Window, force: bool) -> bool:
+        """The owner asks for a window. It comes between two steps."""
+        step = self._loop.manual_steps or self._loop.steps
+        late = f"it heard only at step {step}"
+        if window in self._windows.left:
+            return True
+        if step >= window[1]:
+            note_outcome(self._recorder, window, late)
+        elif not force and self._would_attach_for_good():
+            note_outcome(self._recorder, window, STAYS_ATTACHED)
+        elif self._windows.add(window, self._window):
+            self._loop.on_step = self._step_hook
+            self._say_shortened(window if step > window[0] else None, late)
+        return True
+
+    def _would_attach_for_good(self) -> bool:
+        if self._on_gpu or self._theirs_on_gpu or not _cuda.is_initialized():
+            return False
+        return cupti.stays_attached() and (self._ever_theirs or not cupti.may_detach())
 
     def _on_step(self, now: int, step: int) -> None:
         """Step `step` is about to begin."""
         end_range(self._step)
-        self._step = None
-        windows = self._recorder.settings.profile_steps
-        window = next(((first, stop) for first, stop in windows if first <= step < stop), None)
+        self._step, self._number = None, step
+        self._windows.pass_by(step, self._window)
+        window = self._windows.at(step)
         last_s = self._last_step_busy_s()
         self._busy_s += last_s
         if window is not None or self._profile is not None:
@@ -84,6 +122,8 @@ class Profiler:
         if self._profile is not None:
             self._step = begin_range(STEP_NAME.format(step))
         self._step_began = monotonic(), process_time()
+        if not self._windows.left:
+            self._loop.on_step = self._step_began = None
 
     def _last_step_busy_s(self) -> float:
         """torch does not tell how many events it holds, but each one took the host some time."""
@@ -92,7 +132,7 @@ class Profiler:
         wall, cpu = self._step_began
         return min(monotonic() - wall, process_time() - cpu)
 
-    def _follow(self, window: tuple[int, int] | None, step_s: float) -> None:
+    def _follow(self, window: Window | None, step_s: float) -> None:
         """Stops and starts so as to be in `window`, as far as the job can bear it."""
         due = window if window != self._window else None
         # Starting and stopping wait for the device, which breaks a capture.
@@ -109,24 +149,26 @@ class Profiler:
         if due is not None and step_s > room_s:
             self._say_shortened(due, too_long)
         elif due is not None:
-            self._window = due
             self._start(due)
 
-    def _say_shortened(self, window: tuple[int, int] | None, reason: str) -> None:
-        if window is not None and window != self._shortened:
-            self._shortened = window
+    def _say_shortened(self, window: Window | None, reason: str) -> None:
+        if window is not None and self._windows.explain(window, reason):
             self._recorder.warn("profile_shortened", "steps {}:{}, as {}".format(*window, reason))
 
-    def _start(self, window: tuple[int, int]) -> None:
+    def _start(self, window: Window) -> None:
         if self._theirs or _autograd._profiler_enabled():
             self._recorder.warn("profiler_gave_way", "steps {}:{}".format(*window))
+            self._windows.give_up(window, THEIRS)
             return
+        self._window, self._first = window, self._number
         begun = self._loop.begin(monotonic_ns(), self._name)
         self._recorder.anchor()
         stem = os.path.splitext(self._recorder.path)[0]
         self._path = "{}.steps-{}-{}.json".format(stem, *window)
         self._recorder.note("profile_start", time_ns=begun[0], file=os.path.basename(self._path))
         self._on_gpu, self._busy_s = _cuda.is_initialized(), 0.0
+        if self._stopped_at is not None:
+            cupti.let_settle(self._stopped_at)
         profile = profiler.profile(use_kineto=True, use_device="cuda" if self._on_gpu else None)
         with self._loop.lifeline.excused(SWITCH_S), self._switch():
             profile.__enter__()  # type: ignore[no-untyped-call]
@@ -141,7 +183,8 @@ class Profiler:
     def _stop(self, job_goes_on: bool = False) -> None:
         """`job_goes_on` is false at exit, and when the script's own profiler is about to start."""
         profile, self._profile, self._loop.profiling = self._profile, None, False
-        if profile is None:
+        window, self._window = self._window, None
+        if profile is None or window is None:
             return
         begun = self._loop.begin(monotonic_ns(), self._name)
         end_range(self._step)
@@ -152,34 +195,43 @@ class Profiler:
         if self._on_gpu and not is_capturing():
             _cuda.synchronize()
         detach = self._on_gpu and job_goes_on
-        last = self._window == tuple(self._recorder.settings.profile_steps[-1])
-        if detach and last and not self._ever_theirs:
+        if detach and not self._windows.is_followed_by_plan(window) and not self._ever_theirs:
             cupti.ask_to_detach()
         with self._loop.lifeline.excused(SWITCH_S + 2 * STOP_FACTOR * busy_s):
             with self._switch():
                 profile.__exit__(None, None, None)
-            self._save(profile.kineto_results)
+            facts = {"file": os.path.basename(self._path), "steps": (self._first, self._number)}
+            why = self._windows.remove(window)
+            saved = functools.partial(note_outcome, self._recorder, window, why, **facts)
+            self._save(profile.kineto_results, saved)
             profile.kineto_results = None  # freeing it takes a while too
         if detach:
             cupti.let_detach()
             if cupti.stays_attached():
                 self._recorder.warn("profiler_attached", f"CUDA {torch.version.cuda}")
+        self._stopped_at = monotonic() if self._on_gpu else None
         self._loop.end(monotonic_ns(), begun)
         self._recorder.note("profile_end", time_ns=monotonic_ns())
 
-    def _save(self, results: Any) -> None:
+    def _save(self, results: Any, saved: Callable[[], None]) -> None:
         """Straight from C++, uncompressed: Python events or gzip take many times longer."""
         if sinks.is_local(os.path.dirname(self._path)):
             results.save(self._path)
+            saved()
             return
         folder = tempfile.mkdtemp(prefix="tracecorr-")
         results.save(os.path.join(folder, "trace.json"))
-        self._copies.append(threading.Thread(target=_move, args=(folder, self._path), daemon=True))
-        self._copies[-1].start()
+        copy = threading.Thread(target=_move, args=(folder, self._path, saved), daemon=True)
+        self._copies = [*filter(threading.Thread.is_alive, self._copies), copy]
+        copy.start()
 
     def _finish(self) -> None:
+        """The process may go on to join another job, whose steps count from 0 again."""
+        if self._window is not None:
+            self._windows.explain(self._window, "it ended")
         self._stop()
-        self._window = None
+        self._windows.give_up_asked("it ended")
+        self._start_over()
         for copy in self._copies:
             copy.join(COPY_LIMIT_S)
 
@@ -195,15 +247,18 @@ class Profiler:
         if self._switching:
             return
         self._theirs = self._ever_theirs = True
+        self._theirs_on_gpu |= "CUDA" in str(args[1:2])
         if self._profile is not None and self._window is not None:
             self._recorder.warn("profiler_gave_way", "steps {}:{}, part way".format(*self._window))
+            self._windows.explain(self._window, THEIRS)
             self._stop()
 
     def _free(self, now: int, *_: Any) -> None:
         self._theirs = self._theirs and self._switching
 
 
-def _move(folder: str, path: str) -> None:
+def _move(folder: str, path: str, saved: Callable[[], None]) -> None:
     with contextlib.suppress(OSError):  # the reader reports a trace that is missing or cut off
         shutil.copyfile(os.path.join(folder, "trace.json"), path)
     shutil.rmtree(folder, ignore_errors=True)
+    saved()

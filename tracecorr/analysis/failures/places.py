@@ -28,6 +28,10 @@ class Place(NamedTuple):
     counted: bool = True
 
 
+def is_own(file: str) -> bool:
+    return not _LIBRARY.search(file)
+
+
 def by_rank(table: pa.Table) -> dict[int, dict[str, Any]]:
     return {row["rank"]: row for row in table.to_pylist()}
 
@@ -67,7 +71,7 @@ def places(run: Run) -> dict[int, Place]:
     found = {}
     for rank in run.ranks["rank"].to_pylist():
         stack = frames.get(rank, [])
-        own = (frame for frame in stack if not _LIBRARY.search(frame.file))
+        own = (frame for frame in stack if is_own(frame.file))
         innermost = next(iter(stack), None)
         found[rank] = Place(
             None if last[rank] == NULL or rank in dumped else last[rank] + 1,

@@ -40,7 +40,7 @@ class State:
     def with_alert(self, alert: Alert) -> State:
         """An alert shows at once: the next window may be a minute away, or never come."""
         others = tuple(own for own in self.findings if _identity(own) != _identity(alert.finding))
-        findings = (*others, alert.finding) if alert.event == "opened" else others
+        findings = (*others, alert.finding) if alert.event != "closed" else others
         return replace(self, run=alert.run, findings=findings)
 
     @property

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from tracecorr.errors import InputError
 from tracecorr.monitor.outlets import addresses
@@ -15,12 +16,13 @@ WEBHOOK_VARIABLE = "TRACECORR_WEBHOOK"
 
 @dataclass(frozen=True)
 class Wishes:
-    """The values of --webhook, --on-finding, --prometheus and --log-to, as they were typed."""
+    """The values of --webhook, --on-finding, --prometheus, --log-to and --auto-profile."""
 
     webhooks: tuple[str, ...] = field(default=(), repr=False)
     commands: tuple[str, ...] = field(default=(), repr=False)
     prometheus: tuple[str, ...] = ()
     log_to: tuple[str, ...] = ()
+    auto_profile: bool = False
 
     @classmethod
     def given(
@@ -29,14 +31,16 @@ class Wishes:
         commands: Iterable[str] | None = None,
         prometheus: Iterable[str] | None = None,
         log_to: Iterable[str] | None = None,
+        auto_profile: bool = False,
     ) -> Wishes:
         """The flags and TRACECORR_WEBHOOK, which is removed so that no child inherits it."""
         urls = [*(webhooks or ()), *os.environ.pop(WEBHOOK_VARIABLE, "").split()]
         flags = (urls, commands, prometheus, log_to)
-        return cls(*(tuple(dict.fromkeys(values or ())) for values in flags))
+        hooks, commands, prometheus, log_to = (tuple(dict.fromkeys(each or ())) for each in flags)
+        return cls(hooks, commands, prometheus, log_to, auto_profile)
 
     def __bool__(self) -> bool:
-        return bool(self.webhooks or self.commands or self.prometheus or self.log_to)
+        return any(asdict(self).values())
 
     def check(self) -> None:
         """Raises InputError for what can be seen to be wrong without sending or binding."""
@@ -60,4 +64,6 @@ class Wishes:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Wishes:
-        return cls(**{name: tuple(values) for name, values in json.loads(text).items()})
+        given = json.loads(text).items()
+        own: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in given}
+        return cls(**own)
