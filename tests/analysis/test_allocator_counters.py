@@ -89,6 +89,7 @@ def memory(allocated, reserved, outside):
         cuda_allocated_bytes=lambda rank, step: GB * allocated(rank, step),
         cuda_after_forward_bytes=lambda rank, step: GB * (allocated(rank, step) + 20),
         cuda_reserved_bytes=lambda rank, step: GB * reserved(step),
+        cuda_peak_bytes=lambda rank, step: GB * (allocated(rank, step) + 25),
         cuda_capacity_bytes=lambda rank, step: 80 * GB,
         gpu_memory_bytes=lambda rank, step: GB * (reserved(step) + outside(step)),
     )
@@ -98,7 +99,7 @@ def memory(allocated, reserved, outside):
 def test_a_leak_that_the_cache_hides_from_nvml():
     report = memory(lambda rank, step: 10 + (rank == 3) * step / 159, lambda _: 60, lambda _: 2)
     assert found(report) == [("memory", "gpu_memory", [3])]
-    assert "The GPU of rank 3 had 47.0 GB of 80.0 GB left." in report.findings[0].evidence
+    assert "The GPU of rank 3 had 42.0 GB of 80.0 GB left." in report.findings[0].evidence
 
 
 def test_a_cache_that_fills_and_batches_that_vary_are_no_leak():

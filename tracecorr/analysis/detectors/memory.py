@@ -33,6 +33,7 @@ _COUNTERS = {
 NEEDED = (
     *(n for own in _COUNTERS.values() for n in own),
     *(counters.ALLOCATED, counters.AFTER_FORWARD, counters.RESERVED, counters.CAPACITY),
+    counters.PEAK,
     counters.GPU_LIMIT,
     counters.LIMIT,
     counters.LEFT,
@@ -199,14 +200,18 @@ def _of_gpus(
     """Ranks that share a GPU each see all of its memory."""
     limits, hosts = samples.last(counters.GPU_LIMIT, counters.CAPACITY), job.run.ranks["host"]
     used, reserved = samples.last(*_COUNTERS["gpu_memory"]), samples.last(counters.RESERVED)
-    forward = samples.last(counters.AFTER_FORWARD)
+    height = samples.last(counters.AFTER_FORWARD)
+    for rank, (_, peak) in samples.of(counters.PEAK).items():
+        # One that still rises is a step's own, and not one left from the start-up.
+        if peak[-1] > peak[len(peak) * 3 // 4]:
+            height[rank] = float(peak[-1])
 
     def needed(rank: int, each: _Growing) -> float:
         """At the height of a step. The allocator gives its cache up before it fails."""
         outside = max(used.get(rank, 0) - reserved.get(rank, 0), 0)
         if each.in_tensors:
-            return outside + max(each.level, forward.get(rank, 0))
-        return each.level + forward.get(rank, 0)
+            return outside + max(each.level, height.get(rank, 0))
+        return each.level + height.get(rank, 0)
 
     return {
         rank: Room(

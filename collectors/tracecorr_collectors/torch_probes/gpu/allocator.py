@@ -35,7 +35,7 @@ class Allocator:
         return cls(loop, device) if _c._cuda_getAllocatorBackend() in BACKENDS else None
 
     def forward_ended(self, now: int, time: int) -> None:
-        """All activations are held here, so this is near the step's own peak."""
+        """All activations are held here. The step's own peak is unknown without a reset."""
         if now >= self._next_forward:
             self._next_forward = self._after(now)
             allocated = _c._cuda_memoryStats(self._device)["allocated_bytes"]["all"]
