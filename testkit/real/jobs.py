@@ -21,9 +21,10 @@ class Jobs:
     """With `recorded`, the jobs run under `tracecorr run`, given these extra options.
 
     `gpu_python` is a command that starts a Python with a CUDA build of torch, for the GPU job.
+    `programs` is the folder of the other jobs' train.py.
     """
 
-    def __init__(self, recorded, *options, gpu_python=None):
+    def __init__(self, recorded, *options, gpu_python=None, programs=EXAMPLES):
         self._scratch = tempfile.TemporaryDirectory()
         self._folder = Path(self._scratch.name)
         wrapper = [*TRACECORR, "run", "-o", self._folder, "--no-report", *options, "--"]
@@ -34,7 +35,7 @@ class Jobs:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
-            env=environment(**importing(PROGRAMS / "gpu" if gpu_python else EXAMPLES)),
+            env=environment(**importing(PROGRAMS / "gpu" if gpu_python else programs)),
         )
 
     def __enter__(self):
