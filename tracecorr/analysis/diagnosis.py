@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tracecorr.analysis import detectors, verdict
+from tracecorr.analysis import code, detectors, verdict
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.code.samples import Samples
 from tracecorr.analysis.detectors.memory import Leak
 from tracecorr.analysis.measures import summary
 from tracecorr.analysis.search.excess import Excess
@@ -32,6 +33,9 @@ class Diagnosis:
 
 def diagnose(job: Attribution) -> Diagnosis:
     losses, lost_ns = detectors.run(job) if verdict.replayable(job) else ([], None)
+    if losses and len(job.run.stack_samples):
+        samples = Samples(job)
+        losses = [code.located(loss, samples) for loss in losses]
     doubt = None if losses else verdict.doubt(job)
     ranks = summary.ranks(job, losses)
     whole = summary.whole(job, ranks, None if doubt else lost_ns)

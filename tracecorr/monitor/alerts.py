@@ -23,10 +23,11 @@ from tracecorr.analysis.thresholds.windows import (
 from tracecorr.analysis.trends import rises
 from tracecorr.arrays.columns import Floats
 from tracecorr.model.report import Finding
-from tracecorr.monitor.episodes import Episode
+from tracecorr.monitor.episodes import Episode, Locate
 from tracecorr.monitor.pace import Pace, Rise
 from tracecorr.monitor.summary import Sighting, Summary
 from tracecorr.reports.causes import OF_TRANSFERS
+from tracecorr.reports.code import with_code
 
 FAILURES = ("hang", "crash")
 # These compare the job with its past, so a window that lies wholly after the change lacks them.
@@ -76,7 +77,7 @@ class Alerts:
         # The steps up to which the pace has been looked at, and who holds it up.
         self._paced = self._blamed = 0
 
-    def of_rise(self, rise: Rise, summary: Summary) -> bool:
+    def of_rise(self, rise: Rise, summary: Summary, locate: Locate | None = None) -> bool:
         """Whether a finding in these steps explains why they are slower."""
         extra_ns = rise.recent_ns - rise.usual_ns
         extra_s = extra_ns / 1e9 * len(rise.recent)
@@ -100,6 +101,8 @@ class Alerts:
             # What was there all along explains no rise.
             if lasts and costly and loss.spells.ends[0][0] > summary.steps.start + 1:
                 patience = None if finding.kind in OF_THE_PAST or not finding.ranks else SIGHTINGS
+                if locate and not any(sighting is each for each in summary.sightings):
+                    finding = with_code(finding, locate(loss))
                 new = Open.of(finding, rise.recent_ns, extra_ns, patience)
                 new.own_passed_ns = _own_middle_ns(finding, summary, rise.recent)
                 new.hold = self._hold(finding, rise.recent.stop, rise.usual_ns)
@@ -159,6 +162,13 @@ class Alerts:
             seen = [each for each in seen if not isinstance(each.loss.evidence, UnexplainedSteps)]
         training_s, net_s = summary.report.job.training_s or 0, summary.net_s
         self._windows.append(_Window(summary.steps, training_s, net_s, seen))
+        for each in (each for each in self.open if not each.finding.code):
+            # It may have opened before there were enough samples.
+            same = (
+                e for e in seen if e.loss.code and _sameness(e.finding) == _sameness(each.finding)
+            )
+            if found := next(same, None):
+                each.finding = with_code(each.finding, found.loss)
         for each in list(self.open):
             if each.patience is None or each.finding.kind in ("memory", *FAILURES):
                 continue
@@ -290,6 +300,10 @@ def _is_gone(told: Open, latest: Summary) -> bool:
 
 def _common(steps: range, spell: tuple[int, int]) -> range:
     return range(max(steps.start, spell[0]), min(steps.stop, spell[1] + 1))
+
+
+def _sameness(finding: Finding) -> object:
+    return finding.kind, finding.cause, finding.phase, finding.ranks
 
 
 def _alike(one: Finding, other: Finding) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -22,6 +22,10 @@ from tracecorr.monitor.archive.recalled import type_of
 from tracecorr.monitor.summary import Sighting
 from tracecorr.reports import findings
 from tracecorr.reports.causes import OF_TRANSFERS
+from tracecorr.reports.code import with_code
+
+# Gives a loss its code, from more steps than the window that saw it.
+Locate = Callable[[Loss], Loss]
 
 # What a window may see behind slower compute, and a trend cannot.
 _OF_COMPUTE = ("gpu_throttling", "cpu_contention", "allocator_retries")
@@ -33,12 +37,14 @@ class Episode:
     def __init__(self, sightings: Sequence[Sighting]) -> None:
         self.sightings = sightings
         self.worst = max(sightings, key=lambda each: (each.part_s, each.loss.spells.steps))
+        # The costliest window may have had too few samples to name any code.
+        self.located = next((e for e in (self.worst, *sightings) if e.loss.code), self.worst).loss
         prices = [each.loss.lost_s for each in sightings if each.loss.lost_s is not None]
         self.lost_s = sum(prices) if prices else None
         self.part_s = sum(each.part_s for each in sightings)
         self.spells = _joined([each.loss.spells for each in sightings])
 
-    def finding(self, whole_s: float) -> Finding:
+    def finding(self, whole_s: float, locate: Locate | None = None) -> Finding:
         """`whole_s` is the training time, or the wall time for a loss outside the steps."""
         evidence, lost_s = self.worst.loss.evidence, self.lost_s
         if isinstance(evidence, LargeEntry):
@@ -55,7 +61,8 @@ class Episode:
             window = self.worst.window
             where = f"The figures are from steps {window[0]}-{window[-1]}, where it cost most."
             lines = [*lines, where]
-        return replace(findings.finding(loss), evidence=lines)
+        located = locate(loss) if locate and not self.located.code else self.located
+        return with_code(replace(findings.finding(loss), evidence=lines), located)
 
 
 def episodes(sightings: Iterable[Sighting]) -> list[Episode]:
@@ -176,6 +183,7 @@ def _as_at_onset(trend: Loss, own: Sequence[Sighting]) -> Loss:
     elif type_of(evidence) is not Stall:
         return trend
     spells = replace(trend.spells, ends=[(min(first.spells.ends[-1][0], ended), ended), *later])
+    trend = replace(trend, code=first.code, stack=first.stack)
     return replace(trend, evidence=evidence, rank_numbers=first.rank_numbers, spells=spells)
 
 

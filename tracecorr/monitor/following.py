@@ -7,6 +7,7 @@ import os
 import shlex
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,8 @@ from tracecorr.model.run import Status
 from tracecorr.monitor import news
 from tracecorr.monitor.alerts import FAILURES, Alerts, Open
 from tracecorr.monitor.auto_profile import AutoProfile, could_explain
+from tracecorr.monitor.episodes import Locate
+from tracecorr.monitor.locating import located
 from tracecorr.monitor.outlets import Outlet
 from tracecorr.monitor.pace import Pace
 from tracecorr.monitor.summary import Sighting, summarise
@@ -155,7 +158,8 @@ class Follower:
             first = max(rise.usual.start, onset - each_side, recording.first_kept_step)
             steps = range(first, min(ready, onset + each_side))
             rise = rise._replace(recent=range(onset, steps.stop))
-            if first < onset and self.alerts.of_rise(rise, summarise(opened.window(steps))):
+            locate = partial(located, opened, steps, len(steps))
+            if first < onset and self.alerts.of_rise(rise, summarise(opened.window(steps)), locate):
                 attempt.pace.start_over()
             attempt.next_look = ready + len(rise.recent) // RECENT_STEPS
         steps = range(attempt.next_window, min(ready, attempt.next_window + most))
@@ -178,7 +182,10 @@ class Follower:
         self.alerts.of_window(summary)
         if attempt.windows % TREND_WINDOWS == 0:
             leaks = map(findings.finding, levels.leaks(held, paces, run.world_size))
-            self.alerts.of_trends(_lasting(paces, run.world_size), list(leaks), steps.stop)
+            kept = range(opened.recording.first_kept_step if opened.recording else 0, steps.stop)
+            told = any(each.passed_ns for each in self.alerts.open)
+            locate = None if told else partial(located, opened, kept, len(steps))
+            self.alerts.of_trends(_lasting(paces, run.world_size, locate), list(leaks), steps.stop)
 
     def _check_health(self, opened: Opened, recording: Recording, attempt: _Attempt) -> None:
         """Only when the watchdog or a launcher has said something new."""
@@ -232,7 +239,7 @@ def still_logging(recording: Recording) -> list[Log]:
     return [log for log in recording.ranks if newest.steps.stop - log.steps.stop <= behind]
 
 
-def _lasting(paces: Paces, world_size: int) -> list[Open]:
+def _lasting(paces: Paces, world_size: int, locate: Locate | None = None) -> list[Open]:
     """The slow rises that go on to the present."""
     found = []
     for loss in rises.detect(paces, world_size):
@@ -241,6 +248,7 @@ def _lasting(paces: Paces, world_size: int) -> list[Open]:
         counts = paces.sums[STEPS][since]
         time_s, steps = paces.durations()[since] @ counts / 1e9, counts.sum()
         if last == paces.last[-1] and len(loss.spells.ends) == 1 and lost_s >= ALERT_SHARE * time_s:
+            loss = locate(loss) if locate else loss
             finding = Sighting.of(loss, float(time_s), range(first, last + 1)).finding
             found.append(Open.of(finding, time_s / steps * 1e9, lost_s / steps * 1e9, None))
     return found

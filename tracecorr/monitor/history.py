@@ -20,6 +20,7 @@ from tracecorr.model.warnings import merge, warn
 from tracecorr.monitor import totals
 from tracecorr.monitor.episodes import (
     Episode,
+    Locate,
     episodes,
     is_brief,
     with_chores,
@@ -83,7 +84,7 @@ class History:
         )
         self._windows.append(Window.of(later))
 
-    def report(self, replay: Replay) -> Report:
+    def report(self, replay: Replay, locate: Locate | None = None) -> Report:
         whole = self._all.report
         # A cache that fills for a while looks like a leak in a window, but not in the whole run.
         seen = [each for each in self._all.sightings if each.finding.kind != "memory"]
@@ -96,7 +97,7 @@ class History:
         for loss in spikes.detect(self._all.spikes, self._world_size, training_s, known):
             seen = with_spikes(seen, Sighting.of(loss, training_s, self._all.steps))
         kept = self._worth_telling(episodes(self._with_lags(seen, replay)))
-        found = [*whole.findings, *self._findings(kept)]
+        found = [*whole.findings, *self._findings(kept, locate)]
         doubt = self._doubt()
         lost_s = min(sum(each.part_s for each in kept), training_s)
         if found:
@@ -204,13 +205,15 @@ class History:
         large = sum(each.part_s for each in left) >= thresholds.LARGE_SHARE * training_s
         return [*kept, *left] if large else kept
 
-    def _findings(self, kept: list[Episode]) -> list[Finding]:
+    def _findings(self, kept: list[Episode], locate: Locate | None) -> list[Finding]:
         worded: dict[int, Finding] = {}
         in_steps: list[Loss] = []
         others = levels.leaks(self._all.levels, self._all.paces, self._world_size)
         for episode in sorted(kept, key=lambda each: (-(each.lost_s or 0), -each.part_s)):
             loss = Loss(episode.worst.loss.evidence, [], episode.spells, episode.lost_s)
-            worded[id(loss)] = episode.finding(self._whole_s(episode))
+            # A window that saw it has looked for its code already.
+            seen = any(each.steps == episode.worst.window for each in self._windows)
+            worded[id(loss)] = episode.finding(self._whole_s(episode), None if seen else locate)
             (in_steps if episode.spells.ends else others).append(loss)
         return [worded.get(id(e)) or findings.finding(e) for e in in_order(in_steps, others)]
 

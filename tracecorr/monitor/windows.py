@@ -6,6 +6,7 @@ import contextlib
 import gc
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tracecorr.analysis.attribution import Attribution
@@ -23,6 +24,7 @@ from tracecorr.model.run import Run, warned
 from tracecorr.model.warnings import RunWarning, merge, warn
 from tracecorr.monitor import summary
 from tracecorr.monitor.archive import form, summaries
+from tracecorr.monitor.locating import located
 from tracecorr.monitor.summary import Summary, summarise
 from tracecorr.readers.formats.recorded import stored
 from tracecorr.readers.formats.recorded.recording import Recording
@@ -118,7 +120,8 @@ def _analysed(opened: Opened, window_steps: int | None) -> Analysis:
         outcome = predict(Attribution(opened.window(steps)), ranks)
         return outcome.speedup if isinstance(outcome, Prediction) else None
 
-    whole, last = history.report(speedup_if_fixed), windows[-1][-1]
+    read, last = range(windows[0].start, windows[-1].stop), windows[-1][-1]
+    whole = history.report(speedup_if_fixed, partial(located, opened, read, max(map(len, windows))))
     first = recording.steps.start if past else windows[0][0]
     noted += warn(
         "steps_chosen", f"steps {first}-{last}", range(first, last + 1) != recording.steps

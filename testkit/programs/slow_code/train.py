@@ -84,14 +84,14 @@ class Images(torch.utils.data.Dataset):
             began = time.perf_counter()
             time.sleep(seconds)
             self.fault.note(began)
-        return torch.full((8,), step / 100)
+        return [step / 100] * 8
 
     def collate(self, items):
         if seconds := self.fault.seconds("collate", items[0][0]):
             began = time.perf_counter()
             time.sleep(seconds)
             self.fault.note(began)
-        return torch.stack([image for _, image in items])
+        return [image for _, image in items]
 
 
 class Extras:
@@ -129,7 +129,7 @@ class Extras:
 
 
 def train_step(model, optimizer, batch, fault):
-    model(batch).square().mean().backward()
+    model(torch.tensor(batch)).square().mean().backward()
     if seconds := fault.seconds("train_step"):
         began = time.perf_counter()
         time.sleep(seconds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.arrays.grouping import group_max
+from tracecorr.model.frames import Stack, Stacks, is_queueing, own_frame, package
 from tracecorr.model.histories import NEVER, Frame
 from tracecorr.model.run import Run
 
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen|/tracecorr/training/")
+LAST_SAMPLES = 100
 
 
 class Place(NamedTuple):
@@ -26,10 +27,12 @@ class Place(NamedTuple):
     innermost: Frame | None = None
     # Whether its steps were recorded up to then.
     counted: bool = True
+    # Where the worker is stuck that it waits for.
+    worker: Frame | None = None
 
 
 def is_own(file: str) -> bool:
-    return not _LIBRARY.search(file)
+    return package(file) is None
 
 
 def by_rank(table: pa.Table) -> dict[int, dict[str, Any]]:
@@ -71,13 +74,36 @@ def places(run: Run) -> dict[int, Place]:
     found = {}
     for rank in run.ranks["rank"].to_pylist():
         stack = frames.get(rank, [])
-        own = (frame for frame in stack if is_own(frame.file))
-        innermost = next(iter(stack), None)
+        phase = phases.get(rank, {}).get("name")
+        waits = phase == "data" and is_queueing(tuple(stack[:1]))
         found[rank] = Place(
             None if last[rank] == NULL or rank in dumped else last[rank] + 1,
-            phases.get(rank, {}).get("name"),
-            next(own, innermost),
-            innermost,
+            phase,
+            own_frame(tuple(reversed(stack))),
+            next(iter(stack), None),
             rank not in dumped,
+            _stuck_worker(run, rank) if waits else None,
         )
     return found
+
+
+def sampled_in(run: Run, rank: int, silence: tuple[int, int], workers: bool = False) -> list[Stack]:
+    """The stacks of the second half of a rank's silence, by when whatever moved has settled."""
+    own, time, worker, stack = columns.ints_of(
+        run.stack_samples, "rank", "time_ns", "worker", "stack"
+    )
+    late = (time >= sum(silence) // 2) & (time <= silence[1])
+    rows = np.flatnonzero(late & (own == rank) & ((worker > 0) == workers))[-LAST_SAMPLES:]
+    stacks = Stacks(run.stack_frames)
+    return [stacks[each] for each in stack[rows].tolist()]
+
+
+def _stuck_worker(run: Run, rank: int) -> Frame | None:
+    """Workers that have filled their queues leave no samples, so those that do are stuck."""
+    silence = by_rank(run.silences).get(rank, {})
+    if None in (span := (silence.get("start_ns"), silence.get("end_ns"))):
+        return None
+    stacks = [each for each in sampled_in(run, rank, span, workers=True) if each]
+    # A thread of the rank's own may be waiting for anything.
+    stacks = [each for each in stacks if each[0].function == "_worker_loop"]
+    return Counter(map(own_frame, stacks)).most_common(1)[0][0] if stacks else None

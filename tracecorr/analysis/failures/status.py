@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from tracecorr.analysis.failures import silences
 from tracecorr.analysis.failures.exits import Exit, judge_exit
+from tracecorr.analysis.failures.places import sampled_in
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL
 from tracecorr.model import schemas
@@ -59,6 +61,9 @@ def _judge_histories(run: Run, histories: Sequence[History]) -> Run:
             dump = silences.last_dump(rank, span)
             quiet.append((rank.rank, *span, silences.state(rank, end, dump, span)))
             threads[rank.rank] = dump.threads if dump else []
+            if not any(threads[rank.rank][:1]) and (sampled := sampled_in(run, rank.rank, span)):
+                commonest = Counter(sampled).most_common(1)[0][0]
+                threads[rank.rank] = [list(reversed(commonest)), *threads[rank.rank][1:]]
         if (over or silent) and (end.known or status == "failed"):
             exits.append((rank.rank, *end))
             if end.error and rank.end.raised and rank.end.raised.allocation:

@@ -12,6 +12,8 @@ from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.graph.steps import Steps
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.arrays.columns import Bools
+from tracecorr.model.frames import Stack
+from tracecorr.model.report import Code
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,9 @@ class Loss:
     speedup: float | None = None
     # What a fix saves once the other losses are gone, if they hide part of this one.
     unhidden_s: float | None = None
+    # The lines behind it, and the commonest stack through the first.
+    code: tuple[Code, ...] = ()
+    stack: Stack = ()
 
 
 def least_loss_ns(steps: Steps) -> float:

@@ -17,6 +17,7 @@ from tracecorr.monitor.archive import form
 from tracecorr.monitor.archive.recalled import Recalled
 from tracecorr.monitor.episodes import Episode, episodes
 from tracecorr.monitor.summary import Sighting
+from tracecorr.reports.code import with_code
 from tracecorr.reports.findings.description import when
 
 # Each finding keeps this many, or fewer if there would be more than that in all.
@@ -36,6 +37,7 @@ def recalled(found: form.Sighting, world_size: int) -> Sighting:
     spells, finding = Spells(found.steps, found.spells, found.period), found.finding
     evidence = _evidence(found, world_size)
     loss = Loss(evidence, finding.ranks, spells, found.lost_s, finding.speedup_if_fixed)
+    loss = replace(loss, code=tuple(finding.code))
     window = range(found.window[0], found.window[1] + 1)
     return Sighting(loss, replace(finding, steps=spells.span), found.part_s, window)
 
@@ -60,7 +62,7 @@ def _stored(run: Episode) -> form.Sighting:
         pattern = type(evidence).__name__
         words = when(worst.loss.spells) if worst.loss.spells.ends else ""
     return form.Sighting(
-        finding=worst.finding,
+        finding=with_code(worst.finding, run.located),
         window=(worst.window[0], worst.window[-1]),
         pattern=pattern,
         when=words,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeVar
 
@@ -12,7 +12,7 @@ from tracecorr.analysis.failures.exits import Exit
 from tracecorr.analysis.failures.pending import Pending
 from tracecorr.analysis.failures.places import Place
 from tracecorr.model.histories import Frame
-from tracecorr.model.report import Finding
+from tracecorr.model.report import Code, Finding
 from tracecorr.text import wording
 from tracecorr_collectors.launch import signal_name
 
@@ -60,6 +60,7 @@ def finding(
     """`places` are those of the ranks that it is about."""
     steps = [each.step for each in places if each.step is not None]
     phases = {each.phase for each in places}
+    lines = Counter((each.worker or each.frame, bool(each.worker)) for each in places if culprits)
     return Finding(
         kind=kind,
         cause=cause,
@@ -71,6 +72,7 @@ def finding(
         summary=summary,
         evidence=evidence,
         advice=_ADVICE.get(cause) or _ADVICE_IF_UNKNOWN[kind],
+        code=[Code(*at, in_worker=of) for (at, of), _ in lines.most_common(MAX_LINES) if at],
     )
 
 
@@ -102,6 +104,8 @@ def place(where: Place, with_step: bool = False, with_innermost: bool = False) -
         parts.insert(0, step)
     if with_innermost and where.innermost and where.innermost != where.frame:
         parts.append(f"inside {frame(where.innermost)}")
+    if where.worker:
+        parts.append(f"waiting for a worker that is at {frame(where.worker)}")
     return ", ".join(parts)
 
 

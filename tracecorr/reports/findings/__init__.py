@@ -7,6 +7,7 @@ import pkgutil
 
 from tracecorr.analysis.search.pricing import Loss
 from tracecorr.model.report import Finding
+from tracecorr.reports.code import with_code
 from tracecorr.reports.findings.description import describe
 from tracecorr.text.wording import duration
 
@@ -22,4 +23,4 @@ def finding(loss: Loss) -> Finding:
             f"{duration(loss.unhidden_s)}."
         )
     facts = loss.rank_numbers, loss.spells.span, loss.lost_s, loss.speedup
-    return Finding(kind, cause, phase, *facts, summary, lines, advice)
+    return with_code(Finding(kind, cause, phase, *facts, summary, lines, advice), loss)
