@@ -22,12 +22,12 @@ COUNTERS = {
 }
 
 
-def run_folder(job, folder):
+def run_folder(job, folder, on_gpus=True):
     manifest = {"format": "tracecorr run", "format_version": 1, "command": ["synthetic"]}
     (folder / f"manifest-{LAUNCH}.json").write_text(json.dumps({**manifest, "launch": LAUNCH}))
     (folder / f"exit-{LAUNCH}.json").write_text('{"status": 0}')
     for rank in range(job.ranks):
-        (folder / f"rank{rank}{records.LOG_SUFFIX}").write_bytes(_log(job, rank))
+        (folder / f"rank{rank}{records.LOG_SUFFIX}").write_bytes(_log(job, rank, on_gpus))
 
 
 def sampled_run_folder(job, folder):
@@ -58,7 +58,7 @@ def _agent_log(job, first):
     return b"".join([records.header(), *map(records.note, notes), rows.tobytes()])
 
 
-def _log(job, rank):
+def _log(job, rank, on_gpu=True):
     actions, steps = list(job.actions(rank)), np.arange(job.steps)
     began, ended = int(actions[0].start[0]) - 10**9, int(actions[-1].end[-1])
     process = {"host": job.host(rank), "clock": job.host(rank), "launch": LAUNCH, "pid": rank}
@@ -66,7 +66,7 @@ def _log(job, rank):
     notes = [
         {"note": "process", "rank": rank, **process},
         {"note": "joined", "rank": rank, "world_size": job.ranks, "job": LAUNCH},
-        {"note": "gpu", "uuid": f"GPU-{rank}"},
+        *([{"note": "gpu", "uuid": f"GPU-{rank}"}] if on_gpu else []),
         {"note": "name", "id": 0, "value": "loss"},
     ]
     parts, untimed = [], getattr(job, "untimed", np.zeros(job.steps, bool))

@@ -157,7 +157,7 @@ def _profile_command(analysis: Analysis, source: Source) -> list[str] | None:
     if "torch" not in analysis.manifest["software"]:
         return None
     worst = report.findings[0]
-    if worst.cause not in ("compute", "unknown") or not worst.steps:
+    if worst.cause not in ("compute", "unknown") or not worst.steps or worst.code:
         return None
     if report.job.status == "running":
         has_window = any(rank.slower_than_peers for rank in report.ranks)

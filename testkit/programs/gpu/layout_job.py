@@ -60,6 +60,8 @@ def parse(arguments):
         help="in one step, make the stand-in's gpu or link slower by this share, or spend these "
         "seconds in the loader or a checkpoint",
     )
+    parser.add_argument("--slow-callback", type=float, metavar="SECONDS")
+    parser.add_argument("--reads-in-forward", action="store_true", help="after each linear layer")
     parser.add_argument("--prepare-s", type=float, default=0, help="rank 0 alone, before training")
     parser.add_argument("--stuck", choices=["kernel", "loader"])
     parser.add_argument("--holds-gil", type=int, metavar="RANK", help="once the GPU is stuck")
@@ -162,6 +164,15 @@ def counts(size, device):
     return {name: everyone.tolist()[at :: len(names)] for at, name in enumerate(names)}
 
 
+def slow_callback(seconds):
+    time.sleep(seconds)
+
+
+def read_output(module, _, output):
+    if isinstance(module, torch.nn.Linear):
+        output.flatten()[0].item()
+
+
 def main(rank, size, meeting, arguments):
     options = parse(arguments)
     options.faulty, options.warm_up = rank == options.rank, 1
@@ -183,6 +194,8 @@ def main(rank, size, meeting, arguments):
         dist.barrier()
     torch.manual_seed(0)
     train = LAYOUTS[options.layout](options)
+    if options.reads_in_forward:
+        torch.nn.modules.module.register_module_forward_hook(read_output)
     batch = torch.randn(options.tokens, WIDTH, device=options.device)
     logged = []
     for step, _ in enumerate(loader_of(options)):
@@ -191,6 +204,8 @@ def main(rank, size, meeting, arguments):
         if options.planted:
             switch(options.planted, step)
         loss = train(batch)
+        if options.faulty and options.slow_callback and step >= options.since:
+            slow_callback(options.slow_callback)
         if rank == options.holds_gil and step == options.since + 1:
             ctypes.PyDLL(None).sleep(3600)
         if (step + 1) % options.log_every == 0 or step + 1 in (2, options.since, options.steps):

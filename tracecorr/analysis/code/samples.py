@@ -120,7 +120,7 @@ class Samples:
         weight = self._weight[rows].astype(float)
         kept = _fewer(np.arange(len(rows)) if counted is None else np.flatnonzero(counted))
         whole = weight.sum() if counted is None else weight[counted].sum()
-        scale = total_s * whole / max(weight.sum() * weight[kept].sum(), 1)
+        scale = float(total_s * whole / max(weight.sum() * weight[kept].sum(), 1))
         seconds: dict[Stack, float] = defaultdict(float)
         for stack, ns in zip(self._stack[rows[kept]].tolist(), weight[kept].tolist(), strict=True):
             seconds[self._stacks[stack]] += ns * scale

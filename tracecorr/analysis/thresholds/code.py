@@ -18,7 +18,7 @@ HELPER_SHARE = 0.1
 LOOP_SHARE = 0.5
 # The named lines get all of the extra time, which is known exactly, if their samples come within
 # this many standard errors of it.
-WHOLE_ERRORS = 2
+WHOLE_ERRORS = 2.5
 # A line starves the GPU if that is idle in this share of the line's samples, and in this many.
 STARVING_SHARE, STARVING_SAMPLES = 0.2, 2
 # A rank waits for its workers only if about one of them is at work meanwhile.
