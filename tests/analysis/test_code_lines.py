@@ -1,6 +1,7 @@
 """The lines of code behind a finding, on synthetic jobs whose steps take half a second."""
 
 import json
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -182,11 +183,13 @@ def test_a_long_run_keeps_its_line(tmp_path, how):
 
 def test_a_stored_summary_keeps_its_line(tmp_path):
     opened = Opened(Source([planted(tmp_path)], may_fork=False))
-    parts = [summarise(opened.window(range(first, first + 50))) for first in (0, 50)]
+    *parts, last = (summarise(opened.window(range(at, at + 34))) for at in (0, 34, 68))
     stored = summaries.stored(summaries.joined(None, parts), None)
     content = msgspec.json.encode(stored, enc_hook=lambda number: number.item())
     past = msgspec.json.decode(content, type=form.Stored)
-    finding = summaries.joined(past, []).report(lambda *_: None).findings[0]
+    (finding,) = (
+        summaries.joined(past, [replace(last, sightings=[])]).report(lambda *_: None).findings
+    )
     assert named(finding) == [("log_histograms", 88)]
     assert finding.summary.count("log_histograms") == 1
 

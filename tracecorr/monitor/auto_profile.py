@@ -27,7 +27,8 @@ _CAUSES = ("compute", "gpu_throttling", "kernel_launch")
 
 
 def could_explain(finding: Finding) -> bool:
-    return finding.kind in ("straggler", "slowdown") and finding.cause in _CAUSES
+    slower = finding.kind in ("straggler", "slowdown")
+    return slower and finding.cause in _CAUSES and not finding.code
 
 
 class AutoProfile:

@@ -20,6 +20,7 @@ UNSETTLED = 2 << 20
 # Every tag of a send is a channel, and some jobs never use one twice.
 MAX_CHANNELS = 1 << 15
 LAST_NOTES = 16
+LAST_FRAMES = 8192
 
 _QUEUED = (records.BEGIN, records.END, records.STEP, records.ISSUE, records.DONE, records.AWAIT)
 _UNNEEDED = (0, records.SAMPLE, records.PROBE, records.LENGTHS)
@@ -68,6 +69,8 @@ class _Summary:
         self._text = bytearray()
         self._tail: collections.deque[Row] = collections.deque(maxlen=LAST_RECORDS)
         self._step: list[Row] = []
+        # What the last samples of stacks refer to.
+        self._frames: collections.deque[Row] = collections.deque(maxlen=LAST_FRAMES)
         self._begun: dict[int, Row] = {}
         # By channel and address, oldest first: how often it was used, and by which operation last.
         self._uses: dict[tuple[int, int], tuple[int, int]] = {}
@@ -102,6 +105,10 @@ class _Summary:
                     self._marks[time] = row
             elif kind == records.BEGIN:
                 self._begun[time] = row
+            elif kind in (records.FRAME, records.WORDS):
+                self._frames.append(row)
+                while self._frames[0][0] < time - 2 * records.STACK_EPOCH_NS:
+                    self._frames.popleft()
             elif kind in (records.TEXT, records.NOTE):
                 self._note(row)
             else:
@@ -115,7 +122,7 @@ class _Summary:
 
     def as_log(self) -> bytes:
         self._forget()
-        rows = [*self._rows(), *self._marks.values()]
+        rows = [*self._frames, *self._rows(), *self._marks.values()]
         return b"".join(
             [
                 *(records.header(), *self._notes, *self._recurring),

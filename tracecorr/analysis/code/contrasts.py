@@ -26,7 +26,14 @@ from tracecorr.arrays.intervals import Intervals
 from tracecorr.model import frames
 
 # With these, whatever line was running is only where the delay struck.
-NOT_OF_CODE = ("gc", "cpu_contention", "gpu_throttling", "sequence_length", "stage_imbalance")
+NOT_OF_CODE = (
+    "gc",
+    "cpu_contention",
+    "gpu_throttling",
+    "sequence_length",
+    "stage_imbalance",
+    "allocator_retries",
+)
 
 
 class Contrast(NamedTuple):
