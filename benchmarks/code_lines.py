@@ -35,13 +35,13 @@ def plan(seed, repeats):
     chance = random.Random(seed)
     for repeat in range(repeats):
         for kind, (function, choices) in KINDS.items():
-            device_ms, workers = chance.uniform(20, 40), chance.choice(choices)
+            device_ms, workers = chance.uniform(40, 80), chance.choice(choices)
             options = {"device-ms": device_ms, "workers": workers, "rank": chance.randrange(RANKS)}
             if kind == "a slow device":
                 options["slow-device"] = chance.uniform(1.3, 2)
             if function:
                 # Each worker hides as much as a step, which a busy machine makes longer.
-                delay_ms = chance.uniform(10, 30) * max(workers, 1) + workers * 2 * device_ms
+                delay_ms = chance.uniform(20, 50) * max(workers, 1) + workers * (device_ms + 80)
                 options |= {"function": function, "delay-ms": delay_ms}
                 if repeat % 3 == 2:
                     options["first"] = 100
@@ -91,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=7, help="of each kind")
-    parser.add_argument("--at-once", type=int, default=3, help="jobs that run side by side")
+    parser.add_argument("--at-once", type=int, default=7, help="jobs that run side by side")
     parser.add_argument("--verbose", action="store_true", help="print each verdict")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings here")

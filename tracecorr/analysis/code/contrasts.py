@@ -20,20 +20,19 @@ from tracecorr.analysis.graph.replicas import lower_median
 from tracecorr.analysis.graph.work import BLOCKED
 from tracecorr.analysis.search.pricing import Loss
 from tracecorr.analysis.thresholds import EXPLAINED_SHARE
-from tracecorr.analysis.thresholds.code import BUSY_WORKERS, CREEP_SHARE, DEVICE_FACTOR, LINE_FACTOR
+from tracecorr.analysis.thresholds.code import (
+    BUSY_WORKERS,
+    CONTENTION_FACTOR,
+    CREEP_SHARE,
+    DEVICE_FACTOR,
+    LINE_FACTOR,
+)
 from tracecorr.arrays.columns import Bools
 from tracecorr.arrays.intervals import Intervals
 from tracecorr.model import frames
 
 # With these, whatever line was running is only where the delay struck.
-NOT_OF_CODE = (
-    "gc",
-    "cpu_contention",
-    "gpu_throttling",
-    "sequence_length",
-    "stage_imbalance",
-    "allocator_retries",
-)
+NOT_OF_CODE = ("gc", "gpu_throttling", "allocator_retries", "sequence_length", "stage_imbalance")
 
 
 class Contrast(NamedTuple):
@@ -77,13 +76,12 @@ def of(loss: Loss, samples: Samples, usual: Samples | None = None) -> Contrast |
     if extra_s <= 0:
         return None
     kinds = {causes.of(label) for label in labels}
-    strict = kinds.intersection(MAY_AWAIT_GPU if samples.on_gpu else ["compute"])
     found = Contrast(
         samples.working(own, labels),
         None if peers is None else others.working(peers, labels, None if usual else own),
         samples.elsewhere(own, labels) if peers is None else others.elsewhere(peers, labels),
         extra_s,
-        DEVICE_FACTOR if strict else LINE_FACTOR,
+        _factor(samples, evidence, kinds),
     )
     loads, queues = "data_loading" in kinds, _queues(found)
     awaited = loads or (queues and peers is not None)
@@ -93,6 +91,13 @@ def of(loss: Loss, samples: Samples, usual: Samples | None = None) -> Contrast |
             return behind
     # The queue is no cause of slow data, even if no worker shows another.
     return None if loads and queues else found
+
+
+def _factor(samples: Samples, evidence: object, kinds: set[str]) -> float:
+    if getattr(evidence, "cause", None) == "cpu_contention":
+        return CONTENTION_FACTOR
+    on_device = kinds.intersection(MAY_AWAIT_GPU if samples.on_gpu else ["compute"])
+    return DEVICE_FACTOR if on_device else LINE_FACTOR
 
 
 def _labels(job: Attribution, evidence: object) -> tuple[str, ...]:

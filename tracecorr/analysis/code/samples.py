@@ -94,6 +94,7 @@ class Samples:
 
     def workers(self, cells: Bools) -> Tally:
         """Summed over each rank's. An idle one leaves no sample, so its rank's keep the time."""
+        cells = self._with_lulls(cells)
         within = cells[self._rank, self._step]
         ticks, rows = (np.flatnonzero(within & ((self._worker > 0) == e)) for e in (False, True))
         if not len(ticks):
@@ -108,6 +109,15 @@ class Samples:
         within = cells[self._rank, self._step] & self._label.among(*labels)
         ticks, busy = np.bincount(self._worker[within] > 0, self._weight[within], 2)
         return float(busy / max(ticks, 1))
+
+    def _with_lulls(self, cells: Bools) -> Bools:
+        """Workers that cannot keep up deliver together, and make only every Nth step wait."""
+        most = int(self._worker.max(initial=0))
+        at, far = np.arange(cells.shape[1]), 2 * (cells.shape[1] + most)
+        before = np.maximum.accumulate(np.where(cells, at, -far), axis=1)
+        after = np.minimum.accumulate(np.where(cells, at, far)[:, ::-1], axis=1)[:, ::-1]
+        found: Bools = (after - before <= most) & self.job.graph.steps.present
+        return found
 
     def _rows(self, cells: Bools) -> Ints:
         return np.flatnonzero(cells[self._rank, self._step] & (self._worker == 0))

@@ -10,6 +10,8 @@ NAMED_SHARE = 0.2
 # It must take this many times as long as elsewhere. Slow hardware slows every line of the model,
 # and a host waits longer for a slow GPU, so there it must be the second.
 LINE_FACTOR, DEVICE_FACTOR = 1.5, 3
+# A rank that is short of CPU is slow in any line, so it must be one that others hardly run.
+CONTENTION_FACTOR = 8
 # A line with this share of its function's extra time is named with its own time.
 ONE_LINE_SHARE = 0.9
 # A line that other callers use for this share of its extra time is a common helper's.
