@@ -3,17 +3,15 @@ from __future__ import annotations
 from dash import dcc, html
 
 from tracecorr.model.report import Finding, Job
-from tracecorr.reports import causes, costs
+from tracecorr.reports import costs
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import overview
-from tracecorr_dashboards.pages import communication, gaps, hardware, timeline
+from tracecorr_dashboards.pages import communication, evidence, gaps, hardware
 from tracecorr_dashboards.scene import Scene
-from tracecorr_dashboards.view import View, listed
+from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
-
-_OF_HARDWARE = ("gpu_throttling", "cpu_contention", "allocator_retries")
 
 
 def build(scene: Scene, view: View) -> list[Part]:
@@ -91,31 +89,7 @@ def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
     if not first:
         reasons = html.Details([html.Summary("Evidence and advice"), reasons])
     kind, classes = f"{finding.kind} · {finding.cause}", "findings first" if first else "findings"
-    links = widgets.actions(_evidence(scene, view, finding))
-    return _card(kind, finding.summary, classes, cost, reasons, links)
-
-
-def _evidence(scene: Scene, view: View, finding: Finding) -> dict[str, str]:
-    if finding.kind in ("hang", "crash"):
-        return {"See who is where": view.to("health"), "See the last moments": view.to("timeline")}
-    if costs.of_wall_time(finding):
-        return {}
-    links = {}
-    if finding.cause in causes.OF_TRANSFERS:
-        links["See the transfers"] = view.to("communication")
-    else:
-        metric = "" if finding.kind == "straggler" else f"phase:{finding.phase}"
-        links["See the heat map"] = view.to("stragglers", metric=metric)
-    step = scene.telling_step(finding)
-    few = listed(finding.ranks[:1]) if len(scene.numbers) > timeline.MAX_RANKS else ""
-    if step is not None:
-        number = scene.steps.numbers[step]
-        links[f"Open step {number}"] = view.to("timeline", step=number, ranks=few)
-    if finding.cause in _OF_HARDWARE:
-        links["See the counters"] = view.to("hardware", ranks=listed(finding.ranks))
-    if finding.kind == "straggler" and finding.ranks:
-        links["What if it is fixed"] = view.to("whatif", fix=listed(finding.ranks))
-    return links
+    return _card(kind, finding.summary, classes, cost, reasons, evidence.of(scene, view, finding))
 
 
 def _doubts(scene: Scene, view: View) -> list[Part]:
