@@ -158,7 +158,7 @@ def _untimed_steps_are_slower(job: Attribution) -> bool:
 def _beyond_stand_ins_ns(job: Attribution, sample: StandIns) -> float:
     """What the untimed steps took beyond their stand-ins, but for design and luck."""
     steps, odd = job.graph.steps, sample.odd
-    beyond = steps.net - steps.net[steps.stand_in]
+    beyond = sample.lengths - sample.lengths[steps.stand_in]
     meant = planned.chores(job, odd) | planned.more_work(job, odd) | planned.epoch_starts(job, odd)
     by_design = odd.excess[meant & sample.unmatched[odd.step]].sum()
     noise = series.noise(steps.net[steps.untimed]) if steps.untimed.sum() > 1 else 0

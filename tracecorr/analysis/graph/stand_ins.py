@@ -28,7 +28,8 @@ class StandIns:
         # From the last start to the last end. A delay at a step's end is then all in that step.
         span = group_max(steps.step, steps.end, size) - group_max(steps.step, steps.start, size)
         timed, cost = steps.steady[at], _timing_cost(run, graph, span * 1.0)
-        lengths, net = (span - cost)[at], (steps.duration - cost).clip(1)
+        self.lengths: Floats = span - cost
+        lengths, net = self.lengths[at], (steps.duration - cost).clip(1)
         level = pace.usual_pace(lengths, timed)
         allowed = pace.tolerance(lengths, level)
         odd = np.abs(lengths - level) > allowed
