@@ -9,7 +9,9 @@ from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.work import GAPS, OTHER
 
 CULPRIT, INK, PEER = "#D55E00", "rgb(36, 41, 51)", "#98A2B0"
-WAITING, TRANSFER, UNMATCHED = "waiting", "transfer", "other communication"
+# WAITING is the time for which a rank is blocked. WAIT is all of it, hidden behind work or not.
+WAITING, WAIT = "exposed wait", "wait"
+TRANSFER, UNMATCHED, UNTIMED = "transfer", "other communication", "waits not timed"
 NO_PHASE, OTHER_PHASE = "no phase", "other phases"
 KINDS = {
     "data": "#E69F00",
@@ -22,13 +24,15 @@ KINDS = {
     TRANSFER: "#667085",
     UNMATCHED: PEER,
 }
+# The timeline has these too.
+LANES = {**KINDS, WAIT: "#E8BBD4", UNTIMED: "#A89F91"}
 # Of an epoch.
 PARTS = {
     "init": "#8C6D31",
     "data": KINDS["data"],
     "compute": "#2B93CE",
     "communication": KINDS[TRANSFER],
-    WAITING: KINDS[WAITING],
+    "waiting": KINDS[WAITING],
     "evaluation": KINDS[OTHER_PHASE],
     "checkpoint": "#44307A",
     OTHER: KINDS[NO_PHASE],

@@ -18,8 +18,14 @@
     const trace = figure.data[point.curveNumber];
     if (!trace.meta || dragged) return null;
     const settings = {};
+    const along = (axis) => trace[axis].map(String).indexOf(String(point[axis]));
     for (const [name, [axis, values]] of Object.entries(trace.meta.sets)) {
-      settings[name] = values[trace[axis].map(String).indexOf(String(point[axis]))] ?? "";
+      settings[name] = values[along(axis)] ?? "";
+    }
+    if (trace.meta.own) {
+      const data = trace.customdata;
+      const own = trace.type === "heatmap" ? data[along("y")][along("x")] : data[point.pointNumber];
+      trace.meta.own.forEach((name, at) => (settings[name] = own[at]));
     }
     return address(trace.meta.link, settings);
   }

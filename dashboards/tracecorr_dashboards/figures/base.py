@@ -128,9 +128,10 @@ def bars(x: Any, y: Any, colour: Any, width: float, hover: str = "", **more: Any
     return plot("bar", x, y, hover, orientation="h", width=width, marker={"color": colour}, **more)
 
 
-def on_click(link: str, **sets: tuple[str, list[Any]]) -> dict[str, Any]:
-    """A trace's `meta`. Sets each field to its value at the point's place along an axis."""
-    return {"link": link, "sets": sets}
+def on_click(link: str, *own: str, **sets: tuple[str, list[Any]]) -> dict[str, Any]:
+    """A trace's `meta`. The fields in `own` get the point's `customdata`, in order. Each of `sets`
+    gets its value at the point's place along an axis."""
+    return {"link": link, "sets": sets, **({"own": own} if own else {})}
 
 
 def bins(size: int, most: int) -> Ints:
