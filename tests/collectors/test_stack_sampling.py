@@ -37,6 +37,22 @@ def wrong_lines(code):
 wrong = list(wrong_lines(compile(open(argparse.__file__).read(), "argparse", "exec")))
 print(json.dumps([next(generator()).stack, len(wrong), sum(wrong)]))
 """
+UNHEARD_WORKERS = """
+import ctypes, os, resource, socket
+from tracecorr_collectors.agent import joining
+from tracecorr_collectors.pystacks.offer import Offer
+
+offer = Offer("launch")
+if os.geteuid() == 0:  # the limit does not hold for root
+    os.setuid(65534)
+    ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)  # PR_SET_DUMPABLE
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+offer.workers()
+for _ in range(200):
+    offer.as_worker(os.getpid())
+sender, receiver = socket.socketpair()
+socket.send_fds(sender, [b"a batch"], [0])
+"""
 
 
 def pythons():
@@ -96,3 +112,7 @@ def test_a_python_whose_frames_are_not_known_is_said_to_be_unsampled(tmp_path):
     run = tracecorr.load(tmp_path)
     assert ("stacks_off" in codes(run), len(run.steps)) == (True, 2)
     assert not sampled(tmp_path)[0]
+
+
+def test_workers_that_no_agent_hears_leave_the_job_room_to_pass_descriptors():
+    execute(sys.executable, "-c", UNHEARD_WORKERS, check=True)

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     import socket
 
 # Workers that the agent has yet to meet wait in the rank's socket. Any more go unsampled.
-BACKLOG = 512
+# With no agent their descriptors stay in flight, and Linux lets a user have only `ulimit -n` of
+# those. A loader's batches need that room, so each rank takes at most this part of it.
+BACKLOG, PART_OF_LIMIT = 512, 64
 
 
 class Offer:
@@ -36,7 +38,7 @@ class Offer:
             self._listener = socket.socket(socket.AF_UNIX)
             with contextlib.suppress(OSError):  # any user can take the name
                 self._listener.bind(self._name(os.getpid()))
-                self._listener.listen(BACKLOG)
+                self._listener.listen(min(BACKLOG, os.sysconf("SC_OPEN_MAX") // PART_OF_LIMIT))
         return self._listener.fileno()
 
     def as_worker(self, rank_pid: int) -> None:
