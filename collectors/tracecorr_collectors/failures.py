@@ -54,9 +54,7 @@ class Failures:
 
     def _check(self, now: int) -> None:
         """Call it as the rank winds up. Leaving the group can fail its peers before it exits."""
-        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
-        while isinstance(error, SystemExit):  # as multiprocessing turns an exception into
-            error = error.__context__ if error.code else None
+        error = fatal_error()
         if error is None or (id(error), type(error)) == self._noted:
             return
         self._noted = id(error), type(error)
@@ -78,6 +76,14 @@ class Failures:
             **({"memory": memory} if memory else {}),
         )
         self._on_failure()
+
+
+def fatal_error() -> BaseException | None:
+    """The exception that this thread is on its way out of, as the rank winds up."""
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    while isinstance(error, SystemExit):  # as multiprocessing turns an exception into
+        error = error.__context__ if error.code else None
+    return error
 
 
 def _out_of_memory(error: BaseException) -> BaseException | None:

@@ -8,7 +8,7 @@ import pytest
 
 import tracecorr
 from testkit.answers import codes, named, worst
-from testkit.commands import cli, eventually, record, wrapped
+from testkit.commands import cli, eventually, execute, python, record, wrapped
 from testkit.paths import SCRIPTS
 from tracecorr.analysis.failures import hangs
 from tracecorr.readers.formats.recorded.log import Log
@@ -21,6 +21,22 @@ SPARING = "--max-overhead", 0
 UNSAFE = "other_thread", "prefetch"
 THREADS = "idle_thread", "late_thread"
 HANGS = "grid", "data", "gil", "SIGSTOP", "barrier"
+GARBAGE_AND_THREADS = """
+import gc, signal, threading, time
+from tracecorr_collectors.torch_probes.sampling.kernels import Remover
+
+signal.alarm(60)
+for allocations in range(1, 20):
+    threading.Thread(target=lambda: time.sleep(600), daemon=True).start()
+    time.sleep(0.01)
+    gc.collect(0)
+    garbage = [threading.local()]
+    garbage.append(garbage)
+    del garbage
+    gc.set_threshold(allocations)
+    Remover().take_out([])
+    gc.set_threshold(700)
+"""
 
 
 def by_name(folder, names):
@@ -51,6 +67,12 @@ def full(tmp_path_factory):
 def paced(tmp_path_factory):
     names, flags = ("straggler", "slow_untimed", "long_step"), ("--hang-timeout", 2)
     return finished(tmp_path_factory.mktemp("paced"), names, *SPARING, *flags, "--kill-on-hang")
+
+
+@pytest.fixture(scope="module")
+def crashed(tmp_path_factory):
+    names = "leave", "raise", "SIGKILL"
+    return finished(tmp_path_factory.mktemp("crashed"), names, *SPARING).runs
 
 
 @pytest.fixture(scope="module")
@@ -191,6 +213,21 @@ def test_a_hang_in_an_untimed_step_has_its_collective_and_its_culprit(stuck, fau
     operation = hang.ranks[3].operation
     assert (operation.op, operation.seq) == ("all_reduce", number or operation.seq)
     assert hang.ranks[2].place.step == 5
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("leave", "rank_exited"), ("raise", "exception"), ("SIGKILL", "killed")]
+)
+def test_a_crash_in_an_untimed_step_has_its_culprit(crashed, fault, cause):
+    run = crashed[fault]
+    assert all(untimed(run, rank)[4] for rank in range(4))
+    assert worst(run) == ("crash", cause, [2])
+    assert "damaged_records" not in codes(run)
+
+
+def test_no_collection_runs_while_the_threads_are_listed():
+    """Python 3.11 holds a lock there, which freeing a `threading.local` waits for."""
+    execute(*python(GARBAGE_AND_THREADS), check=True)
 
 
 @pytest.mark.parametrize("value", ["nan", "-1", "101"])

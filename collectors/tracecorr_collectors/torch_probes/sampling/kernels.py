@@ -21,7 +21,7 @@ import torch
 from ..wrapping import Hook
 
 # The same instruction there may call a different operator each time.
-DISPATCHING = ("torch._ops", "torch.distributed")
+DISPATCHING = ("torch._ops", "torch.distributed", "tracecorr_collectors.torch_probes.collectives")
 MAX_PLACES = 4096
 
 _instruction = operator.attrgetter("f_lasti")
@@ -51,15 +51,18 @@ class Remover:
         """All of them or, if that is not safe now, none."""
         if not getattr(sys, "_is_gil_enabled", lambda: True)():
             return False
-        frames, collecting = sys._current_frames(), gc.isenabled()
-        others = [frame for thread, frame in frames.items() if thread != get_ident()]
-        instructions = list(map(_instruction, others))
+        frames: dict[int, Any] = {}
+        collecting = gc.isenabled()
         try:
+            # Python 3.11 can deadlock if a collection begins while it lists the threads.
+            gc.disable()
+            frames = sys._current_frames()
+            others = [frame for thread, frame in frames.items() if thread != get_ident()]
+            instructions = list(map(_instruction, others))
             if not self._all_harmless(others, instructions):
                 return False
             # From the second look at the threads to the last change, no bytecode may run: a thread
             # could take the GIL there. A collection would run some.
-            gc.disable()
             looks = itertools.islice(iter(sys._current_frames, None), 1)
             same = map(frames.__eq__, looks)
             unmoved = map(instructions.__eq__, map(list, [map(_instruction, others)]))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import math
 import os
-import sys
 import time
 from _thread import start_new_thread
 from time import monotonic_ns
 from typing import Iterator, NamedTuple
 
 from ... import host, records
+from ...failures import fatal_error
 from ...guard import Guard
 from ...loop import Loop
 from ..gpu.device import Device
@@ -56,14 +56,14 @@ class Recall:
     def leaving(self, now: int, failing: bool) -> None:
         """A group is about to go, or the rank."""
         with self._tallies.lock:
-            if self._tallies.write(now, always=False):
-                self._moved_ns = now
+            moved = self._has_moved(now)
+            self._tallies.write(now, always=False)
             if self._open and (failing or self._pending):
-                self._tell(now, failing, moved=not failing and self._moved_ns == now)
+                self._tell(now, failing, moved=moved and not failing)
 
     def _close(self, now: int) -> None:
         with self._tallies.lock:
-            self.leaving(now, hasattr(sys, "last_value"))
+            self.leaving(now, fatal_error() is not None)
             self._open = False  # a thread that is in torch as Python shuts down would abort
 
     def _watch(self) -> None:
@@ -78,14 +78,18 @@ class Recall:
 
     def _looked(self, now: int) -> None:
         """In a long step, collectives show progress. In a silence, the pending ones show a hang."""
-        before, self._steps = self._steps, self._loop.steps + self._loop.manual_steps
-        self._quiet_looks += 1
-        if before != self._steps or self._tallies.write(now, always=False):
-            self._quiet_looks, self._moved_ns = 0, now
+        self._quiet_looks = 0 if self._has_moved(now) else self._quiet_looks + 1
         # A host may have run on, even into a timed step, while its GPU is stuck in an untimed one.
         if self._quiet_looks == LOOKS or (self._pending and self._quiet_looks == 0):
             self._device.await_driver()
             self._tell(now, failing=False, moved=self._quiet_looks == 0)
+
+    def _has_moved(self, now: int) -> bool:
+        """Since the last call."""
+        before, self._steps = self._steps, self._loop.steps + self._loop.manual_steps
+        if moved := before != self._steps or self._tallies.write(now, always=False):
+            self._moved_ns = now
+        return moved
 
     def _tell(self, now: int, failing: bool, moved: bool = False) -> None:
         """Records the pending collectives, and how far the rank has come in each group. If it has
@@ -94,12 +98,15 @@ class Recall:
         last = {each.run.name: each.number for each in found if each.entry.reached}
         unreached = [each.entry.wall_ns for each in found if not each.entry.reached]
         unfinished = set()
+        # Such as a lost peer.
+        by_gloo = failing and backends.GLOO in str(fatal_error())
+        raised_in = found[-1].entry if found and by_gloo and self._tallies.ends_unrecorded else None
         for run, number, entry in found:
             key, start = (run.name, number), min(entry.wall_ns + to_monotonic, now)
             # In gloo, one that failed is over too, so only what follows shows that it went well.
             doubtful = entry.backend == backends.GLOO and number == last.get(run.name)
-            timed_out = failing and now - start >= entry.timeout_ns
-            if not entry.over or (doubtful and not moved and (timed_out or key in self._pending)):
+            failed = entry is raised_in or (failing and now - start >= entry.timeout_ns)
+            if not entry.over or (doubtful and not moved and (failed or key in self._pending)):
                 unfinished.add(key)
             # Without its last one, the rank would seem absent from what others are still in.
             overtaken = run.numbers.stop < run.group.count and not unreached

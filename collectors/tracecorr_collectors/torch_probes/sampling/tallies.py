@@ -49,6 +49,8 @@ class Tallies:
         self.runs: collections.deque[Run] = collections.deque(maxlen=MAX_RUNS)
         # Collectives that the log has yet to count.
         self._unwritten = 0
+        # Whether the rank's last communication is the end of the last run.
+        self.ends_unrecorded = False
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
 
@@ -67,7 +69,7 @@ class Tallies:
     def end(self, now: int) -> None:
         """Call it as they are back. It lets go of the groups, which may be about to end."""
         self.write(now, always=False)
-        self.counting, self._tallies = False, {}
+        self.counting, self._tallies, self.ends_unrecorded = False, {}, False
 
     def write(self, now: int, always: bool) -> bool:
         """Whether there were any."""
@@ -80,6 +82,7 @@ class Tallies:
     def before_recorded(self, process_group: Any) -> None:
         """A call that is still recorded takes the number after those that were not."""
         self._catch_up()
+        self.ends_unrecorded = False
         if tally := self._tallies.get(process_group):
             tally.issuer = threading.get_ident()
 
@@ -102,3 +105,4 @@ class Tallies:
                 positions = {name: range(old + 1, new + 1) for name, old, new in spans}
                 self.runs.append(Run(tally.name, tally.group, tally.group.skip(count), positions))
                 self._unwritten += count
+                self.ends_unrecorded = True
