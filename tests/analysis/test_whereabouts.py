@@ -2,7 +2,7 @@
 
 import random
 
-from tracecorr.analysis.failures.whereabouts import whereabouts
+from tracecorr.analysis.measures.whereabouts import whereabouts
 from tracecorr.model.histories import Frame
 from tracecorr.model.whereabouts import Glimpse, Sample
 

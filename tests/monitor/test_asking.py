@@ -179,7 +179,7 @@ def one_folder_and_auto_profile(folder):
     with Hosts(2) as cluster:
         tell = f"cat >> {folder / 'alerts'}"
         job = TwoHosts(folder, cluster, True, "--auto-profile", "--on-finding", tell)
-        eventually(lambda: len(alerts()) > 1, 200)
+        eventually(lambda: len(alerts()) > 1, 120)
         where = job.ask("stacks", 0)
         job.end()
     assert where.split("\n\n")[1].startswith("Rank 1 on host1")
@@ -188,8 +188,8 @@ def one_folder_and_auto_profile(folder):
     assert [each["event"] for each in alerts()] == ["opened", "updated", "closed"]
     assert opened["text"].endswith(f"tracecorr profile {job.runs[0]}")
     assert "askable::dawdle takes" in updated["text"]
-    assert closed["finding"] == updated["finding"]
-    assert "askable::dawdle" in closed["finding"]["evidence"][len(opened["finding"]["evidence"])]
+    for each in (updated, closed):
+        assert any("askable::dawdle" in line for line in each["finding"]["evidence"])
     assert len(list(job.runs[0].glob("*.steps-*"))) == 2
     assert not codes(tracecorr.load(job.runs[0])) & {"profile_shortened", "profile_missing"}
 

@@ -6,7 +6,7 @@ from tracecorr.cli import answer, options
 def stacks(run: options.Running, as_json: options.Json = False) -> None:
     """Say where each rank of a running job is now, the odd one first."""
     answer.prepare_libraries()
-    from tracecorr.analysis.failures.whereabouts import whereabouts
+    from tracecorr.analysis.measures.whereabouts import whereabouts
     from tracecorr.monitor import asking
     from tracecorr.reports.whereabouts import lines
     from tracecorr_collectors.agent.stack_samples import LATEST_S

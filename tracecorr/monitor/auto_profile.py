@@ -27,8 +27,8 @@ _CAUSES = ("compute", "gpu_throttling", "kernel_launch")
 
 
 def could_explain(finding: Finding) -> bool:
-    slower = finding.kind in ("straggler", "slowdown")
-    return slower and finding.cause in _CAUSES and not finding.code
+    """Even if it names a line: one call of a model may hold any number of operators."""
+    return finding.kind in ("straggler", "slowdown") and finding.cause in _CAUSES
 
 
 class AutoProfile:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator
 
-from tracecorr.analysis.failures.whereabouts import STILL_S
+from tracecorr.analysis.measures.whereabouts import STILL_S
+from tracecorr.model.frames import short_name
 from tracecorr.model.whereabouts import Line, RankGroup, Spot, Whereabouts
 from tracecorr.reports.causes import activity
 from tracecorr.text.wording import count, duration, numbered, percent, printable
@@ -16,7 +15,6 @@ UNSEEN = (
     "Not seen: {}. Such a rank has ended or not begun, its agent is gone, or its host shares "
     "neither this folder nor a network with the others."
 )
-_INSTALLED = re.compile(r".*/((site|dist)-packages|lib(64)?/python[\d.]+t?)/")
 
 
 def lines(found: Whereabouts, sampling_is_off: bool = False) -> list[str]:
@@ -70,5 +68,5 @@ def _spot(spot: Spot, doing: str, indent: str) -> Iterator[str]:
 
 
 def _line(frame: Line) -> str:
-    file = os.path.basename(frame.file) if frame.own else _INSTALLED.sub("", frame.file)
+    file = short_name(frame.file)
     return f"{file}:{frame.line} {frame.function}" if frame.line else f"{file} {frame.function}"

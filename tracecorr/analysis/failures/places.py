@@ -11,7 +11,7 @@ import pyarrow as pa
 from tracecorr.arrays import columns
 from tracecorr.arrays.columns import NULL, Bools, Ints
 from tracecorr.arrays.grouping import group_max
-from tracecorr.model.frames import Stack, Stacks, is_queueing, own_frame, package
+from tracecorr.model.frames import Stack, Stacks, is_queueing, own_frame
 from tracecorr.model.histories import NEVER, Frame
 from tracecorr.model.run import Run
 
@@ -29,10 +29,6 @@ class Place(NamedTuple):
     counted: bool = True
     # Where the worker is stuck that it waits for.
     worker: Frame | None = None
-
-
-def is_own(file: str) -> bool:
-    return package(file) is None
 
 
 def by_rank(table: pa.Table) -> dict[int, dict[str, Any]]:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tracecorr.analysis.failures.places import is_own
+from tracecorr.model.frames import package
 from tracecorr.model.histories import Frame
 from tracecorr.model.whereabouts import Glimpse, Line, RankGroup, Sample, Spot, Whereabouts
 
@@ -26,7 +26,6 @@ UNLIKE_SCORE = 4.0
 # A place is listed from this share of the samples.
 LISTED_SHARE, MOST_PLACES = 0.1, 3
 
-_OURS = re.compile(r"/tracecorr_collectors/")
 _WAITS = re.compile(r"/torch/(distributed|autograd)/|/mpi4py/")
 
 
@@ -126,8 +125,8 @@ def _spots(samples: Sequence[Sample]) -> list[Spot]:
     """By phase and by the innermost line of the user's own, the commonest first."""
     found: dict[tuple[str | None, Frame | None], Counter[tuple[Frame, ...]]] = defaultdict(Counter)
     for (phase, whole), count in Counter((each.phase, each.stack) for each in samples).items():
-        stack = tuple(frame for frame in whole if not _OURS.search(frame.file))
-        own = next((frame for frame in reversed(stack) if is_own(frame.file)), None)
+        stack = tuple(frame for frame in whole if package(frame.file) != "tracecorr")
+        own = next((frame for frame in reversed(stack) if not package(frame.file)), None)
         found[phase, own][stack] += count
     ranked = sorted(found.items(), key=lambda item: -item[1].total())[:MOST_PLACES]
     spots = [Spot(own.total() / len(samples), phase, _shared(own)) for (phase, _), own in ranked]
@@ -145,7 +144,7 @@ def _shared(stacks: Counter[tuple[Frame, ...]]) -> list[Line]:
             break
         ((frame, count),) = below.most_common(1)
         stacks = Counter({s: n for s, n in stacks.items() if s[depth : depth + 1] == (frame,)})
-        if count <= half and not any(is_own(each.file) for each in next(iter(stacks))[depth:]):
+        if count <= half and all(package(each.file) for each in next(iter(stacks))[depth:]):
             break
         path.append(frame)
-    return [Line(*frame, is_own(frame.file)) for frame in reversed(path)]
+    return [Line(*frame, not package(frame.file)) for frame in reversed(path)]
