@@ -44,13 +44,13 @@ def test_a_graph_on_a_torch_that_has_no_event_nodes(oldest):
 
 
 def test_a_fault_between_the_sampled_steps(stand_in):
-    _, run = stand_in.run("fsdp2 --one-queue --steps 36 --slow-loader 1 --since 35")
+    _, run = stand_in.run("fsdp2 --one-queue --steps 36 --slow-loader 3 --since 35")
     assert run.steps["untimed"][35].as_py()
     assert "steps_sampled" in codes(run)
-    # A second is just what makes a pause, so it may be one, or only a doubt.
-    report = tracecorr.analyze(run)
-    assert report.verdict.kind != "healthy"
-    assert all(each.ranks == [2] for each in report.findings if each.cause == "data_loading")
+    found = tracecorr.analyze(run).findings
+    assert [(each.cause, each.ranks, each.steps) for each in found[:1]] == [
+        ("data_loading", [2], [35, 35])
+    ]
 
 
 def test_the_newest_gather_is_seen(stand_in):
