@@ -108,7 +108,7 @@ def main():
         seconds = [list(taken.values())[at] for taken, _ in visits]
         print(f"| {name} | {statistics.median(seconds):.2f} s | {max(seconds):.2f} s |")
     sent = visits[0][1]
-    data = max(size for size, address in sent if "_dash-update" in address)
+    data = max(size for size, address in sent if "_dash-screen" in address)
     print(f"Largest response: {max(sent)[0] / 1e6:.2f} MB; largest with data: {data / 1e3:.0f} kB")
 
 

@@ -13,12 +13,14 @@ settings.load_profile("seeded")
 
 # Their jobs must keep a pace, which a test beside them would disturb.
 ALONE = (
+    "refreshes forms_and_links "
     "agent asking budget closing counters distributed_jobs hangs hosts kill_on_hang live mpi "
     "own_timeout profiling rotation speakers stack_sampling training_loops wrapper out_of_memory "
     "named_lines"
 )
 # Their jobs sit out timeouts and pauses, which takes too long for `make test`.
 WAITING = (
+    "refreshes forms_and_links "
     "agent asking budget closing hangs hosts kill_on_hang live mpi own_timeout profiling rotation "
     "speakers stack_sampling out_of_memory named_lines"
 )

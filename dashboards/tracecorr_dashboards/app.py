@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import html as markup
 import threading
-from typing import Any
 
-from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html, no_update
+import flask
+from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
+from plotly.io.json import to_json_plotly
 
-from tracecorr.errors import InputError
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.live import PERIOD_S
+from tracecorr_dashboards.screen import THEMES, screen
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
-from tracecorr_dashboards.widgets import Part
 
-THEMES = {"": "Auto", "light": "Light", "dark": "Dark"}
 PLOTLY = "./_dash-component-suites/plotly/package_data/plotly.min.js"
 
 
@@ -38,60 +37,54 @@ def create(site: Site) -> Dash:
     app.layout = html.Div(
         [
             dcc.Location(id="address", refresh=False),
-            dcc.Interval(id="tick", interval=1000 * PERIOD_S, disabled=not site.follows),
-            dcc.Store(id="version"),
+            dcc.Store(id="redraw"),
             html.Div(id="root"),
+            html.P(id="outage", role="alert"),
         ]
     )
-    # A scene fills its caches as pages ask.
-    drawing = threading.Lock()
-
-    @app.callback(
-        Output("root", "children"),
-        Output("root", "className"),
-        Input("address", "search"),
-        Input("version", "data"),
-    )
-    def draw(query: str | None, _: object) -> tuple[list[Part], str]:
-        view = View.parse(query)
-        with drawing:
-            return _screen(site, view), view.theme if view.theme in THEMES else ""
-
-    @app.callback(
-        Output("version", "data"),
-        Output("tick", "disabled"),
-        Input("tick", "n_intervals"),
-        State("version", "data"),
-        prevent_initial_call=True,
-    )
-    def follow(_: int, shown: int | None) -> tuple[Any, bool]:
-        site.refresh()
-        return no_update if site.version == (shown or 0) else site.version, not site.follows
-
-    app.clientside_callback(  # type: ignore[no-untyped-call]
-        ClientsideFunction("tracecorr", "navigate"),
-        Output("address", "search"),
-        Input({"graph": ALL}, "clickData"),
-        Input({"field": ALL}, "n_submit"),
-        State({"graph": ALL}, "figure"),
-        State({"field": ALL}, "value"),
-        prevent_initial_call=True,
-    )
+    _answer(app.server, site)
+    _wire(app)
     return app
 
 
-def _screen(site: Site, view: View) -> list[Part]:
-    name = view.page if view.page in site.titles else next(iter(site.titles))
-    try:
-        body = site.build(name, view)
-    except InputError as error:
-        body = [
-            widgets.empty("This view cannot be shown", f"{error}."),
-            widgets.actions({"Start this page afresh": view.to(name)}),
-        ]
-    if site.problem:
-        body.insert(0, widgets.empty("The job can no longer be read", site.problem))
-    themes = {title: view.link(theme=theme) for theme, title in THEMES.items()}
-    extra = widgets.choice("", themes, THEMES.get(view.theme))
-    header = widgets.header(site, View(name, theme=view.theme), extra, site.follows)
-    return [header, html.Main(body, className=name)]
+def _answer(server: flask.Flask, site: Site) -> None:
+    """For assets/follow.js. A callback of Dash's own cannot tell the page that it failed."""
+    # A scene fills its caches as pages ask.
+    drawing = threading.Lock()
+
+    def state() -> dict[str, object]:
+        return {"version": site.version, "follows": site.follows, "period_s": PERIOD_S}
+
+    def reply(content: dict[str, object]) -> flask.Response:
+        headers = {"Cache-Control": "no-store"}
+        return flask.Response(to_json_plotly(content), 200, headers, "application/json")
+
+    @server.get("/_dash-screen")
+    def draw() -> flask.Response:
+        view = View.parse(flask.request.query_string.decode(errors="replace"))
+        theme = view.theme if view.theme in THEMES else ""
+        with drawing:
+            return reply({**state(), "theme": theme, "parts": screen(site, view)})
+
+    @server.get("/_dash-news")
+    def news() -> flask.Response:
+        site.refresh()
+        return reply(state())
+
+
+def _wire(app: Dash) -> None:
+    graphs = {"graph": ALL}
+    root = Output("root", "children"), Output("root", "className")
+    callbacks = {
+        "draw": (*root, Input("address", "search"), Input("redraw", "data")),
+        "navigate": (
+            Output("address", "search"),
+            Input(graphs, "clickData"),
+            State(graphs, "figure"),
+        ),
+        "keepZoom": (Input(graphs, "relayoutData"),),
+    }
+    for name, wires in callbacks.items():
+        app.clientside_callback(  # type: ignore[no-untyped-call]
+            ClientsideFunction("tracecorr", name), *wires, prevent_initial_call=name != "draw"
+        )

@@ -10,6 +10,9 @@ from urllib.parse import parse_qsl, urlencode
 from tracecorr.errors import InputError
 from tracecorr.text import wording
 
+# These go along from page to page.
+LASTING = ("bandwidth", "latency", "regions", "gpu_price", "egress_price", "theme")
+
 
 @dataclass(frozen=True)
 class View:
@@ -47,7 +50,7 @@ class View:
 
     def to(self, page: str, **settings: object) -> str:
         """To another page."""
-        return View(page, theme=self.theme).link(**settings)
+        return View(page, **{name: getattr(self, name) for name in LASTING}).link(**settings)
 
     def number(self, name: str) -> float | None:
         return parse_number(name, getattr(self, name))

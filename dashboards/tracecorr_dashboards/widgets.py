@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dash import dcc, html
@@ -31,7 +31,7 @@ def header(site: Site, view: View, extra: Part = None, live: bool = False) -> Pa
         for page, title in site.titles.items()
     ]
     status = "live" if live and site.status == "running" else site.status
-    badge = html.Span(status, className=f"badge {site.status}")
+    badge = html.Span(status, id="badge", className=f"badge {site.status}")
     title = [html.B("tracecorr"), html.Span(printable(site.name), className="name")]
     top = html.Div([*title, None if status == "unknown" else badge], className="title")
     return html.Header([top, html.Nav(tabs), extra])
@@ -69,8 +69,10 @@ def graph(name: str, figure: Figure) -> Part:
     return html.Div(drawn, id=f"graph-{name}")
 
 
-def controls(*parts: Part) -> Part:
-    return html.Div(list(parts), className=f"controls {INTERACTIVE}")
+def controls(*parts: Part, button: str = "") -> Part:
+    """A form. Enter or the button sets the view's fields to all that is typed in it."""
+    submit = html.Button(button, type="submit", hidden=not button)
+    return html.Form([*parts, submit], className=f"controls {INTERACTIVE}")
 
 
 def choice(title: str, links: Mapping[str, str], *chosen: str | None) -> Part:
@@ -82,8 +84,9 @@ def choice(title: str, links: Mapping[str, str], *chosen: str | None) -> Part:
 
 
 def field(title: str, name: str, value: str, example: str) -> Part:
-    """Enter sets the view's field of that name."""
-    entry = dcc.Input(id={"field": name}, value=value, placeholder=example, type="text")
+    """For `controls`. If the page raises InputError over its text, the error is shown beside it."""
+    props = {"name": name, "value": value, "placeholder": example}
+    entry: Part = {"namespace": "tracecorr", "type": "Entry", "props": props}  # in assets/keep.js
     return html.Label([html.Span(title), entry], className="field")
 
 
@@ -121,3 +124,13 @@ def rows(listed: Rows) -> Part:
 def chart(title: str, name: str, figure: Figure) -> Part:
     """One of several small graphs in a card."""
     return html.Div([html.H3(printable(title)), graph(name, figure)], className="chart")
+
+
+def within(part: Part) -> Iterator[Part]:
+    """Itself and all that it holds, in the order of the page."""
+    if isinstance(part, list):
+        for each in part:
+            yield from within(each)
+    elif part is not None:
+        yield part
+        yield from within(getattr(part, "children", None))

@@ -1,4 +1,4 @@
-// Turns clicks, drags and typed fields into a new address. A trace's `meta` says what a click on it
+// Turns clicks, drags and forms into a new address. A trace's `meta` says what a click on it
 // sets, and a layout's what a drag does.
 (function () {
   const LEAST_DRAG = 6;
@@ -36,10 +36,7 @@
       if (!value) continue;
       const id = source.slice(0, source.lastIndexOf("."));
       const state = states.flat().find((each) => JSON.stringify(each.id) === id).value;
-      const field = JSON.parse(id).field;
-      const next = field
-        ? address(location.search, { [field]: (state ?? "").trim() })
-        : clicked(state, value);
+      const next = clicked(state, value);
       if (next) return next;
     }
     return dash_clientside.no_update;
@@ -86,5 +83,11 @@
     if (dragged) go(zoomed(layout.meta, ...ends));
   }, true);
 
-  window.dash_clientside = { ...window.dash_clientside, tracecorr: { navigate } };
+  addEventListener("submit", (event) => {
+    event.preventDefault();
+    const fields = [...new FormData(event.target)].map(([name, text]) => [name, text.trim()]);
+    go(address(location.search, Object.fromEntries(fields)));
+  });
+
+  ((window.dash_clientside ??= {}).tracecorr ??= {}).navigate = navigate;
 })();

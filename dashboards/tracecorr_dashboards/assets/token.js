@@ -7,16 +7,4 @@
     address.search = kept.join("&");
     history.replaceState(history.state, "", address);
   }
-
-  // A page left open over a restart is refused, and Dash would tell only the console.
-  const ask = window.fetch;
-  window.fetch = async (...request) => {
-    const answer = await ask(...request);
-    if (answer.status === 403) {
-      const refusal = document.createElement("pre");
-      refusal.textContent = await answer.clone().text();
-      document.body.replaceChildren(refusal);
-    }
-    return answer;
-  };
 })();

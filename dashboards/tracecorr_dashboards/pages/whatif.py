@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from tracecorr.errors import InputError
 from tracecorr.reports.predictions import headline, worded
 from tracecorr.studies.whatif import predict
 from tracecorr.text import wording
@@ -28,12 +27,9 @@ def build(scene: Scene, view: View) -> list[Part]:
     title = "Choose ranks to fix"
     note = "A fixed rank is no slower than its peers, in any phase or step."
     if fixed:
-        try:
-            prediction = worded(scene.job, predict(scene.job, fixed))
-            cases[chosen] = prediction.predicted_step_time_s or job.step_time_s
-            title = headline(chosen, cases[chosen], job.step_time_s)
-        except InputError as error:
-            note = f"{str(error).capitalize()}."
+        prediction = worded(scene.job, predict(scene.job, fixed))
+        cases[chosen] = prediction.predicted_step_time_s or job.step_time_s
+        title = headline(chosen, cases[chosen], job.step_time_s)
     if job.lost_s and job.training_s:
         cases["all findings fixed"] = job.step_time_s * (1 - job.lost_s / job.training_s)
     cases["all work balanced"] = job.step_time_s / job.balanced_speedup
