@@ -95,7 +95,7 @@ def test_torchrun_is_diagnosed_while_stuck_and_then_killed(tmp_path):
         ("grid", "never_entered", "elsewhere", "stuck_here"),
         ("pipeline", "never_entered", "elsewhere", "stuck_here"),
         ("gil", "never_entered", "holding_gil", "hold_the_gil"),
-        ("SIGSTOP", "stopped", "stopped", None),
+        ("SIGSTOP", "stopped", "stopped", "misbehave"),
         ("barrier", "mismatched_collectives", "communicating", "misbehave"),
     ],
 )

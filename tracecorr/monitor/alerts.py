@@ -167,8 +167,8 @@ class Alerts:
             same = (
                 e for e in seen if e.loss.code and _sameness(e.finding) == _sameness(each.finding)
             )
-            if found := next(same, None):
-                each.finding = with_code(each.finding, found.loss)
+            if later := next(same, None):
+                each.finding = with_code(each.finding, later.loss)
         for each in list(self.open):
             if each.patience is None or each.finding.kind in ("memory", *FAILURES):
                 continue

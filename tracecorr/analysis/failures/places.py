@@ -97,9 +97,10 @@ def sampled_in(run: Run, rank: int, silence: tuple[int, int], workers: bool = Fa
 def _stuck_worker(run: Run, rank: int) -> Frame | None:
     """Workers that have filled their queues leave no samples, so those that do are stuck."""
     silence = by_rank(run.silences).get(rank, {})
-    if None in (span := (silence.get("start_ns"), silence.get("end_ns"))):
+    start, end = silence.get("start_ns"), silence.get("end_ns")
+    if start is None or end is None:
         return None
-    stacks = [each for each in sampled_in(run, rank, span, workers=True) if each]
+    stacks = [each for each in sampled_in(run, rank, (start, end), workers=True) if each]
     # A thread of the rank's own may be waiting for anything.
     stacks = [each for each in stacks if each[0].function == "_worker_loop"]
     return Counter(map(own_frame, stacks)).most_common(1)[0][0] if stacks else None

@@ -73,7 +73,8 @@ class DeviceTime:
     def caught_up(self, times: Ints) -> Ints:
         """For each time on the host, one at which the GPU was between the same two points."""
         last = np.searchsorted(self._passed, times, "right") - 1
-        return np.maximum(times, pick(self._reached, last))
+        found: Ints = np.maximum(times, pick(self._reached, last))
+        return found
 
     def behind(self, times: Ints) -> Bools:
         """Whether the GPU had yet to reach the last mark that the host had queued."""
