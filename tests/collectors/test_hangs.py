@@ -156,6 +156,8 @@ def test_the_first_to_fail_is_named_and_earlier_steps_are_kept(crashed, fault, k
     assert (finding.kind, finding.cause, finding.ranks) == (kind, cause, [2])
     assert finding == report.findings[0]
     assert words in finding.summary
+    if kind == "hang":  # with no dump
+        assert [each.function for each in finding.code] == ["stuck_here"]
     assert (report.job.status, report.job.steps) == ({"hang": "hung"}.get(kind, "failed"), 5)
 
 

@@ -2,7 +2,9 @@
 
 import collections
 import json
+import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from testkit.commands import execute, importing, record
 from testkit.paths import ROOT, SCRIPTS
 from tracecorr.readers.formats.recorded import stacks
 from tracecorr.readers.formats.recorded.log import Log
+from tracecorr_collectors.agent.stack_samples import Sampled
+from tracecorr_collectors.pystacks import offer
 
 SELF_PORTRAIT = """
 import argparse, dis, json, sys, types
@@ -116,3 +120,17 @@ def test_a_python_whose_frames_are_not_known_is_said_to_be_unsampled(tmp_path):
 
 def test_workers_that_no_agent_hears_leave_the_job_room_to_pass_descriptors():
     execute(sys.executable, "-c", UNHEARD_WORKERS, check=True)
+
+
+def test_a_worker_that_is_slow_to_speak_is_sampled_all_the_same():
+    with socket.socket(socket.AF_UNIX) as call, offer.own_process() as (description, memory):
+        calls = socket.socket(socket.AF_UNIX)
+        calls.bind("")
+        calls.listen()
+        rank = Sampled(offer.described(description, os.dup(memory)), calls)
+        call.connect(calls.getsockname())
+        rank.worker_stack()
+        socket.send_fds(call, [description.encode()], [memory])
+        _, turns, stack = rank.worker_stack()
+        rank.close()
+    assert (turns, __file__ in [frame[0] for frame in stack]) == (1, True)

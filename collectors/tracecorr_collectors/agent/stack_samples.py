@@ -21,7 +21,8 @@ from .joining import own_peer
 EARLY_S, EARLY_FACTOR = 90, 3
 THREADS_KEPT_S = 1.0
 MAX_WORKERS = 64
-CALL_PATIENCE_S = 0.05
+# On a busy host, a worker that has connected may not run again for a while.
+CALL_PATIENCE_S = 5
 # The samples of so long are kept at hand, for `tracecorr stacks`.
 LATEST_S = 5.0
 
@@ -50,6 +51,8 @@ class Sampled:
         # Those that Python started. The others are C++'s, such as autograd's.
         self._of_python: set[int] = set()
         self._workers: list[Process] = []
+        # Workers that have yet to speak, and until when they may.
+        self._calling: dict[socket.socket, float] = {}
         self._listed_at, self._turn = 0.0, 0
         self.latest: collections.deque[Sample] = collections.deque()
 
@@ -59,7 +62,8 @@ class Sampled:
             self.latest.popleft()
 
     def close(self) -> None:
-        self._calls.close()
+        for call in (self._calls, *self._calling):
+            call.close()
         for each in (self._process, *self._workers):
             each.close()
 
@@ -117,19 +121,25 @@ class Sampled:
                 worker.close()
 
     def _meet_workers(self) -> None:
-        while True:
-            try:
-                call = self._calls.accept()[0]
-            except OSError:
-                return
-            with call, contextlib.suppress(OSError):
-                call.settimeout(CALL_PATIENCE_S)
-                if own_peer(call) is None or len(self._workers) >= MAX_WORKERS:
-                    continue
+        with contextlib.suppress(OSError):
+            while len(self._calling) < MAX_WORKERS:
+                self._calling[self._calls.accept()[0]] = time.monotonic() + CALL_PATIENCE_S
+        for call, until in list(self._calling.items()):
+            if self._answered(call) or time.monotonic() > until:
+                del self._calling[call]
+                call.close()
+
+    def _answered(self, call: socket.socket) -> bool:
+        try:
+            call.setblocking(False)
+            if own_peer(call) is not None and len(self._workers) < MAX_WORKERS:
                 said, rights, _, _ = call.recvmsg(4096, socket.CMSG_SPACE(_DESCRIPTOR.size))
                 if rights:
                     (memory,) = _DESCRIPTOR.unpack(rights[0][2])
                     self._workers.append(described(said.decode(), memory))
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
 
 
 class StackSamples:
