@@ -12,10 +12,12 @@ from testkit.commands import cli
 from testkit.paths import SAMPLES
 from testkit.simulated.growing import Growing
 from testkit.simulated.lockstep import Lockstep, Sampling
-from testkit.writers.stacks import INSTALLED, PYTHON, in_loop, stacked_run_folder
+from testkit.writers.stacks import INSTALLED, PYTHON, frames, in_loop, stacked_run_folder
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.diagnosis import diagnose
 from tracecorr.loading import Opened
+from tracecorr.model.frames import own_frame
+from tracecorr.model.histories import Frame
 from tracecorr.monitor import windows
 from tracecorr.monitor.archive import form, summaries
 from tracecorr.monitor.summary import summarise
@@ -255,3 +257,8 @@ def test_speedscope_gets_a_profile_for_each_rank_and_for_its_workers(tmp_path):
     )
     refused = cli("export", SAMPLES / "ddp-healthy", "--to", "speedscope", "-o", out)
     assert "no sampled stacks" in refused.stderr
+
+
+def test_a_stuck_rank_of_installed_training_code_is_placed_in_that():
+    stack = f"/env/bin/train:8:<module> {INSTALLED}/ours/loop.py:4:run {QUEUE}"
+    assert own_frame(tuple(Frame(*each) for each in frames(stack))).function == "run"

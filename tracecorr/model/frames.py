@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from itertools import chain
 
 import pyarrow as pa
 
@@ -19,6 +20,8 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?=([^/]+))")
 _PYTHON = re.compile(r"/lib(64)?/python\d|^<frozen")
 _OURS = re.compile(r"/tracecorr/training/|/tracecorr_collectors/")
 _GENERATED = re.compile(r"/torchinductor_|^<eval_with_key>")
+# The script that pip writes for a package's command.
+_COMMAND = re.compile(r"/bin/[^/.]+ <module>$")
 _QUEUEING = re.compile(
     r"/python[\d.t]+/(threading|queue|selectors|multiprocessing/\w+|concurrent/futures/\w+)\.py$"
 )
@@ -64,8 +67,11 @@ def is_plumbing(file: str) -> bool:
 
 
 def own_frame(stack: Stack) -> Frame | None:
-    """The innermost frame of the user's, or else of any code."""
-    return next((each for each in reversed(stack) if not package(each.file)), (None, *stack)[-1])
+    """The innermost frame of the user's; or else of installed training code, or of any."""
+    inner = [e for e in reversed(stack) if not _COMMAND.search(f"{e.file} {e.function}")]
+    own = (each for each in inner if not package(each.file))
+    installed = (each for each in inner if not is_plumbing(each.file))
+    return next(chain(own, installed, reversed(stack)), None)
 
 
 def is_queueing(stack: Stack) -> bool:

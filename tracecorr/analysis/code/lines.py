@@ -46,7 +46,7 @@ def named(contrast: Contrast) -> tuple[tuple[Code, ...], Stack]:
         Code(
             *each.frame,
             each.peers_s + scale * each.extra_s,
-            None if contrast.peers is None else each.peers_s,
+            None if contrast.peers is None else float(each.peers_s),
             contrast.in_worker,
         )
         for each in places
