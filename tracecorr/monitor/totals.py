@@ -145,11 +145,18 @@ def _by_size(rows: list[Communication]) -> Iterator[Communication]:
     """A median becomes the mean of the windows' medians."""
     many = len({row.bytes for row in rows}) > MAX_SIZES
     for own in _grouped(rows, lambda row: (row.bytes or 0).bit_length() if many else row.bytes):
-        rates = "median_transfer_s", "algbw_bytes_per_s", "busbw_bytes_per_s"
+        most = max(own, key=lambda row: row.count)
+        # As if each were of that size.
+        times = (row.median_transfer_s * (most.bytes or 1) / (row.bytes or 1) for row in own)
+        time = _mean(times, [row.count for row in own]) or most.median_transfer_s
+        # The rates stay those of the row's own size and time.
+        scale = most.median_transfer_s / time
         yield replace(
-            max(own, key=lambda row: row.count),
+            most,
             **_sums(own, "count", "transfer_s"),
-            **_means(own, [row.count for row in own], *rates),
+            median_transfer_s=time,
+            algbw_bytes_per_s=most.algbw_bytes_per_s and most.algbw_bytes_per_s * scale,
+            busbw_bytes_per_s=most.busbw_bytes_per_s and most.busbw_bytes_per_s * scale,
         )
 
 

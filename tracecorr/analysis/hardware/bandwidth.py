@@ -6,7 +6,7 @@ import numpy as np
 
 from tracecorr.analysis.graph.transfers import Transfers
 from tracecorr.arrays.columns import NULL, Categorical, Floats, Ints
-from tracecorr.arrays.grouping import group_ids, group_lower_median, group_max
+from tracecorr.arrays.grouping import group_ids, group_lower_median, group_max, group_quantile
 from tracecorr.model.report import Communication
 
 # With more sizes than this in one group and operation, those within a doubling are joined.
@@ -31,6 +31,11 @@ def bandwidths(
 
 def by_size(transfers: Transfers) -> list[Communication]:
     """A row for each group, operation and size, with the one that took most time first."""
+    return list(examples(transfers))
+
+
+def examples(transfers: Transfers) -> dict[Communication, int]:
+    """Those rows, each with a match of its median size and as near its median time as any."""
     rows = np.flatnonzero(transfers.timed & transfers.counted)
     op, group = transfers.op.take(rows), transfers.group.take(rows)
     size, time = transfers.bytes[rows], transfers.shared[rows].clip(1) / 1e9
@@ -38,10 +43,12 @@ def by_size(transfers: Transfers) -> list[Communication]:
     distinct = np.bincount(lane[np.unique(group_ids(lane, size), return_index=True)[1]])
     like = group_ids(lane, np.where(distinct[lane] > MAX_SIZES, np.frexp(size.clip(0))[1], size))
     count, total = np.bincount(like), np.bincount(like, time)
-    first = group_max(like, np.arange(len(like)), len(count))
     typical, sized = group_lower_median(like, time), group_lower_median(like, size)
-    rates = bandwidths(op, transfers.members[rows], size, time)
-    rate, bus = (group_lower_median(like, each) for each in rates)
+    apart = np.where(size == sized[like], np.abs(time - typical[like]), np.inf)
+    nearest = np.flatnonzero(apart == group_quantile(like, apart, 0)[like])
+    first = group_max(like[nearest], nearest, len(count))
+    # From the row's own size and time. A median of rates would be that of another transfer.
+    rate, bus = bandwidths(op.take(first), transfers.members[rows[first]], sized, typical)
     found = [
         Communication(
             group=group.values[group.codes[first[at]]],
@@ -56,4 +63,5 @@ def by_size(transfers: Transfers) -> list[Communication]:
         )
         for at in range(len(count))
     ]
-    return sorted(found, key=lambda each: (-each.transfer_s, each.group, each.op))
+    pairs = zip(found, rows[first].tolist(), strict=True)
+    return dict(sorted(pairs, key=lambda pair: (-pair[0].transfer_s, pair[0].group, pair[0].op)))
