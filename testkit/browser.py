@@ -22,6 +22,25 @@ _PIXEL = """([name, x, y]) => {
     return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
 }"""
 
+# The labels of graphs that overlap another, or that their graph or legend cuts off.
+_CROWDED = """() => [...document.querySelectorAll(".js-plotly-plot")].flatMap(plot => {
+    const frame = plot.getBoundingClientRect(), found = [];
+    const labels = [...plot.querySelectorAll("text")]
+        .filter(each => each.textContent.trim() && !each.closest(".hoverlayer"))
+        .filter(each => each.checkVisibility({opacityProperty: true}))
+        .map(each => [each.textContent, each.getBoundingClientRect()]);
+    const shared = (a, b, low, high) => Math.min(a[high], b[high]) - Math.max(a[low], b[low]);
+    labels.forEach(([text, a], at) => {
+        if (shared(a, frame, "left", "right") < a.width - 2
+            || shared(a, frame, "top", "bottom") < a.height - 3) found.push(`cut: ${text}`);
+        for (const [other, b] of labels.slice(0, at))
+            if (shared(a, b, "left", "right") > 1 && shared(a, b, "top", "bottom") > 3)
+                found.push(`${text} on ${other}`);
+    });
+    if (plot.querySelector(".legend .scrollbar")?.getBBox().height) found.push("a legend scrolls");
+    return found;
+})"""
+
 
 @contextlib.contextmanager
 def dashboard(*arguments, verb="dash", port=0, **env):
@@ -67,14 +86,20 @@ class Tab:
         self.page.get_by_role("link", name=link, exact=True).first.click()
         self.drawn(page)
 
+    def crowded(self):
+        return self.page.evaluate(_CROWDED)
+
     def plotted(self, graph, expression):
         return self.page.evaluate(f"{self._plot(graph)}.{expression}")
 
-    def click(self, graph, x, y):
+    def point(self, graph, x, y):
         point = self.page.evaluate(_PIXEL, [graph, x, y])
         self.page.mouse.move(*point)
         self.page.wait_for_function(f"{self._plot(graph)}._hoverdata")
-        self.page.mouse.click(*point)
+        return point
+
+    def click(self, graph, x, y):
+        self.page.mouse.click(*self.point(graph, x, y))
 
     def drag(self, graph, first, last, y):
         """Leaves the button down, so that the caller can time what follows."""

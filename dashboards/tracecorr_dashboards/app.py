@@ -10,7 +10,7 @@ from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
 from plotly.io.json import to_json_plotly
 
 from tracecorr.text.wording import printable
-from tracecorr_dashboards import widgets
+from tracecorr_dashboards import grid, widgets
 from tracecorr_dashboards.live import PERIOD_S
 from tracecorr_dashboards.screen import THEMES, screen
 from tracecorr_dashboards.site import Site
@@ -42,12 +42,12 @@ def create(site: Site) -> Dash:
             html.P(id="outage", role="alert"),
         ]
     )
-    _answer(app.server, site)
+    _answer(app, site)
     _wire(app)
     return app
 
 
-def _answer(server: flask.Flask, site: Site) -> None:
+def _answer(app: Dash, site: Site) -> None:
     """For assets/follow.js. A callback of Dash's own cannot tell the page that it failed."""
     # A scene fills its caches as pages ask.
     drawing = threading.Lock()
@@ -59,17 +59,19 @@ def _answer(server: flask.Flask, site: Site) -> None:
         headers = {"Cache-Control": "no-store"}
         return flask.Response(to_json_plotly(content), 200, headers, "application/json")
 
-    @server.get("/_dash-screen")
+    @app.server.get("/_dash-screen")
     def draw() -> flask.Response:
         view = View.parse(flask.request.query_string.decode(errors="replace"))
         theme = view.theme if view.theme in THEMES else ""
         with drawing:
             return reply({**state(), "theme": theme, "parts": screen(site, view)})
 
-    @server.get("/_dash-news")
+    @app.server.get("/_dash-news")
     def news() -> flask.Response:
         site.refresh()
         return reply(state())
+
+    grid.serve(app, site, drawing)
 
 
 def _wire(app: Dash) -> None:
@@ -82,6 +84,7 @@ def _wire(app: Dash) -> None:
             Input(graphs, "clickData"),
             State(graphs, "figure"),
         ),
+        "renewRows": (Input("root", "children"), State({"grid": ALL}, "id")),
         "keepZoom": (Input(graphs, "relayoutData"),),
     }
     for name, wires in callbacks.items():

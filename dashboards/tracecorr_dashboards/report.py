@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
+from tracecorr_dashboards.grid import Grid
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -58,11 +59,13 @@ def _markup(part: Part) -> str:
         figure["layout"]["dragmode"] = "zoom"  # in place of the server's
         text = escape(json.dumps(figure, separators=(",", ":")), quote=False).replace("'", "&#39;")
         return f"<div style='height:{height}' data-figure='{text}'></div>"
-    if classes == "sort":
-        return _markup(part.children)
+    if isinstance(part, Grid):
+        return _markup(part.plain())
     tag, attributes = type(part).__name__.lower(), {"class": classes, "id": getattr(part, "id", "")}
     if tag == "link":
         tag, attributes["href"] = "a", f"#{View.parse(part.href).page}"
+    if style := getattr(part, "style", None):
+        attributes["style"] = ";".join(f"{name}:{value}" for name, value in style.items())
     if getattr(part, "open", False):
         attributes["open"] = "open"
     listed = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items() if value)

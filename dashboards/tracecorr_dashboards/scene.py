@@ -20,7 +20,7 @@ from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import find, group_max, group_min, group_sum
 from tracecorr.errors import InputError
 from tracecorr.model.report import Finding
-from tracecorr.model.run import Run, extent, without_job
+from tracecorr.model.run import Run, whole_extent, without_job
 from tracecorr.reports import diagnosis, hardware, verdicts
 from tracecorr.text import wording
 from tracecorr_dashboards.activity import Activity
@@ -33,7 +33,7 @@ class Scene:
         self.run, self.job = run, Attribution(run)
         self.graph, self.steps = self.job.graph, self.job.graph.steps
         self.report = diagnosis.report(self.job)
-        self.origin, self.end = extent(run)
+        self.origin, self.end = whole_extent(run)
         self.without_job = without_job(run)
         if self.without_job and len(times := columns.ints(run.counters, "time_ns")):
             self.origin, self.end = int(times.min()), int(times.max())

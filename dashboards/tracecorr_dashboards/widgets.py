@@ -69,6 +69,13 @@ def graph(name: str, figure: Figure) -> Part:
     return html.Div(drawn, id=f"graph-{name}")
 
 
+def legend(colours: Mapping[str, str], marks: Mapping[str, str]) -> Part:
+    """Unlike Plotly's, it wraps without taking room from its graph. A mark names its shape."""
+    keys = [(html.I(style={"background": colour}), name) for name, colour in colours.items()]
+    keys += [(html.I(className=shape), name) for name, shape in marks.items()]
+    return html.Div([html.Span(list(key)) for key in keys], className="keys")
+
+
 def controls(*parts: Part, button: str = "") -> Part:
     """A form. Enter or the button sets the view's fields to all that is typed in it."""
     submit = html.Button(button, type="submit", hidden=not button)

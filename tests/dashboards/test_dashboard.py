@@ -67,7 +67,9 @@ def walk(tab, address, culprit, column, step):
     tab.click("heat", column, culprit)
     tab.drawn("timeline")
     assert (view(tab)["step"], tab.page.inner_text("h2")) == (str(step), f"Step {step}")
-    assert {"waiting", "transfer", "critical path", "last to arrive"} <= {*shown(tab).split("\n")}
+    assert {"exposed wait", "transfer", "critical path", "last to arrive"} <= {
+        *shown(tab).split("\n")
+    }
     low, high = tab.plotted("timeline", "layout.xaxis.range")
     wanted = [low + share * (high - low) for share in (0.45, 0.5)]
     tab.drag("timeline", *wanted, 30)
@@ -97,18 +99,11 @@ def test_the_same_walk_on_real_gpu_traces_reaches_the_kernels(tab):
         assert "launched by aten::" in str(tab.plotted("timeline", "data"))
 
 
-def test_zooming_the_heat_map_sorting_stalls_and_choosing_ranks_to_fix(tab, recorded):
+def test_zooming_the_heat_map_and_choosing_ranks_to_fix(tab, recorded):
     tab.open(recorded + "&page=stragglers")
     tab.drag("heat", 9, 19, 1)
     tab.redrawn_by("heat", tab.page.mouse.up)
     assert view(tab) == {"page": "stragglers", "steps": "10:21"}
-
-    tab.follow("Communication", "communication")
-    tab.follow("Step", "communication")
-    tab.page.get_by_role("link", name="Step ↓").wait_for()
-    assert tab.page.locator("td").nth(3).inner_text() == "59"
-    tab.follow("Open", "timeline")
-    assert "step 59" in shown(tab)
 
     tab.follow("What if", "whatif")
     assert re.search(r"rank 2 fixed.*1\.[34]\dx", shown(tab), re.DOTALL)

@@ -105,6 +105,16 @@ def extent(run: Run, rank: int | None = None) -> tuple[int, int]:
     return (int(times.min()), int(times.max())) if len(times) else (0, 0)
 
 
+def whole_extent(run: Run) -> tuple[int, int]:
+    """With the operators and kernels too, except on a side where the run was cut."""
+    start, end = extent(run)
+    ranks = {file.rank for file in run.event_files}
+    for block in (each for rank in ranks for each in event_blocks(run, rank)):
+        start = start if run.cut_before else min(start, block.start)
+        end = end if run.cut_after else max(end, block.end)
+    return start, end
+
+
 def assemble(
     parts: Iterable[Mapping[str, pa.Table]], warnings: Iterable[RunWarning] = (), **facts: Any
 ) -> Run:

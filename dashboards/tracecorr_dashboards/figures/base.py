@@ -80,7 +80,7 @@ def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) 
         "data": list(traces),
         "layout": {
             "height": height,
-            "xaxis": {"showgrid": False, **x},
+            "xaxis": {"showgrid": False, "ticklabelstandoff": 5, **x},
             "yaxis": y,
             "margin": {"l": 10, "r": 12, "t": 8, "b": 10},
             "paper_bgcolor": CLEAR,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tracecorr.reports.hardware import against_baseline
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
+    Trace,
     axis,
     dots,
     figure,
@@ -38,8 +40,17 @@ def rated(scene: Scene) -> list[Communication]:
     return [each for each in scene.report.communication if each.busbw_bytes_per_s]
 
 
-def by_size(scene: Scene, group: str) -> Figure:
+def by_size(
+    scene: Scene, view: View, group: str, moment: Callable[[Communication], dict[str, str]]
+) -> Figure:
+    """`moment` gives the fields of the timeline's address for a row."""
     rows = sorted(rated(scene), key=lambda each: each.group != group)[:MAX_POINTS][::-1]
+
+    def opening(points: list[Communication]) -> Trace:
+        fields = [moment(each) for each in points]
+        click = on_click(view.to("timeline"), *fields[0])
+        return {"meta": click, "customdata": [list(each.values()) for each in fields]}
+
     traces = []
     for at, op in enumerate(sorted({each.op for each in rows})):
         own = [each for each in rows if each.op == op]
@@ -53,13 +64,13 @@ def by_size(scene: Scene, group: str) -> Figure:
         points = [each.bytes for each in own], [each.busbw_bytes_per_s for each in own]
         colours = [INK if each.group == group else PEER for each in own]
         symbol = SYMBOLS[at % len(SYMBOLS)]
-        traces.append(dots(*points, hover, name, symbol=symbol, size=10, color=colours))
+        trace = dots(*points, hover, name, symbol=symbol, size=10, color=colours)
+        traces.append(trace | opening(own))
     if fair := [each for each in rows if each.baseline_busbw_bytes_per_s]:
         points = [each.bytes for each in fair], [each.baseline_busbw_bytes_per_s for each in fair]
-        hover = [against_baseline(each) for each in fair]
-        traces.append(
-            dots(*points, hover, "nccl-tests", symbol="line-ew-open", size=18, color=CULPRIT)
-        )
+        hover = [f"The job reaches {against_baseline(each)}" for each in fair]
+        trace = dots(*points, hover, "nccl-tests", symbol="line-ew-open", size=18, color=CULPRIT)
+        traces.append(trace | opening(fair))
     x = _decades("size", "", [size or 1 for trace in traces for size in trace["x"]])
     y = _decades("bus bandwidth", "/s", [rate for trace in traces for rate in trace["y"]])
     return figure(traces, HEIGHT, x, y, uirevision="kept")
@@ -78,12 +89,13 @@ def baselines(scene: Scene) -> Figure | None:
         return None
     x = _decades("size", "", [size for trace in traces for size in trace["x"]])
     y = axis("bus bandwidth (GB/s)", rangemode="tozero")
-    return figure(traces, HEIGHT, x, y, uirevision="kept")
+    # The legend has two of these long names to a row on a narrow screen.
+    return figure(traces, HEIGHT + 10 * len(traces), x, y, uirevision="kept")
 
 
 def _decades(title: str, unit: str, numbers: list[float]) -> dict[str, object]:
     low, high = np.floor(np.log10(min(numbers)) - 0.1), np.ceil(np.log10(max(numbers)) + 0.1)
-    ticks = [10.0**power for power in range(int(low), int(high) + 1)]
+    ticks = [10.0**power for power in range(int(low), int(high) + 1, int(high - low) // 6 + 1)]
     labels = [f"{float(n):g} {u}{unit}" for n, u in (wording.size(t).split() for t in ticks)]
     span = [low - 0.05, high + 0.05]
     return axis(title, type="log", range=span, tickvals=ticks, ticktext=labels, showgrid=True)

@@ -24,6 +24,7 @@ from tracecorr_dashboards.figures.base import (
     time_edges,
     values,
 )
+from tracecorr_dashboards.figures.samples import Samples
 from tracecorr_dashboards.palette import CULPRIT, INK, PEER, tint
 from tracecorr_dashboards.scene import Scene
 
@@ -47,12 +48,12 @@ GAUGES = {
     "gpu_temperature_c": Gauge("GPU temperature", "°C"),
     THROTTLED: Gauge("GPU throttled", "% of time", 100),
     "gpu_memory_bytes": Gauge("GPU memory", "GB", 1e-9),
-    "cuda_allocated_bytes": Gauge("In tensors after a step", "GB", 1e-9),
-    "cuda_after_forward_bytes": Gauge("In tensors after forward", "GB", 1e-9),
-    "cuda_peak_bytes": Gauge("Peak in tensors so far", "GB", 1e-9),
-    "cuda_reserved_bytes": Gauge("Reserved by the allocator", "GB", 1e-9),
-    "cuda_alloc_retries": Gauge("Allocator retries", "a second"),
-    "cuda_ooms": Gauge("Failed allocations", "a second"),
+    "cuda_allocated_bytes": Gauge("GPU tensors after a step", "GB", 1e-9),
+    "cuda_after_forward_bytes": Gauge("GPU tensors after forward", "GB", 1e-9),
+    "cuda_peak_bytes": Gauge("GPU tensors at their peak so far", "GB", 1e-9),
+    "cuda_reserved_bytes": Gauge("Reserved by the CUDA allocator", "GB", 1e-9),
+    "cuda_alloc_retries": Gauge("CUDA allocator retries", "a second"),
+    "cuda_ooms": Gauge("Failed CUDA allocations", "a second"),
     "gpu_memory_clock_mhz": Gauge("GPU memory clock", "MHz"),
     "pcie_sent_bytes_per_s": Gauge("PCIe sent", "MB/s", 1e-6),
     "pcie_received_bytes_per_s": Gauge("PCIe received", "MB/s", 1e-6),
@@ -62,7 +63,7 @@ GAUGES = {
     "ecc_uncorrected": Gauge("Uncorrected ECC errors", "a second"),
     "cpu_s": Gauge("CPU use", "cores"),
     "run_queue_s": Gauge("Waiting for a core", "% of time", 100),
-    "memory_bytes": Gauge("Memory", "GB", 1e-9),
+    "memory_bytes": Gauge("Process memory", "GB", 1e-9),
     "workers_cpu_s": Gauge("Loader workers' CPU", "cores"),
     "workers_memory_bytes": Gauge("Loader workers' memory", "GB", 1e-9),
     "network_sent_bytes": Gauge("Host network sent", "MB/s", 1e-6),
@@ -72,35 +73,39 @@ GAUGES = {
 }
 
 
-def sampled(scene: Scene, name: str, rank: int, edges: Ints) -> Floats:
-    """The mean between each two edges."""
-    series = scene.series[name][rank]
-    amount, seen = series.between(edges[:-1], edges[1:])
-    scale = GAUGES[name].scale * (1e9 if series.total else 1)
-    return scale * amount / np.where(seen > 0, seen, np.nan)
-
-
 def lines(
     scene: Scene, name: str, picked: Sequence[int], start: int, end: int, shifts: Ints
 ) -> list[Trace]:
     """A line for each of a few ranks. Of many, the picked ones, and the band that all lie in."""
-    edges = time_edges(start, end, BINS)
-    x, unit = scene.x((edges[:-1] + edges[1:]) // 2), GAUGES[name].unit
-    found = {rank: sampled(scene, name, rank, edges - shifts[rank]) for rank in scene.series[name]}
+    unit, scale = GAUGES[name].unit, GAUGES[name].scale
+    decimals = 13 - int(np.log10(max(end - start, 1)))
+
+    def drawn(time: Ints, value: Floats, who: str, colour: str, width: float) -> Trace:
+        x = np.round(scene.seconds(time), decimals).tolist()
+        hover = f"{who} at %{{x}} s: %{{y:,.4~r}} {unit}"
+        return line(x, values(value * scale), colour, hover, width, mode="lines")
+
+    found = {}
+    for rank, series in scene.series[name].items():
+        first, last = start - shifts[rank], end - shifts[rank]
+        if series.time[0] < last and series.time[-1] > first:
+            time, value = Samples.of(series, first, last)
+            found[rank] = Samples(time + shifts[rank], value)
     traces, shown = [], list(found)
-    if len(found) > MAX_LINES:
-        every = np.array(list(found.values()))
-        shown = [rank for rank in picked if rank in found][:MAX_LINES]
-        low, high = np.fmin.reduce(every), np.fmax.reduce(every)
-        traces.append(line(x, values(low), PEER, f"lowest rank: %{{y:.4~r}} {unit}", 0.8))
+    if found and len(scene.series[name]) > MAX_LINES:
+        edges = time_edges(start, end, BINS)
+        middle = edges[:-1] + np.diff(edges) // 2
+        low, high = zip(*(each.extremes(edges) for each in found.values()), strict=True)
+        traces.append(drawn(middle, np.fmin.reduce(low), "lowest of all", PEER, 0.8))
         band = {"fill": "tonexty", "fillcolor": tint(PEER, 0.25)}
-        traces.append(line(x, values(high), PEER, f"highest rank: %{{y:.4~r}} {unit}", 0.8, **band))
+        traces.append(drawn(middle, np.fmax.reduce(high), "highest of all", PEER, 0.8) | band)
+        shown = [rank for rank in picked if rank in found][:MAX_LINES]
     for rank in sorted(shown, key=lambda rank: (rank in scene.culprits, rank in picked)):
-        plain = rank not in picked and len(found) > 1
+        plain = rank not in picked and len(scene.series[name]) > 1
         colour = PEER if plain else CULPRIT if rank in scene.culprits else INK
-        hover = f"{text(scene.label(rank))}: %{{y:.4~r}} {unit}"
-        traces.append(line(x, values(found[rank]), colour, hover, 1.2 if colour == PEER else 2))
-    return [trace | {"mode": "lines"} for trace in traces]
+        who = text(scene.label(rank))
+        traces.append(drawn(*found[rank].thinned(2 * BINS), who, colour, 1.2 if plain else 2))
+    return traces
 
 
 def from_zero(traces: Sequence[Trace]) -> list[float]:
@@ -109,30 +114,35 @@ def from_zero(traces: Sequence[Trace]) -> list[float]:
     return [1.15 * min(seen), 1.15 * max(seen) or 1]
 
 
-def over_time(scene: Scene, name: str, picked: Sequence[int]) -> Figure:
-    first = min(int(each.time[0]) for own in scene.series.values() for each in own.values())
-    start, end = max(first, scene.origin), max(scene.end, first + 1)
-    traces = lines(scene, name, picked, start, end, np.zeros(len(scene.numbers), np.int64))
-    shades = throttling(scene, picked, start, end) if name.startswith("gpu_") else []
+def over_time(
+    scene: Scene, name: str, picked: Sequence[int], span: tuple[int, int], zoom: dict[str, str]
+) -> Figure:
+    traces = lines(scene, name, picked, *span, np.zeros(len(scene.numbers), np.int64))
+    shades = throttling(scene, picked, *span) if name.startswith("gpu_") else []
     y = axis(GAUGES[name].unit, range=from_zero(traces), fixedrange=True)
-    x = axis(TIME, range=scene.x(np.array([start, end])))
-    return figure(traces, HEIGHT, x, y, shapes=shades, uirevision="kept")
+    x = time_axis(scene, span)
+    return figure(traces, HEIGHT, x, y, shapes=shades, meta=zoom, dragmode=False)
+
+
+def time_axis(scene: Scene, span: tuple[int, int]) -> dict[str, Any]:
+    return axis(TIME, range=scene.x(np.array(span)), exponentformat="none", nticks=6, tickangle=0)
 
 
 def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> list[Mark]:
     """Shades the times at which any of these ranks was throttled; without any, any rank."""
     edges = time_edges(start, end, BINS)
     on = np.zeros(BINS, bool)
-    for rank in scene.series.get(THROTTLED, ()):
+    for rank, series in scene.series.get(THROTTLED, {}).items():
         if rank in picked or not picked:
-            on |= sampled(scene, THROTTLED, rank, edges) > 0
+            on |= series.between(edges[:-1], edges[1:])[0] > 0
     spans = Intervals.union(edges[:-1][on], edges[1:][on])
     ends = zip(scene.x(spans.start), scene.x(spans.end), strict=True)
     return [shade(each, (0, 1), 0.12, yref="paper") for each in ends]
 
 
-def curve(x_title: str, x: Floats | Ints, y_title: str, y: Floats, **y_axis: Any) -> Figure:
+def curve(
+    x: Floats | Ints, x_axis: Any, y: Floats, y_axis: Any, hover: str, **layout: Any
+) -> Figure:
     rows = peaks(y)
-    trace = line(values(x[rows].astype(float), 9), values(y[rows], 7), INK, "%{x:,.6~r}: %{y:.4~g}")
-    y_axis = axis(y_title, fixedrange=True, **y_axis)
-    return figure([trace], HEIGHT, axis(x_title), y_axis, uirevision="kept")
+    trace = line(values(x[rows].astype(float), 9), values(y[rows], 7), INK, hover)
+    return figure([trace], HEIGHT, x_axis, y_axis | {"fixedrange": True}, **layout)

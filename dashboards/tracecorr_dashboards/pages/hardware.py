@@ -8,7 +8,7 @@ from tracecorr.reports import hardware as summaries
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import counters
-from tracecorr_dashboards.pages import training
+from tracecorr_dashboards.pages import stretch, training
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -28,7 +28,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     used = {"a step": job.step_energy_j, "a sample": job.sample_energy_j, "in training": in_all}
     tiles |= {f"GPU energy {per}": wording.energy(j) for per, j in used.items() if j is not None}
     shown = [widgets.tiles(tiles)] if len(tiles) > 1 else []
-    return [*shown, *logged(scene), *_hardware(scene, view), *training.cards(scene, samples)]
+    return [*shown, *logged(scene), *_hardware(scene, view), *training.cards(scene, view, samples)]
 
 
 def logged(scene: Scene) -> list[Part]:
@@ -40,14 +40,14 @@ def logged(scene: Scene) -> list[Part]:
     return [widgets.card("GPUs", note, widgets.rows(summaries.gpus(report, MAX_GPUS)))]
 
 
-def without_job(scene: Scene) -> list[Part]:
+def without_job(scene: Scene, view: View) -> list[Part]:
     """A snapshot has no lines to draw."""
     odd = scene.indices([gpu.rank for gpu in scene.report.gpus if gpu.stands_out])
     many = len(scene.numbers) > counters.MAX_LINES
-    note = "Grey is the range of all." if many else "Each GPU is a line."
+    note = "Grey is the range of all GPUs." if many else "Each GPU is a line."
     if odd:
         note += f" In bold: {', '.join(map(scene.label, odd[: counters.MAX_LINES]))}."
-    return [*logged(scene), *_counters(scene, odd, note, None)]
+    return [*logged(scene), *_counters(scene, view, odd, note, None)]
 
 
 def _hardware(scene: Scene, view: View) -> list[Part]:
@@ -57,7 +57,7 @@ def _hardware(scene: Scene, view: View) -> list[Part]:
     if picked:
         bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
         note += f" In bold: {wording.numbered('rank', bold)}."
-    parts = _counters(scene, picked, note, widgets.ranks(view, len(scene.numbers)))
+    parts = _counters(scene, view, picked, note, widgets.ranks(view, len(scene.numbers)))
     if not any(name.startswith("gpu_") for name in scene.series):
         parts.append(
             widgets.empty(
@@ -71,18 +71,33 @@ def _hardware(scene: Scene, view: View) -> list[Part]:
     return parts
 
 
-def _counters(scene: Scene, picked: list[int], note: str, field: Part) -> list[Part]:
+def _counters(scene: Scene, view: View, picked: list[int], note: str, field: Part) -> list[Part]:
     names = [name for name in counters.GAUGES if name in scene.series]
     if not names:
         return []
     flat = [n for n in names if not any(each.integral.any() for each in scene.series[n].values())]
+    note += " Lines keep the highest and lowest samples."
     if THROTTLED in names and THROTTLED not in flat:
-        note += f" Shading marks when {'it' if picked else 'any rank'} was throttled."
+        note += f" Shading marks when {'one in bold' if picked else 'any'} was throttled."
     if flat:
         note += f" Zero throughout: {', '.join(counters.GAUGES[name].title for name in flat)}."
+    first = min(int(each.time[0]) for own in scene.series.values() for each in own.values())
+    whole = max(first, scene.origin), max(scene.end, first + 1)
+    span = stretch.asked(scene, view) or whole
+    moves = stretch.moves(scene, view, span, whole)
+    zoom = stretch.zoom(view, moves)
+    if moves:
+        # Without its ends, the address follows a job that goes on.
+        moves["Whole run"] = view.link(start="", end="")
+    if moves and not scene.without_job:
+        moves["On the timeline"] = view.to(
+            "timeline", ranks=view.ranks, **stretch.fields(scene, *span)
+        )
     charts = [
-        widgets.chart(counters.GAUGES[name].title, name, counters.over_time(scene, name, picked))
-        for name in names
-        if name not in flat
+        widgets.chart(gauge.title, name, counters.over_time(scene, name, picked, span, zoom))
+        for name, gauge in counters.GAUGES.items()
+        if name in names and name not in flat
     ]
-    return [widgets.card("Counters", note, widgets.controls(field), widgets.columns(*charts))]
+    controls = widgets.controls(widgets.choice("", moves) if moves else None, field)
+    action = "Drag to zoom all charts; double-click to zoom out."
+    return [widgets.card("Counters", note, controls, widgets.columns(*charts), action=action)]

@@ -18,7 +18,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     report = scene.report
     if scene.without_job:
         notes = [html.P(printable(each.message), className="doubt") for each in report.warnings]
-        logs = [*hardware.without_job(scene), *communication.tests(scene)]
+        logs = [*hardware.without_job(scene, view), *communication.tests(scene)]
         return [_verdict(scene, view), *notes, *logs]
     cards = [_finding(scene, view, each, at == 0) for at, each in enumerate(report.findings)]
     charts = widgets.columns(_step_time(scene, view), _time_by_rank(scene))

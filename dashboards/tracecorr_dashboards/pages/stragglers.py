@@ -3,12 +3,13 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.analysis.graph.work import BLOCKED, GAPS, OTHER, reported_name
-from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.arrays.columns import Ints
 from tracecorr.errors import InputError
 from tracecorr.reports.rows import timed
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import heat_maps
+from tracecorr_dashboards.figures.heat_maps import Measure
 from tracecorr_dashboards.pages import gaps
 from tracecorr_dashboards.palette import CULPRIT, KINDS, PEER, WAITING, kind_of
 from tracecorr_dashboards.scene import Scene
@@ -18,8 +19,8 @@ from tracecorr_dashboards.widgets import Part
 MAX_PHASES, MAX_RANKS = 12, 16
 PHASE = "phase:"
 _NOTES = {
-    "blame": "The waiting of others that began at each rank.",
-    "wait": "How long others held each rank up. A straggler is the one that does not wait.",
+    "blame": "The exposed waits of others that began at each rank.",
+    "wait": "How long each rank was blocked, waiting for others. A straggler does not wait.",
 }
 
 
@@ -33,15 +34,14 @@ def _heat_map(scene: Scene, view: View) -> Part:
     time = scene.job.work.steady_by_label.sum(axis=0)
     labels = [scene.job.work.label.values[at] for at in np.argsort(-time) if time[at]]
     phases = list(dict.fromkeys(reported_name(label) for label in labels))
-    metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Waiting"}
+    metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Exposed wait"}
     order = list(KINDS).index
     shown = sorted(phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order(kind_of(name))))
     metrics |= {PHASE + name: name for name in shown}
     known = view.metric in metrics or view.metric.removeprefix(PHASE) in phases
     metric = view.metric if known else next(iter(metrics), "blame")
-    grid, title, colour = _measured(scene, metric)
-    steps = _steps(scene, view)
-    grid = np.where(scene.steps.present, grid, np.nan)[:, steps]
+    measure, steps = _measured(scene, metric), _steps(scene, view)
+    title = measure.title
 
     links = {name: view.link(metric=each) for each, name in metrics.items()}
     choices = [widgets.choice("Show", links, metrics.get(metric))]
@@ -51,25 +51,43 @@ def _heat_map(scene: Scene, view: View) -> Part:
     if view.steps:
         choices.append(widgets.choice("", {"All steps": view.link(steps="")}))
     note = _NOTES.get(metric, f"Each rank's time in {title}.")
-    if view.by == "host" or len(grid) > heat_maps.MAX_ROWS or len(steps) > heat_maps.MAX_COLUMNS:
-        note += " A cell shows the worst of what it covers."
+    if metric == PHASE + BLOCKED:
+        note = "Each rank's exposed waits and transfers."
+    if metric in _NOTES:
+        note += _caveat(scene)
+    merged = len(scene.numbers) > heat_maps.MAX_ROWS or len(steps) > heat_maps.MAX_COLUMNS
+    if merged or view.by == "host":
+        note += " A cell shows the highest value of the ranks and steps that it covers."
+    if untimed := int(scene.steps.untimed[steps[0] : steps[-1]].sum()):
+        note += f" Left out: {wording.count(untimed, 'step')} whose waits were not timed."
     return widgets.card(
         f"{title[0].upper()}{title[1:]} by rank and step",
         note,
         widgets.controls(*choices),
-        widgets.graph("heat", heat_maps.by_step(scene, view, grid, steps, title, colour)),
+        widgets.graph("heat", heat_maps.by_step(scene, view, measure, steps)),
         action="Click a cell to open its step; drag to zoom.",
     )
 
 
-def _measured(scene: Scene, metric: str) -> tuple[Floats, str, str]:
-    if metric == "blame":
-        return scene.blame, "blame", CULPRIT
+def _caveat(scene: Scene) -> str:
+    """Some rank is always the last, so blame alone accuses nobody."""
+    if scene.report.verdict.kind == "healthy":
+        return " The job is healthy, so this is noise: some rank is always the last."
+    return "" if scene.culprits else " No finding names a rank, so this marks no straggler."
+
+
+def _measured(scene: Scene, metric: str) -> Measure:
+    if metric not in _NOTES:
+        name, work = metric.removeprefix(PHASE), scene.job.work
+        grid = work.grid(work.label.among(name, *(GAPS if name == OTHER else ())))
+        colour = PEER if name in (BLOCKED, OTHER) else KINDS[kind_of(name)]
+        return Measure(grid, name or "unnamed", colour, from_zero=False)
+    measure = Measure(scene.blame, "blame", CULPRIT)
     if metric == "wait":
-        return scene.graph.by_step(scene.graph.exposed), WAITING, KINDS[WAITING]
-    name, work = metric.removeprefix(PHASE), scene.job.work
-    grid = work.grid(work.label.among(name, *(GAPS if name == OTHER else ())))
-    return grid, name or "unnamed", PEER if name in (BLOCKED, OTHER) else KINDS[kind_of(name)]
+        measure = Measure(scene.graph.by_step(scene.graph.exposed), WAITING, KINDS[WAITING])
+    # Noise is drawn grey, and against a whole step.
+    noise = scene.report.verdict.kind == "healthy"
+    return measure._replace(colour=PEER, least=1) if noise else measure
 
 
 def _steps(scene: Scene, view: View) -> Ints:
@@ -79,7 +97,8 @@ def _steps(scene: Scene, view: View) -> Ints:
     within = (numbers >= (low or 0)) & (numbers < (np.inf if high is None else high))
     chosen = scene.steps.steady & within
     if not chosen.any():
-        raise InputError(f"no step after the warm-up lies in {view.steps}")
+        kind = "timed step" if scene.steps.untimed.any() else "step"
+        raise InputError(f"no {kind} after the warm-up lies in {view.steps}")
     return np.flatnonzero(chosen)
 
 
@@ -88,9 +107,13 @@ def _ranks(scene: Scene) -> Part:
     for rank in (scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]):
         times = rank.blame_s, rank.exposed_wait_s, rank.wait_s
         rows.append([f"rank {rank.rank}", rank.host or "-", *map(timed, times)])
-    headings = ["Rank", "Host", "Blame", "Held up", "Early by"]
-    note = "Over all steps. Being early costs nothing while the rank has other work."
-    return widgets.card("The most blamed", note, widgets.table(headings, rows, 3))
+    headings = ["Rank", "Host", "Blame", "Exposed wait", "Wait"]
+    note = "Estimated from the timed steps." if scene.steps.sampled else "Over the training time."
+    note += f" A wait costs nothing unless it is exposed.{_caveat(scene)}"
+    if len(rows) < len(scene.numbers):
+        note += f" These are the first {len(rows)} of {len(scene.numbers):,} ranks."
+    title = "The most blamed" if scene.culprits else "Blame and waits"
+    return widgets.card(title, note, widgets.table(headings, rows, 3))
 
 
 def _operators(scene: Scene) -> Part:

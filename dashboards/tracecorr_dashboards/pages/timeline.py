@@ -6,17 +6,19 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Ints
 from tracecorr.arrays.grouping import find, split_by
 from tracecorr.errors import InputError
+from tracecorr.model.run import extent
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures.timeline import Timeline
 from tracecorr_dashboards.figures.timeline.sheet import Window
-from tracecorr_dashboards.pages import gaps
+from tracecorr_dashboards.pages import gaps, stretch
+from tracecorr_dashboards.pages.stretch import SHORTEST_NS
+from tracecorr_dashboards.palette import UNTIMED
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
 
 MAX_RANKS = 16
-SHORTEST_NS, LONGEST_S = 2000, 1e8
 LAST_STEPS = 4
 _PROFILE = {
     "far": "Zoom in, or choose fewer ranks, for operators and kernels.",
@@ -33,37 +35,27 @@ def build(scene: Scene, view: View) -> list[Part]:
     middle = (start + end) // 2
     shifts = _wall_offsets(scene, middle) if raw else np.zeros(len(scene.numbers), np.int64)
     timeline = Timeline(scene, view, Window(start, end, ranks, shifts))
-
-    def showing(low: float, high: float) -> str:
-        seconds = (f"{(time - scene.origin) / 1e9:.7f}" for time in (low, high))
-        return view.link(step="", start=next(seconds), end=next(seconds))
-
     width = end - start
-    wider = showing(max(start - width, scene.origin), min(end + width, scene.end))
-    moves = {
-        "Earlier": showing(start - width / 2, end - width / 2),
-        "Later": showing(start + width / 2, end + width / 2),
-    }
-    if step is not None:
-        near = {"Previous step": step - 1, "Next step": step + 1}
-        numbers = scene.steps.numbers
-        near = {title: at for title, at in near.items() if 0 <= at < len(numbers)}
-        moves = {title: view.link(step=numbers[at]) for title, at in near.items()}
-    moves |= {"Zoom out": wider, "Whole run": showing(scene.origin, scene.end)}
-    if timeline.profile.state == "elsewhere" and timeline.profile.first is not None:
-        moves["Profiled steps"] = showing(timeline.profile.first, timeline.profile.first + width)
+    moves = _moves(scene, view, step, start, end)
+    if timeline.profile.state == "elsewhere" and (first := timeline.profile.first) is not None:
+        moves["Profiled steps"] = stretch.link(scene, view, first, first + width)
     clocks = {"Aligned": view.link(clock=""), "Raw": view.link(clock="raw")}
     controls = widgets.controls(
-        widgets.choice("", moves),
+        widgets.choice("", moves) if moves else None,
         widgets.choice("Clocks", clocks, "Raw" if raw else "Aligned"),
         widgets.ranks(view, len(scene.numbers)),
     )
 
-    notes = [
-        "Each column shows the shares of its time."
-        if timeline.summed
-        else "The thin lane holds each collective, from the rank's arrival to its end."
-    ]
+    keys, notes = timeline.keys(), []
+    if timeline.summed:
+        notes.append("Each column shows the shares of its time.")
+    elif len(scene.graph.table):
+        notes.append(
+            "The thin lane holds each communication, from the rank's arrival to its end. "
+            "A wait is exposed while it blocks the rank."
+        )
+    if UNTIMED in keys:
+        notes.append("In a step that was not timed, waits and transfers cannot be told from work.")
     if raw:
         spread = wording.duration(float(np.ptp(shifts)) / 1e9)
         notes.append(f"Each rank is on its host's wall clock, and those lie up to {spread} apart.")
@@ -79,7 +71,8 @@ def build(scene: Scene, view: View) -> list[Part]:
         title if step is None else f"Step {scene.steps.numbers[step]}",
         " ".join(notes),
         controls,
-        widgets.graph("timeline", timeline.figure(wider)),
+        widgets.legend(keys, timeline.marks),
+        widgets.graph("timeline", timeline.figure(stretch.zoom(view, moves))),
         action=" ".join(filter(None, action)),
     )
     if scene.run.event_files:
@@ -88,22 +81,39 @@ def build(scene: Scene, view: View) -> list[Part]:
     return [card, widgets.empty("No operators or kernels", why, gaps.PROFILE)]
 
 
+def _moves(scene: Scene, view: View, step: int | None, start: int, end: int) -> dict[str, str]:
+    moves = stretch.moves(scene, view, (start, end), (scene.origin, scene.end))
+    if step is None:
+        return moves
+    numbers, untimed = scene.steps.numbers, scene.activity.untimed
+    near = {"Previous step": step - 1, "Next step": step + 1}
+    if untimed[step : step + 2].any() and not untimed[step + 1 :].all():
+        near["Next timed step"] = step + 1 + int(untimed[step + 1 :].argmin())
+    links = {
+        title: view.link(step=numbers[at]) for title, at in near.items() if 0 <= at < len(numbers)
+    }
+    return links | {title: moves[title] for title in ("Zoom out", "Whole run") if title in moves}
+
+
 def _span(scene: Scene, view: View) -> tuple[int | None, int, int]:
     """The step that is open, if one is, and the window."""
-    asked, low, high = (view.number(name) for name in ("step", "start", "end"))
+    asked, span = view.number("step"), stretch.asked(scene, view)
     step, start, end = None, scene.origin, scene.end
     if asked is not None:
         step = int(find(scene.steps.numbers, np.array([int(asked)]))[0])
         if step == -1:
             raise InputError(f"the run has no step {view.step}")
-    elif low is not None and high is not None:
-        if not -LONGEST_S < low < high < LONGEST_S:
-            raise InputError("start and end must be seconds of the run, in that order")
-        start, end = scene.origin + round(low * 1e9), scene.origin + round(high * 1e9)
+    elif span:
+        start, end = span
     elif scene.run.status in ("running", "hung", "failed") and len(scene.step_start):
         start = int(scene.step_start[-LAST_STEPS:][0])
         # A long silence would squeeze the last steps to nothing.
         end = min(end, 2 * int(scene.step_end[-1]) - start)
+    elif not len(scene.step_start):
+        first, last = extent(scene.run)
+        # A trace's start-up may dwarf all its phases and communications.
+        if 0 < last - first < (end - start) // 4:
+            start, end = first, last
     else:
         step = scene.telling_step(next(iter(scene.report.findings), None))
     if step is None:
@@ -117,20 +127,28 @@ def _ranks(scene: Scene, view: View, start: int, end: int) -> list[int]:
     ranks, size = scene.chosen(view.ranks), len(scene.numbers)
     if len(ranks) > MAX_RANKS:
         raise InputError(f"at most {MAX_RANKS} ranks can be shown in detail")
-    if size <= MAX_RANKS:
-        return ranks or list(range(size))
-    if not ranks and scene.report.findings:
-        ranks = scene.indices(scene.report.findings[0].ranks)[:2]
+    if not ranks and size <= MAX_RANKS:
+        return list(range(size))
+    graph = scene.graph
+    seen = (graph.start < end) & (graph.wait_end > start)
     if not ranks:
-        steps = (scene.step_end > start) & (scene.step_start < end)
-        ranks = [int(scene.blame[:, steps].sum(axis=1).argmax())]
-    if len(ranks) == 1 or not view.ranks:
-        # A rank to hold them against: a sound one, a replica and a neighbour, as far as can be.
-        role, unsound = scene.job.replicas.role, set(scene.culprits)
+        if scene.report.findings:
+            ranks = scene.indices(scene.report.findings[0].ranks)[:2]
+        blame = graph.by_rank(scene.job.blame * ((graph.start >= start) & (graph.start <= end)))
+        if blame.any():
+            ranks = list(dict.fromkeys([*ranks, int(blame.argmax())]))
+        ranks = ranks or scene.suspects[:1]
+    if len(ranks) < size and (len(ranks) == 1 or not view.ranks):
+        # A rank to hold them against: a sound one, a replica, and the one that waited most.
+        role, unsound, first = scene.job.replicas.role, set(scene.culprits), ranks[0]
+        waited = graph.by_rank(graph.exposed * (seen & (graph.rank[graph.needs] == first)))
         others = (rank for rank in range(size) if rank not in ranks)
-        first = ranks[0]
-        peer = min(others, key=lambda r: (r in unsound, role[r] != role[first], abs(r - first)))
-        ranks.append(peer)
+        ranks.append(
+            min(
+                others,
+                key=lambda r: (r in unsound, role[r] != role[first], -waited[r], abs(r - first)),
+            )
+        )
     return sorted(ranks)
 
 

@@ -29,6 +29,7 @@ class Series(NamedTuple):
     # How much of the time up to each sample was sampled: a null value marks a pause.
     covered: Floats
     peak: float
+    values: Floats
 
     def between(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
         """The integral over each span, and how much of the span was sampled."""
@@ -82,6 +83,7 @@ def series(run: Run, least: int = 2, names: Collection[str] = ()) -> Iterator[Se
             resolution=max(float(np.median(gaps)) if len(gaps) else 0, window),
             covered=np.append(0.0, np.cumsum(gaps * unbroken)),
             peak=float(values.max()),
+            values=values,
         )
 
 

@@ -13,8 +13,6 @@ from tracecorr_dashboards.figures.base import (
     Figure,
     Trace,
     axis,
-    bins,
-    dots,
     figure,
     line,
     note,
@@ -25,12 +23,13 @@ from tracecorr_dashboards.figures.base import (
 )
 from tracecorr_dashboards.figures.overview import rank_label
 from tracecorr_dashboards.figures.timeline import images, links, profile
+from tracecorr_dashboards.figures.timeline.canvas import LETTER_PIXELS
 from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, GAP, PHASES, Sheet, Window
-from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, PEER, WAITING
+from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, LANES, PEER, UNTIMED, WAITING
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 
-HEADER, PANEL, TITLE = 78, 52, 26
+HEADER, PANEL, TITLE = 52, 52, 26
 # A lane with more pieces is a blur.
 MAX_PIECES = 500
 PANELS = ("gpu_utilization", "gpu_sm_clock_mhz", "gpu_power_w", "cpu_s", "run_queue_s")
@@ -52,7 +51,7 @@ class Timeline(Sheet):
             images.strip(self)
         self._steps()
 
-    def figure(self, zoom_out: str) -> Figure:
+    def figure(self, zoom: dict[str, str]) -> Figure:
         scene, window = self.scene, self.window
         panels = self._panels()
         total = self.height + len(panels) * (PANEL + TITLE)
@@ -82,13 +81,8 @@ class Timeline(Sheet):
             showgrid=False,
             automargin=False,
         )
-        keys = [
-            dots([None], [None], legend=kind, color=colour, symbol="square", size=12)
-            for at, (kind, colour) in enumerate(KINDS.items())
-            if at in self.kinds
-        ]
-        drawn = figure(
-            [*keys, *self.canvas.traces(), *self.traces],
+        return figure(
+            [*self.canvas.traces(), *self.traces],
             total + HEADER + 10,
             x,
             y,
@@ -97,11 +91,13 @@ class Timeline(Sheet):
             margin={"l": 76, "r": 24, "t": HEADER, "b": 10, "autoexpand": False},
             annotations=self.notes,
             shapes=self.shapes,
-            meta={"link": self.view.link(step=""), "out": zoom_out},
+            meta=zoom,
             **axes,
         )
-        drawn["layout"]["legend"].update(y=1 + 50 / total, itemclick=False, itemdoubleclick=False)
-        return drawn
+
+    def keys(self) -> dict[str, str]:
+        """The colour of each kind that was drawn."""
+        return dict(each for at, each in enumerate(LANES.items()) if at in self.kinds)
 
     def _lane(self, rank: int, pieces: Ints) -> None:
         top = self.top[rank] = int(self.height)
@@ -110,6 +106,7 @@ class Timeline(Sheet):
             images.shares(self, rank, top)
         else:
             self._phases(rank, top, pieces)
+            self._untimed(rank, top + PHASES + 2)
         if self.scene.rank_states:
             self._silence(rank, top)
         below = top + PHASES + (0 if self.summed else COMMUNICATION + 2)
@@ -132,10 +129,26 @@ class Timeline(Sheet):
                 name, step = activity.label.values[activity.label.codes[row]], activity.step[row]
                 when = f", step {scene.steps.numbers[step]}" if step >= 0 else ""
                 taken = wording.duration((activity.end[row] - activity.start[row]) / 1e9)
+                if step >= 0 and activity.untimed[step]:
+                    taken += ", with any waits"
                 return name, f"{scene.label(rank)}{when}<br><b>{text(name)}</b> {taken}"
 
             self.kinds.add(kind)
             self.canvas.draw(list(KINDS.values())[kind], top, PHASES, start, end, describe)
+
+    def _untimed(self, rank: int, top: int) -> None:
+        """An empty lane would say that the step had no collectives."""
+        steps, rows = self.scene.steps, self._step_rows(rank)
+        rows = rows[self.scene.activity.untimed[steps.step[rows]]]
+        if len(rows):
+            self.kinds.add(list(LANES).index(UNTIMED))
+            shift, said = self.window.shifts[rank], ("", "This step's collectives were not timed.")
+            start, end = steps.start[rows] + shift, steps.end[rows] + shift
+            self.canvas.draw(LANES[UNTIMED], top, COMMUNICATION, start, end, lambda _: said)
+
+    def _step_rows(self, rank: int) -> Ints:
+        steps, (low, high) = self.scene.steps, self.window.own(rank)
+        return np.flatnonzero((steps.rank == rank) & (steps.start < high) & (steps.end > low))
 
     def _silence(self, rank: int, top: int) -> None:
         number, table = self.scene.numbers[rank], self.scene.run.silences
@@ -153,20 +166,23 @@ class Timeline(Sheet):
     def _steps(self) -> None:
         scene, window = self.scene, self.window
         rank = window.ranks[0]
-        rows = np.flatnonzero(scene.steps.rank == rank)
-        low, high = window.own(rank)
-        rows = rows[(scene.steps.start[rows] < high) & (scene.steps.end[rows] > low)]
+        rows = self._step_rows(rank)
+        if not len(rows):
+            return
         start = scene.steps.start[rows] + window.shifts[rank]
+        numbers = scene.steps.numbers[scene.steps.step[rows]]
+        room = (len(f"step {numbers.max()}") + 2) * LETTER_PIXELS * self.canvas.pixel
         # A step that began before the window may leave no room for its label.
-        cramped = len(rows) > 1 and start[1] - window.start < 60 * self.canvas.pixel
-        for at in bins(len(rows), 14).tolist():
-            if at == 0 and cramped and start[0] < window.start:
-                continue
-            (x,) = scene.x(start[at : at + 1].clip(window.start))
-            label = f"step {scene.steps.numbers[scene.steps.step[rows[at]]]}"
-            self.notes.append(note(label, x, 0, "left", "top", yshift=-2))
+        cramped = len(rows) > 1 and start[0] < window.start and start[1] - window.start < room
+        at = int(cramped)
+        while at < len(rows):
+            begin = max(int(start[at]), window.start)
+            (x,) = scene.x(np.array([begin]))
+            if begin + room <= window.end:
+                self.notes.append(note(f"step {numbers[at]}", x, 0, "left", "top", yshift=-2))
             if start[at] >= window.start:
                 self.shapes.append(rule((x, x), (0, self.height - GAP), layer="below"))
+            at = int(np.searchsorted(start - begin, room))
 
     def _panels(self) -> dict[str, list[Trace]]:
         scene, window = self.scene, self.window
@@ -182,5 +198,7 @@ class Timeline(Sheet):
         rows = np.arange(max(first - 1, 0), min(stop + 1, len(loss)))
         if len(rows := rows[peaks(loss[rows])]):
             x = scene.x(scene.step_end[rows])
-            panels["loss"] = [line(x, values(loss[rows], 7), INK, "loss %{y:.4~g}")]
+            panels["Loss, mean over ranks"] = [
+                line(x, values(loss[rows], 7), INK, "loss %{y:.4~g}")
+            ]
         return panels

@@ -19,8 +19,10 @@ from tracecorr_dashboards.palette import text_on
 from tracecorr_dashboards.scene import Scene
 
 WIDTH = 1100
-LETTER_PIXELS, HOVER_PIXELS = 6.4, 14
-LEAST_LETTERS = 7
+# The screen's width is not known here, so labels must fit where that of the lanes is only this.
+NARROW = 715
+LETTER_PIXELS, HOVER_PIXELS = 6.2 * WIDTH / NARROW, 14
+LEAST_LETTERS = 6
 
 # Gives a span's label and what hovering over it says.
 Describe = Callable[[int], tuple[str, str]]
@@ -33,6 +35,7 @@ class Canvas:
         self._decimals = 10 - int(np.log10(self.pixel))
         self._shapes: dict[str, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
         self._labels: list[tuple[int, float, str, str]] = []
+        self._labelled: dict[float, list[tuple[int, int]]] = defaultdict(list)
         self._hovers: list[tuple[int, float, str]] = []
 
     def x(self, time: Ints | Sequence[int]) -> Any:
@@ -76,8 +79,12 @@ class Canvas:
         self, colour: str, middle: float, start: int, end: int, label: str, hover: str
     ) -> None:
         pixels = (end - start) // self.pixel
-        room = int(pixels / LETTER_PIXELS) - 1
-        if label and room >= min(len(label), LEAST_LETTERS):
+        room = int(pixels / LETTER_PIXELS - 0.5)
+        taken = self._labelled[middle]
+        # Kernels of several streams share a lane.
+        free = label and not any(low < end and start < high for low, high in taken)
+        if free and room >= min(len(label), LEAST_LETTERS):
+            taken.append((start, end))
             self._labels.append(((start + end) // 2, middle, text(label, room), text_on(colour)))
         count = pixels // HOVER_PIXELS + 1
         self._hovers += [

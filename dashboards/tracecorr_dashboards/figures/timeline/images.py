@@ -12,7 +12,7 @@ from tracecorr_dashboards.figures.base import CLEAR, Trace, bins, note, on_click
 from tracecorr_dashboards.figures.overview import rank_label
 from tracecorr_dashboards.figures.timeline.canvas import WIDTH
 from tracecorr_dashboards.figures.timeline.sheet import GAP, PHASES, Sheet
-from tracecorr_dashboards.palette import KINDS
+from tracecorr_dashboards.palette import LANES
 
 MAX_STRIP_ROWS, STRIP_BINS = 256, 370
 
@@ -47,6 +47,8 @@ def strip(sheet: Sheet) -> None:
         sheet.ticks = {k: v for k, v in sheet.ticks.items() if abs(k - y[at]) > 11}
         sheet.ticks[float(y[at])] = rank_label(scene, int(ranks[at]))
     title = f"all {len(scene.numbers):,} ranks"
+    if len(ranks) < len(scene.numbers):
+        title = f"{len(scene.numbers):,} ranks: the most blamed of every {first[1]}"
     sheet.notes.append(note(title, 0, top, "left", "bottom", xref="paper"))
     sheet.height = top + row * len(ranks) + GAP
 
@@ -60,7 +62,7 @@ def _binned(sheet: Sheet, ranks: Ints, count: int) -> tuple[Ints, Ints]:
 def _image(sheet: Sheet, kinds: Ints, edges: Ints, y: Any) -> Trace:
     """A value past the last kind is nothing."""
     sheet.kinds.update(np.unique(kinds).tolist())
-    colours = [*KINDS.values(), CLEAR]
+    colours = [*LANES.values(), CLEAR]
     scale = [((at + side) / len(colours), c) for at, c in enumerate(colours) for side in (0, 1)]
     cells = base64.b64encode(kinds.astype(np.uint8).tobytes()).decode()
     z = {"dtype": "u1", "bdata": cells, "shape": f"{kinds.shape[0]},{kinds.shape[1]}"}

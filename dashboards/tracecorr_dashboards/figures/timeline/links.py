@@ -12,7 +12,7 @@ from tracecorr.arrays.grouping import find, pick
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import dots, line, plot, text
 from tracecorr_dashboards.figures.timeline.sheet import COMMUNICATION, PHASES, Sheet
-from tracecorr_dashboards.palette import INK, KINDS, TRANSFER, UNMATCHED, WAITING
+from tracecorr_dashboards.palette import INK, LANES, TRANSFER, UNMATCHED, WAIT
 
 # Beyond these, lines hide what they point at.
 MAX_LINKS, MAX_PATH = 60, 300
@@ -32,6 +32,9 @@ def communications(sheet: Sheet) -> None:
     rank, shift, start, end, stuck = (each[rows] for each in (rank, shift, start, end, stuck))
     joined = np.where(node >= 0, pick(graph.wait_end, node), start)
     late = pick(graph.rank, pick(graph.needs, node, -1), -1)
+    exposed_from, exposed_to = (pick(time, node, 0) for time in graph.exposed_span())
+    blocked = exposed_to - exposed_from
+    whole = (node >= 0) & (not scene.report.job.missing_ranks)
     facts = columns.take(table.select(["op", "name", "group", "bytes"]), rows)
 
     def describe(at: int) -> tuple[str, str]:
@@ -44,21 +47,23 @@ def communications(sheet: Sheet) -> None:
         if node[at] < 0:
             return "", said + ("never finished" if stuck[at] else "not matched across ranks")
         if joined[at] > start[at]:
-            waited = wording.duration((joined[at] - start[at]) / 1e9)
-            said += f"waited {waited} for {scene.label(late[at])}, then "
-        return "", f"{said}took {wording.duration((end[at] - joined[at]) / 1e9)}"
+            wait, exposed = (
+                wording.duration(time / 1e9) for time in (joined[at] - start[at], blocked[at])
+            )
+            said += f"wait for {scene.label(late[at])}: {wait}, of which {exposed} exposed<br>"
+        rest = "queue and transfer" if whole[at] else "the rest, with any wait for unrecorded ranks"
+        return "", f"{said}{rest}: {wording.duration((end[at] - joined[at]) / 1e9)}"
 
     top = sheet.top[rank] + PHASES + 2
-    whole = (node >= 0) & (not scene.report.job.missing_ranks)
     for kind, begins, ends in (
         (UNMATCHED, joined, np.where(whole, joined, end)),
-        (WAITING, start, joined),
+        (WAIT, start, joined),
         (TRANSFER, joined, np.where(whole, end, joined)),
     ):
         if (ends > begins).any():
-            sheet.kinds.add(list(KINDS).index(kind))
+            sheet.kinds.add(list(LANES).index(kind))
             span = begins + shift, ends + shift
-            sheet.canvas.draw(KINDS[kind], top, COMMUNICATION, *span, describe)
+            sheet.canvas.draw(LANES[kind], top, COMMUNICATION, *span, describe)
     waits = np.flatnonzero((joined - start > 6 * sheet.canvas.pixel) & (late >= 0))
     _links(sheet, node[waits[np.argsort((start - joined)[waits])[:MAX_LINKS]]])
 
@@ -80,8 +85,9 @@ def _links(sheet: Sheet, waits: Ints) -> None:
         link = {"color": INK, "width": 1, "dash": "dot"}
         sheet.traces += [
             plot("scatter", _broken(*x), _broken(*y), mode="lines", line=link),
-            dots(x[0], y[0], legend="last to arrive", symbol="diamond", size=8, color=INK),
+            dots(x[0], y[0], symbol="diamond", size=8, color=INK),
         ]
+        sheet.marks["last to arrive"] = "diamond"
 
 
 def critical_path(sheet: Sheet) -> None:
@@ -91,12 +97,14 @@ def critical_path(sheet: Sheet) -> None:
     path = scene.critical_path
     rank = np.searchsorted(scene.graph.ranks, columns.ints(path, "rank"))
     start, end = (columns.ints(path, name) + window.shifts[rank] for name in ("start_ns", "end_ns"))
-    rows = np.flatnonzero((sheet.top[rank] >= 0) & (end > window.start) & (start < window.end))
+    known = ~scene.activity.untimed[find(scene.steps.numbers, columns.ints(path, "step"))]
+    seen = (sheet.top[rank] >= 0) & (end > window.start) & (start < window.end)
+    rows = np.flatnonzero(known & seen)
     if 0 < len(rows) <= MAX_PATH:
         y = (sheet.top[rank[rows]] - 2).tolist()
         x = _broken(scene.x(start[rows]), scene.x(end[rows]))
-        trace = line(x, _broken(y, y), INK, "", 3, legend="critical path", mode="lines")
-        sheet.traces.append(trace)
+        sheet.traces.append(line(x, _broken(y, y), INK, "", 3, mode="lines"))
+        sheet.marks["critical path"] = "line"
 
 
 def _broken(first: list[Any], second: list[Any]) -> list[Any]:

@@ -34,8 +34,9 @@ class Sheet:
         self.scene, self.view, self.window = scene, view, window
         self.canvas = Canvas(scene, window.start, window.end)
         self.traces: list[Trace] = []
-        # Those that were drawn, for the legend.
+        # What was drawn, for the legend: places in LANES, and the shape of each other mark.
         self.kinds: set[int] = set()
+        self.marks: dict[str, str] = {}
         self.notes: list[Mark] = []
         self.shapes: list[Mark] = []
         self.ticks: dict[float, str] = {}

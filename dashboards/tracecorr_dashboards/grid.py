@@ -1,0 +1,128 @@
+"""A table of any length. The server sorts it, and sends only the rows that are in sight."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from dash import MATCH, Dash, Input, Output, State, html, no_update
+from dash_ag_grid import AgGrid
+
+from tracecorr.arrays.columns import Floats, Ints
+from tracecorr.text.wording import printable
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.screen import screen
+from tracecorr_dashboards.site import Site
+from tracecorr_dashboards.view import View
+from tracecorr_dashboards.widgets import Part
+
+BLOCK, IN_SIGHT, IN_REPORT = 100, 12, 100
+ROW_PIXELS = 31
+# In a row, the address that it leads to.
+LINK = "link"
+
+
+class Grid(AgGrid):  # type: ignore[misc]
+    """`keys` has a number to sort by for each column and row, and `row` words one by its index.
+
+    `order` is a column's name, after a minus for the highest first. Ties keep their order.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        headings: Mapping[str, str],
+        words: int,
+        keys: Mapping[str, Floats],
+        row: Callable[[int], dict[str, str]],
+        order: str,
+    ) -> None:
+        self._headings, self._words, self._keys, self._row = headings, words, keys, row
+        self._order, self._size = order, len(keys[order.removeprefix("-")])
+        columns: list[dict[str, Any]] = [
+            {
+                "field": field,
+                "headerName": title,
+                "sort": {field: "asc", f"-{field}": "desc"}.get(order),
+                "flex": 4 if at < words else 3,
+                "minWidth": 84 if at < words else 72,
+                "type": None if at < words else "rightAligned",
+                "tooltipField": field if at < words else None,
+            }
+            for at, (field, title) in enumerate(headings.items())
+        ]
+        link = {"field": LINK, "headerName": "", "cellRenderer": "Open", "sortable": False}
+        super().__init__(
+            id={"grid": name},
+            className="grid",
+            columnDefs=[*columns, link | {"width": 50}],
+            defaultColDef={"sortingOrder": ["desc", "asc"], "wrapHeaderText": True},
+            rowModelType="infinite",
+            dashGridOptions={
+                "rowHeight": ROW_PIXELS,
+                "headerHeight": 40,
+                "cacheBlockSize": BLOCK,
+                "maxBlocksInCache": 10,
+                "infiniteInitialRowCount": self._size,
+                # Dash pairs an answer with the last request.
+                "maxConcurrentDatasourceRequests": 1,
+                "blockLoadDebounceMillis": 50,
+                "suppressMultiSort": True,
+                "suppressMovableColumns": True,
+                "enableCellTextSelection": True,
+            },
+            eventListeners={
+                "sortChanged": ["sorted(params)"],
+                "bodyScrollEnd": ["scrolled(params)"],
+                "firstDataRendered": ["drawn(params)"],
+            },
+            style={"height": f"{ROW_PIXELS * min(self._size, IN_SIGHT) + 58}px"},
+        )
+
+    def block(self, request: dict[str, Any]) -> dict[str, Any]:
+        order = self._order
+        for each in request.get("sortModel") or ():
+            if each["colId"] in self._keys:
+                order = f"-{each['colId']}" if each["sort"] == "desc" else each["colId"]
+        rows = self._sorted(order)[request["startRow"] : request["endRow"]][:BLOCK]
+        return {"rowData": list(self._worded(rows)), "rowCount": self._size}
+
+    def plain(self) -> Part:
+        """For the HTML report, which has no server to ask."""
+        worded = self._worded(self._sorted(self._order)[:IN_REPORT])
+        rows = [[row[field] for field in self._headings] for row in worded]
+        table = widgets.table([*self._headings.values()], rows, len(self._headings) - self._words)
+        more = f"These are the first {len(rows)}; tracecorr dash has them all."
+        return html.Div([table, html.P(more, className="note") if len(rows) < self._size else None])
+
+    def _sorted(self, order: str) -> Ints:
+        key = self._keys[order.removeprefix("-")]
+        return np.argsort(-key if order.startswith("-") else key, kind="stable")
+
+    def _worded(self, rows: Ints) -> Iterator[dict[str, str]]:
+        for at in rows.tolist():
+            yield {field: printable(cell) for field, cell in self._row(at).items()}
+
+
+def serve(app: Dash, site: Site, drawing: threading.Lock) -> None:
+    @lru_cache(1)
+    def built(view: View, _version: int) -> dict[str, Grid]:
+        """Scrolling asks for the same page again and again."""
+        with drawing:
+            parts = widgets.within(screen(site, view))
+            return {each.id["grid"]: each for each in parts if isinstance(each, Grid)}
+
+    @app.callback(
+        Output({"grid": MATCH}, "getRowsResponse"),
+        Input({"grid": MATCH}, "getRowsRequest"),
+        State({"grid": MATCH}, "id"),
+        State("address", "search"),
+        prevent_initial_call=True,
+    )
+    def rows(request: dict[str, Any] | None, name: dict[str, str], query: str | None) -> Any:
+        # The page may have changed since it asked.
+        grid = built(View.parse(query), site.version).get(name["grid"])
+        return no_update if grid is None or not request else grid.block(request)
