@@ -1,6 +1,7 @@
 """Jobs that time only some steps, to keep to `--max-overhead`."""
 
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from testkit.paths import SCRIPTS
 from tracecorr.analysis.failures import hangs
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors import budget
+from tracecorr_collectors.agent import excerpts
 from tracecorr_collectors.budget import Budget
 from tracecorr_collectors.schedule import is_timed
 
@@ -213,6 +215,19 @@ def test_a_hang_in_an_untimed_step_has_its_collective_and_its_culprit(stuck, fau
     operation = hang.ranks[3].operation
     assert (operation.op, operation.seq) == ("all_reduce", number or operation.seq)
     assert hang.ranks[2].place.step == 5
+
+
+@pytest.mark.parametrize("fault", ["grid", "gil", "barrier"])
+def test_excerpts_tell_of_that_hang_as_the_whole_logs_do(stuck, fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(excerpts, "LAST_RECORDS", 8)
+    first = Log(Path(stuck[fault].ranks["source"][0].as_py()))
+    for path in (each for each in first.path.parent.glob("*.tclog") if Log(each).job == first.job):
+        with path.open("rb") as file:
+            (tmp_path / path.name).write_bytes(excerpts.Excerpt(file.fileno()).content())
+    part, whole = (hangs.diagnose(run) for run in (tracecorr.load(tmp_path), stuck[fault]))
+    assert [(each.role, repr(each.operation)) for each in part.ranks] == [
+        (each.role, repr(each.operation)) for each in whole.ranks
+    ]
 
 
 @pytest.mark.parametrize(

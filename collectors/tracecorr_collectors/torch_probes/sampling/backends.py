@@ -32,7 +32,9 @@ class Entry(NamedTuple):
 
 
 def groups() -> list[Any]:
-    return list(dist.distributed_c10d._world.pg_map)
+    """Without one that another thread is still making: torch learns its members last."""
+    world = dist.distributed_c10d._world
+    return [each for each in list(world.pg_map) if each in world.pg_group_ranks]
 
 
 def of_group(process_group: Any) -> dict[str, Any] | None:
