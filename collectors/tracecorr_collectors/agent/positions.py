@@ -10,14 +10,12 @@ import os
 from typing import Any
 
 from .. import records
-from ..storage import layout
 from ..storage.stream import Stream
 from ..windows import OUTCOME, Window
 from .excerpts import BLOCK
-from .recent import of_kinds
+from .recent import of_kinds, written_end
 
 CHANGES_KEPT, STEPS_KEPT, OUTCOMES_KEPT, MAX_OPEN_PHASES = 1 << 14, 32, 8, 64
-_SIZE = records.RECORD_SIZE
 _FOLLOWED = records.TEXT, records.NOTE, records.BEGIN, records.END, records.STEP
 
 
@@ -47,11 +45,7 @@ class Position:
             self._read += len(block)
             for record in of_kinds(block, *_FOLLOWED):
                 self._add(record)
-        # A mapped log ends in zeros that are yet to be written.
-        size = self._stream.size() // _SIZE * _SIZE
-        start = max(self._written, size - 2 * layout.FRAME)
-        kinds = self._stream.read(start, size)[_SIZE - 1 :: _SIZE]
-        self._written = start + len(kinds.rstrip(b"\0")) * _SIZE
+        self._written = written_end(self._stream, self._written)
 
     def phases_at(self, times: list[int]) -> list[str | None]:
         changes = sorted(self._changes)

@@ -98,11 +98,7 @@ class _Followed:
         """It keeps one look behind, as a record that has just appeared may be half written."""
         while block := self.stream.read(self.past.end, min(self.written, self.past.end + BLOCK)):
             self.past.add(block)
-        # A mapped log ends in zeros that are yet to be written.
-        size = self.stream.size() // _SIZE * _SIZE
-        start = max(self.written, size - 2 * layout.FRAME)
-        kinds = self.stream.read(start, size)[_SIZE - 1 :: _SIZE]
-        self.written = start + len(kinds.rstrip(b"\0")) * _SIZE
+        self.written = written_end(self.stream, self.written)
 
 
 class Recent:
@@ -172,6 +168,14 @@ class Recent:
             for log in logs:
                 if len(log.cuts) > 1:
                     log.cuts.popleft()
+
+
+def written_end(stream: Stream, known: int) -> int:
+    """A mapped log ends in zeros that are yet to be written. Up to `known`, it has none."""
+    size = stream.size() // _SIZE * _SIZE
+    start = max(known, size - 2 * layout.FRAME)
+    kinds = stream.read(start, size)[_SIZE - 1 :: _SIZE]
+    return start + len(kinds.rstrip(b"\0")) * _SIZE
 
 
 def of_kinds(block: bytes, *kinds: int) -> Iterator[bytes]:
