@@ -73,7 +73,7 @@ def paced(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def crashed(tmp_path_factory):
-    names = "leave", "raise", "SIGKILL"
+    names = "leave", "raise", "SIGKILL", "size"
     return finished(tmp_path_factory.mktemp("crashed"), names, *SPARING).runs
 
 
@@ -238,6 +238,11 @@ def test_a_crash_in_an_untimed_step_has_its_culprit(crashed, fault, cause):
     assert all(untimed(run, rank)[4] for rank in range(4))
     assert worst(run) == ("crash", cause, [2])
     assert "damaged_records" not in codes(run)
+
+
+def test_a_rank_that_gloo_aborts_is_not_blamed_without_a_word_on_sizes(crashed):
+    evidence = tracecorr.analyze(crashed["size"]).findings[0].evidence
+    assert any("untimed steps keep no sizes" in line for line in evidence)
 
 
 def test_no_collection_runs_while_the_threads_are_listed():

@@ -6,10 +6,16 @@ from dataclasses import replace
 
 from tracecorr.analysis.failures.crashes import Crash
 from tracecorr.analysis.failures.places import Place, by_rank, places
+from tracecorr.arrays import columns
 from tracecorr.model.report import Finding
 from tracecorr.model.run import Run, missing_ranks
 from tracecorr.reports.failures import out_of_memory, phrases
 from tracecorr.reports.failures.phrases import MAX_LINES, how_it_ended, ranks
+
+UNEQUAL_SIZES = (
+    "The cause may be another rank: gloo aborts one that is sent more than it expects, and untimed "
+    "steps keep no sizes. --max-overhead 100 records them."
+)
 
 
 def crash_finding(run: Run, crash: Crash) -> Finding:
@@ -21,6 +27,8 @@ def crash_finding(run: Run, crash: Crash) -> Finding:
         who = f"Rank {rank} on {host}" if host else f"Rank {rank}"
         place = phrases.place(where[rank], with_step=True, with_innermost=True)
         evidence.append(f"{who}: {place}.")
+    if any(exits[rank].aborted for rank in crash.first) and _may_hide_unequal_sizes(run):
+        evidence.append(UNEQUAL_SIZES)
     memory = None
     if crash.cause == "out_of_memory":
         memory = _out_of_memory(run, crash, where[crash.first[0]])
@@ -34,6 +42,11 @@ def crash_finding(run: Run, crash: Crash) -> Finding:
     summary = _summary(run, crash)
     found = phrases.finding("crash", crash.cause, crash.culprits, shown, summary, evidence)
     return replace(found, summary=memory.summary, advice=memory.advice) if memory else found
+
+
+def _may_hide_unequal_sizes(run: Run) -> bool:
+    on_gpu = columns.bools(run.communications, "on_gpu").any()
+    return bool(columns.bools(run.steps, "untimed").any() and not on_gpu)
 
 
 def _out_of_memory(run: Run, crash: Crash, place: Place) -> out_of_memory.Words:
