@@ -11,6 +11,7 @@ from tracecorr.analysis.diagnosis import Diagnosis, diagnose
 from tracecorr.analysis.graph.untraced import UNTRACED
 from tracecorr.analysis.hardware import allocator, bandwidth, baselines, gpus
 from tracecorr.analysis.measures.summary import overhead
+from tracecorr.arrays import columns
 from tracecorr.model.ledger import Ledger
 from tracecorr.model.report import Finding, Report, Verdict
 from tracecorr.model.warnings import RunWarning, merge, warn
@@ -64,7 +65,9 @@ def _warnings(job: Attribution) -> Iterator[RunWarning]:
     graph, share = job.graph, overhead(job, "collector_ns") or 0
     if round(share, 3) > thresholds.OVERHEAD_BUDGET:
         detail = percent(share)
-        if collectives := overhead(job, "collector_collectives_ns"):
+        if columns.ints(job.run.steps, "unrecorded_collectives").max(initial=0) > 0:
+            detail += ", though only some steps were timed after the first minute"
+        elif collectives := overhead(job, "collector_collectives_ns"):
             detail += (
                 f", of which collectives took {percent(collectives)}; "
                 "`tracecorr run --no-collectives` leaves them out"

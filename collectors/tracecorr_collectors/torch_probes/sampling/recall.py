@@ -39,6 +39,8 @@ class Recall:
         self._told: set[tuple[str, int]] = set()
         self._pending: dict[tuple[str, int], int] = {}
         self._steps = self._quiet_looks = self._moved_ns = 0
+        # Whether a call has been recorded since the last look.
+        self.recorded = False
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
         loop.recorder.before_close.append(guard(self._close))
@@ -78,7 +80,9 @@ class Recall:
 
     def _looked(self, now: int) -> None:
         """In a long step, collectives show progress. In a silence, the pending ones show a hang."""
-        self._quiet_looks = 0 if self._has_moved(now) else self._quiet_looks + 1
+        # A recorded call ends a silence, but may be only the clean-up after a failure.
+        quiet_looks, self.recorded = 1 if self.recorded else self._quiet_looks + 1, False
+        self._quiet_looks = 0 if self._has_moved(now) else quiet_looks
         # A host may have run on, even into a timed step, while its GPU is stuck in an untimed one.
         if self._quiet_looks == LOOKS or (self._pending and self._quiet_looks == 0):
             self._device.await_driver()

@@ -63,6 +63,7 @@ class Sampler:
 
     def before_recorded(self, operator: Operator, process_group: Any) -> int | None:
         """Gives the group's own sequence number, if the call is to be checked against it."""
+        self._recall.recorded = True
         if get_ident() != self._issuer and not in_backward():
             self.barred |= self._issuer is not None
             self._issuer = get_ident()
