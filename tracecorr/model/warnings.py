@@ -55,6 +55,7 @@ _ERRORS = {
 }
 # These may change a figure.
 _WARNINGS = {
+    "simulated": "This run is simulated, and none of its times were measured on hardware",
     "dump_outdated": "Dumps that were written before their ranks stopped were left out",
     "progress_guessed": "Dumps do not say how far some ranks got in some groups",
     "processes_left_out": (

@@ -52,6 +52,8 @@ class Launches:
             if isinstance(version, int) and version > records.FORMAT_VERSION:
                 raise NewerFormatError(file, version)
             self._manifests[str(manifest.get("launch"))] = manifest
+            if "simulated" in manifest:
+                self.warnings += warn("simulated", str(manifest["simulated"]))
 
     def manifest(self, logs: Sequence[Log]) -> dict[str, Any]:
         """The lowest rank's view of the job, since the wrapper may have run on another host."""
