@@ -9,6 +9,7 @@ from dash import html
 from tracecorr.model.run import extent
 from tracecorr.model.studies import Comparison
 from tracecorr.reports import comparisons as said
+from tracecorr.reports import failures
 from tracecorr.studies import targets
 from tracecorr.studies.measured import Measured
 from tracecorr.text.wording import printable
@@ -17,6 +18,8 @@ from tracecorr_dashboards.figures import studies as figures
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
+
+_UNFINISHED = {"failed": "was stopped", "running": "is still running"}
 
 
 class Comparing(Site):
@@ -31,7 +34,20 @@ class Comparing(Site):
         if page == "scaling":
             return self._scaling()
         changes = [part for at in range(1, len(self._jobs)) for part in self._changes(at)]
-        return changes if said.is_scaling(self._comparison) else [*changes, self._ledgers()]
+        ledgers = None if said.is_scaling(self._comparison) else self._ledgers()
+        return [*self._unfinished(), *changes, ledgers]
+
+    def _unfinished(self) -> list[Part]:
+        """A quicker step is no gain in a run that did not last."""
+        cards = []
+        for name, job in zip(self._names, self._jobs, strict=True):
+            ending = failures.what_went_wrong(job.run) or _UNFINISHED.get(job.run.status)
+            if ending:
+                why = next((each.summary for each in failures.findings(job.run)), "")
+                title = html.H2(printable(f"{name} {ending}."))
+                told = html.P(printable(f"{why} Only the steps that it finished are compared."))
+                cards.append(html.Section([title, told], className="card verdict first findings"))
+        return cards
 
     def _ledgers(self) -> Part:
         note = "Means over ranks, from start to exit. Goodput is the productive share."

@@ -9,13 +9,16 @@ from importlib.resources import files
 from dash import dcc, html
 from plotly.offline import get_plotlyjs
 
+from tracecorr.errors import InputError
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.grid import Grid
+from tracecorr_dashboards.screen import with_code
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
 
+MAX_LINKED = 40
 _PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -24,26 +27,63 @@ _PAGE = """<!DOCTYPE html>
 <body><div id="root" class="report">{body}</div>
 <script>{plotly}</script>
 <script>
-for (const plot of document.querySelectorAll("[data-figure]")) {{
-  Plotly.newPlot(plot, {{...JSON.parse(plot.dataset.figure), config: {config}}});
+// A linked view is hidden until it is opened, and has no size before that.
+function plot() {{
+  for (const each of document.querySelectorAll("[data-figure]")) {{
+    if (!each.offsetWidth || each.data) continue;
+    Plotly.newPlot(each, {{...JSON.parse(each.dataset.figure), config: {config}}});
+  }}
 }}
+plot();
+addEventListener("hashchange", plot);
 </script></body></html>
 """
 
 
 def page(site: Site) -> str:
-    sections = [
-        html.Div([html.H1(title), *site.build(name, View(name))], id=name, className=name)
-        for name, title in site.titles.items()
-    ]
+    sections, anchors = _sections(site)
+    for part in widgets.within(shown := [widgets.header(site, View()), html.Main(sections)]):
+        if isinstance(part, dcc.Link):
+            part.href = anchors.get(View.parse(part.href))  # type: ignore[attr-defined]
     return _PAGE.format(
         name=escape(printable(site.name)),
         icon=widgets.ICON,
         style=(files(__package__) / "assets" / "style.css").read_text("utf-8"),
-        body=_markup([widgets.header(site, View()), html.Main(sections)]),
+        body=_markup(with_code(shown)),
         plotly=get_plotlyjs(),
         config=json.dumps(widgets.GRAPH),
     )
+
+
+def _sections(site: Site) -> tuple[list[Part], dict[View, str]]:
+    """Each page's first view, and after it those that a finding links to; and where each is."""
+    pages = {name: site.build(name, View(name)) for name in site.titles}
+    anchors = {View(name): f"#{name}" for name in pages}
+    sections = {
+        name: [html.Div([html.H1(site.titles[name]), *parts], id=name, className=name)]
+        for name, parts in pages.items()
+    }
+    linked = dict.fromkeys(
+        View.parse(link.href)
+        for part in widgets.within(list(pages.values()))
+        if getattr(part, "className", None) == "actions"
+        for link in part.children
+    )
+    wanted = [view for view in linked if view not in anchors and view.page in pages]
+    for number, view in enumerate(wanted[:MAX_LINKED], 1):
+        try:
+            parts = site.build(view.page, view)
+        except InputError:
+            continue
+        name = f"{view.page}-{number}"
+        for part in widgets.within(parts):
+            if isinstance(getattr(part, "id", None), str):
+                part.id = f"{name}-{part.id}"
+        back = widgets.actions({"Back to the findings": view.to(next(iter(pages)))})
+        body = [html.H1(site.titles[view.page]), *parts, back]
+        sections[view.page].append(html.Div(body, id=name, className=f"{view.page} linked"))
+        anchors[view] = f"#{name}"
+    return [section for each in sections.values() for section in each], anchors
 
 
 def _markup(part: Part) -> str:
@@ -63,7 +103,9 @@ def _markup(part: Part) -> str:
         return _markup(part.plain())
     tag, attributes = type(part).__name__.lower(), {"class": classes, "id": getattr(part, "id", "")}
     if tag == "link":
-        tag, attributes["href"] = "a", f"#{View.parse(part.href).page}"
+        if part.href is None:
+            return ""
+        tag, attributes["href"] = "a", part.href
     if style := getattr(part, "style", None):
         attributes["style"] = ";".join(f"{name}:{value}" for name, value in style.items())
     if getattr(part, "open", False):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.diagnosis import diagnose
 from tracecorr.analysis.failures import hangs
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.measures import critical_path
@@ -32,7 +33,8 @@ class Scene:
     def __init__(self, run: Run) -> None:
         self.run, self.job = run, Attribution(run)
         self.graph, self.steps = self.job.graph, self.job.graph.steps
-        self.report = diagnosis.report(self.job)
+        self.diagnosis = diagnose(self.job)
+        self.report = diagnosis.report(self.job, self.diagnosis)
         self.origin, self.end = whole_extent(run)
         self.without_job = without_job(run)
         if self.without_job and len(times := columns.ints(run.counters, "time_ns")):

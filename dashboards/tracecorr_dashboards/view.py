@@ -29,6 +29,7 @@ class View:
     clock: str = ""
     group: str = ""
     sort: str = ""
+    finding: str = ""
     fix: str = ""
     bandwidth: str = ""
     latency: str = ""

@@ -16,10 +16,10 @@ import pytest
 from testkit.browser import CHROMIUM, Tab, chromium, dashboard
 from testkit.commands import TRACECORR, cli, environment, eventually, python
 from testkit.paths import SAMPLES
+from tracecorr_dashboards.pages import PAGES
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 NANOGPT = Path(os.environ.get("TRACECORR_CORPUS", "corpus"), "kineto", "nanogpt-8xh100")
-PAGES = "overview stragglers timeline communication hardware health whatif regions buckets".split()  # noqa: SIM905
 HOSTILE = "<a href='#x'>b</a><img src=x onerror=window.ran=1></script>%{x}"
 
 

@@ -82,7 +82,7 @@ def test_every_page_shows_something_or_says_why_not(name):
     sections = page.split("<h1>")[1:]
     assert sections
     for section in sections:
-        assert "data-figure" in section or "card empty" in section
+        assert any(each in section for each in ("data-figure", "card empty", "<pre>"))
     assert "NaN" not in page
 
 

@@ -27,7 +27,7 @@ from tracecorr_dashboards.palette import CULPRIT, INK, PARTS, PEER
 
 HEIGHT = 280
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
-LENGTH_BINS = 60
+LENGTH_BINS, NAME_LENGTH = 60, 32
 
 
 def speedups(comparison: Comparison) -> Figure:
@@ -56,10 +56,24 @@ def epochs(comparison: Comparison, names: Sequence[str]) -> Figure:
         name, times = same[0].name, [part_s(comparison, part) / length for part in same]
         hover = f"{name}: %{{x:.3~r}} {unit}"
         traces.append(bars(times, list(range(len(names))), PARTS[name], 0.6, hover, legend=name))
-    y = _rows([text(name, 24) for name in names])
+    y = _rows(_labels(names))
     return figure(
         traces, HEIGHT, axis(f"time of {period(comparison)} ({unit})"), y, barmode="stack"
     )
+
+
+def _labels(names: Sequence[str]) -> list[str]:
+    """Short, and yet distinct: long names are cut to where they differ, or else numbered."""
+    longest = max(map(len, names))
+    shared = next((at for at in range(longest) if len({n[at : at + 1] for n in names}) > 1), 0)
+    # Some of what they share stays, so that the difference can be placed.
+    skipped = min(shared - NAME_LENGTH // 3, longest - NAME_LENGTH)
+    labels = [
+        text(f"…{name[skipped + 1 :]}" if skipped > 0 else name, NAME_LENGTH) for name in names
+    ]
+    if len(set(labels)) < len(labels):
+        return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
+    return labels
 
 
 def _rows(labels: Sequence[str]) -> dict[str, object]:
@@ -74,11 +88,12 @@ def _rows(labels: Sequence[str]) -> dict[str, object]:
 
 def progress(target: Target, curves: dict[str, tuple[Floats, Floats]]) -> Figure:
     traces = []
-    for at, (name, (time, value)) in enumerate(curves.items()):
+    labels = _labels(list(curves))
+    for at, (time, value) in enumerate(curves.values()):
         rows = peaks(value)
         points = values(time[rows], 7), values(value[rows])
         hover = "%{fullData.name}: %{y:.4~g}"
-        traces.append(line(*points, INK, hover, legend=text(name, 24), mode="lines"))
+        traces.append(line(*points, INK, hover, legend=labels[at], mode="lines"))
         traces[-1]["line"]["dash"] = DASHES[at % len(DASHES)]
     shapes = [rule((0, 1), (target.value, target.value), xref="paper")]
     return figure(traces, HEIGHT, axis(TIME), axis(text(target.metric, 24)), shapes=shapes)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tracecorr_dashboards.pages import (
     buckets,
     communication,
+    flames,
     hardware,
     health,
     overview,
@@ -29,6 +30,7 @@ class Page(NamedTuple):
 PAGES = {
     "overview": Page("Overview", overview.build),
     "stragglers": Page("Stragglers", stragglers.build),
+    "code": Page("Code", flames.build),
     "timeline": Page("Timeline", timeline.build),
     "communication": Page("Communication", communication.build),
     "hardware": Page("Hardware", hardware.build),

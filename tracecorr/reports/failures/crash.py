@@ -35,7 +35,7 @@ def crash_finding(run: Run, crash: Crash) -> Finding:
         evidence += memory.evidence
     others = phrases.alike((rank, _end(run, crash, rank)) for rank in exits if rank not in about)
     for text, alike in list(others.items())[:MAX_LINES]:
-        evidence.append(f"{ranks(alike).capitalize()}: {text.rstrip('.')}.")
+        evidence.append(phrases.of_ranks(alike, text))
     if not about:
         evidence += [f"Rank {r} {how_it_ended(end)}" for r, end in exits.items() if end.error][:1]
     shown = [where[rank] for rank in about or where]

@@ -78,7 +78,8 @@ def _summary(root: Root, states: list[RankState]) -> str:
 def _absence(root: Root, states: list[RankState]) -> str:
     sides = phrases.alike((rank, _whereabouts(states[rank])) for rank in root.culprits)
     where, alike = next(iter(sides.items()))
-    missed = _missed(alike[0], root.operation) if root.operation else "holds the job up"
+    holds = "holds the job up" if len(alike) == 1 else "hold the job up"
+    missed = _missed(alike[0], root.operation) if root.operation else holds
     summary = f"{ranks(alike).capitalize()} {missed}"
     if where:
         summary += f": {'it' if len(alike) == 1 else 'each'} {where}"
@@ -126,7 +127,7 @@ def _lines(positions: Iterable[tuple[int, str]]) -> Iterator[str]:
     if len(sides) > MAX_LINES:
         sides.sort(key=lambda side: -len(side[1]))
     for text, alike in sides[:MAX_LINES]:
-        yield f"{ranks(alike).capitalize()}: {text}."
+        yield phrases.of_ranks(alike, text)
     if rest := [rank for _, alike in sides[MAX_LINES:] for rank in alike]:
         yield f"Not listed: {ranks(rest)}."
 

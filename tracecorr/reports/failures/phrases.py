@@ -46,6 +46,7 @@ _ADVICE_IF_UNKNOWN = {
     "hang": "Read the stacks. If this is long work that makes no records, raise --hang-timeout.",
     "crash": "Read the launcher's and the scheduler's logs, and the kernel's on each host.",
 }
+_OF_ONE = re.compile(r"was |lost its ")
 _INSTALLED = re.compile(r".*/(site|dist)-packages/")
 
 
@@ -137,6 +138,12 @@ def disagreement(pending: Pending) -> str:
         for entered, members in list(pending.versions.items())[MAX_LINES::-1]
     )
     return f"{start}: {versions}."
+
+
+def of_ranks(numbers: Sequence[int], said: str) -> str:
+    """For example "Ranks 0-1: each was killed by SIGTERM.", from what is said of one."""
+    each = "each " if len(numbers) > 1 and _OF_ONE.match(said) else ""
+    return f"{ranks(numbers).capitalize()}: {each}{said.rstrip('.')}."
 
 
 def how_it_ended(end: Exit) -> str:
