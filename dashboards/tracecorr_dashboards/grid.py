@@ -48,7 +48,7 @@ class Grid(AgGrid):  # type: ignore[misc]
                 "headerName": title,
                 "sort": {field: "asc", f"-{field}": "desc"}.get(order),
                 "flex": 4 if at < words else 3,
-                "minWidth": 84 if at < words else 72,
+                "minWidth": 92 if at < words else 70,
                 "type": None if at < words else "rightAligned",
                 "tooltipField": field if at < words else None,
             }
@@ -58,7 +58,7 @@ class Grid(AgGrid):  # type: ignore[misc]
         super().__init__(
             id={"grid": name},
             className="grid",
-            columnDefs=[*columns, link | {"width": 50}],
+            columnDefs=[*columns, link | {"width": 50, "type": "rightAligned"}],
             defaultColDef={"sortingOrder": ["desc", "asc"], "wrapHeaderText": True},
             rowModelType="infinite",
             dashGridOptions={

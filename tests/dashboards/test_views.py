@@ -93,6 +93,12 @@ def test_a_sampled_run_says_what_was_not_timed():
     assert len(throughput["x"]) == steps.training.sum()
 
 
+def test_rare_events_are_counted_and_not_given_as_rates():
+    page = Evidence(scenes.crowded()).at("page=hardware")
+    assert page.figures["cuda_alloc_retries"]["data"][-1]["y"][-1] == 99
+    assert "Zero throughout: Failed CUDA allocations." in page.text
+
+
 def test_throughput_is_said_to_be_of_all_ranks():
     page = Evidence(tracecorr.load(SAMPLES / "ddp-healthy")).at("page=hardware")
     assert "Throughput counts all ranks together." in page.text
@@ -101,7 +107,9 @@ def test_throughput_is_said_to_be_of_all_ranks():
 def test_a_rows_size_time_and_bandwidth_agree_also_across_windows():
     def program(rank, step):
         yield Work("forward", 10)
-        yield Collective((0, 1, 2, 3), 1 + step * 7 % 5 + step // 20, size=1_100_000 + 9000 * step)
+        yield Collective(
+            (0, 1, 2, 3), 1 + step * 7 % 5 + step // 20, size=1_100_000 + step % 20 * 9000
+        )
 
     run = Simulation(4, 40, program).run()
     history = History([summarise(cut(run, steps)) for steps in (range(20), range(20, 40))])

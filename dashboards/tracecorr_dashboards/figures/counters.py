@@ -31,10 +31,12 @@ from tracecorr_dashboards.scene import Scene
 BINS = 200
 HEIGHT = 190
 MAX_LINES = 8
+# The unit of rare events. As a rate, one failed allocation would read as ten a second.
+SO_FAR = "so far"
 
 
 class Gauge(NamedTuple):
-    """A running total is shown as its rate."""
+    """A running total is shown as its rate, unless its unit is SO_FAR."""
 
     title: str
     unit: str
@@ -52,15 +54,15 @@ GAUGES = {
     "cuda_after_forward_bytes": Gauge("GPU tensors after forward", "GB", 1e-9),
     "cuda_peak_bytes": Gauge("GPU tensors at their peak so far", "GB", 1e-9),
     "cuda_reserved_bytes": Gauge("Reserved by the CUDA allocator", "GB", 1e-9),
-    "cuda_alloc_retries": Gauge("CUDA allocator retries", "a second"),
-    "cuda_ooms": Gauge("Failed CUDA allocations", "a second"),
+    "cuda_alloc_retries": Gauge("CUDA allocator retries", SO_FAR),
+    "cuda_ooms": Gauge("Failed CUDA allocations", SO_FAR),
     "gpu_memory_clock_mhz": Gauge("GPU memory clock", "MHz"),
     "pcie_sent_bytes_per_s": Gauge("PCIe sent", "MB/s", 1e-6),
     "pcie_received_bytes_per_s": Gauge("PCIe received", "MB/s", 1e-6),
     "nvlink_sent_bytes": Gauge("NVLink sent", "MB/s", 1e-6),
     "nvlink_received_bytes": Gauge("NVLink received", "MB/s", 1e-6),
-    "ecc_corrected": Gauge("Corrected ECC errors", "a second"),
-    "ecc_uncorrected": Gauge("Uncorrected ECC errors", "a second"),
+    "ecc_corrected": Gauge("Corrected ECC errors", SO_FAR),
+    "ecc_uncorrected": Gauge("Uncorrected ECC errors", SO_FAR),
     "cpu_s": Gauge("CPU use", "cores"),
     "run_queue_s": Gauge("Waiting for a core", "% of time", 100),
     "memory_bytes": Gauge("Process memory", "GB", 1e-9),
@@ -89,8 +91,10 @@ def lines(
     for rank, series in scene.series[name].items():
         first, last = start - shifts[rank], end - shifts[rank]
         if series.time[0] < last and series.time[-1] > first:
-            time, value = Samples.of(series, first, last)
-            found[rank] = Samples(time + shifts[rank], value)
+            counted = series._replace(total=False) if unit == SO_FAR else series
+            time, value = Samples.of(counted, first, last)
+            if len(time):
+                found[rank] = Samples(time + shifts[rank], value)
     traces, shown = [], list(found)
     if found and len(scene.series[name]) > MAX_LINES:
         edges = time_edges(start, end, BINS)
@@ -106,6 +110,12 @@ def lines(
         who = text(scene.label(rank))
         traces.append(drawn(*found[rank].thinned(2 * BINS), who, colour, 1.2 if plain else 2))
     return traces
+
+
+def is_zero(scene: Scene, name: str) -> bool:
+    counted = GAUGES[name].unit == SO_FAR
+    drawn = (each.values if counted else each.integral for each in scene.series[name].values())
+    return not any(each.any() for each in drawn)
 
 
 def from_zero(traces: Sequence[Trace]) -> list[float]:

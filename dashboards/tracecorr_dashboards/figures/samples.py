@@ -20,19 +20,20 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, series: Series, start: int, end: int) -> Samples:
-        """With those just beyond each end. A running total gives its rate a second."""
+        """With those just beyond each end. A running total gives its rate between samples."""
         first, last = np.searchsorted(series.time, [start, end])
         rows = np.arange(max(first - 2, 0), min(last + 2, len(series.time)))
         if series.total:
             # Totals move in ticks, so two samples close together would make up a peak.
             apart = np.diff(series.time[rows]) >= series.resolution / 2
             rows = rows[np.append(True, apart | ~apart.any())]
+        first, last = np.searchsorted(series.time[rows], [start, end])
+        rows = rows[max(first - 1, 0) : last + 1]
         time, seen = series.time[rows], np.diff(series.covered[rows])
-        middle = time[:-1] + np.diff(time) // 2
         if series.total:
             rate = 1e9 * np.diff(series.integral[rows]) / np.where(seen > 0, seen, np.nan)
-            ends = np.concatenate([time[:1], middle, time[-1:]])
-            return cls(ends, np.concatenate([rate[:1], rate, rate[-1:]]))
+            return cls(time.repeat(2)[1:-1], rate.repeat(2))
+        middle = time[:-1] + np.diff(time) // 2
         paused = np.flatnonzero((seen == 0) & (np.diff(time) > 0))
         value = np.insert(series.values[rows].astype(float), paused + 1, np.nan)
         return cls(np.insert(time, paused + 1, middle[paused]), value)

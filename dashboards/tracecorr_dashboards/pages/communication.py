@@ -85,6 +85,7 @@ def _bandwidth(scene: Scene, view: View, moment: Moment) -> list[Part]:
     if scene.steps.steady.any():
         figure = communication.over_time(scene, view, list(dict.fromkeys([group, *groups])))
         said = f"All of a group's transfers in each {'timed ' if scene.steps.sampled else ''}step."
+        said += note
         if len(groups) > communication.MAX_LINES:
             said += f" {communication.MAX_LINES} of {len(groups):,} groups are drawn."
         over_time = widgets.card(
@@ -101,7 +102,7 @@ def _sizes(scene: Scene, view: View, moment: Moment) -> Part:
     rows: list[list[Part]] = [
         [
             wording.operation(each.op),
-            f"{wording.shortened(each.group, 12)} ({each.members} ranks)",
+            f"{wording.shortened(each.group, 24)} ({each.members} ranks)",
             sized(each.bytes),
             f"{each.count:,}",
             wording.duration(each.median_transfer_s),

@@ -58,7 +58,7 @@ def _hardware(scene: Scene, view: View) -> list[Part]:
         bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
         note += f" In bold: {wording.numbered('rank', bold)}."
     parts = _counters(scene, view, picked, note, widgets.ranks(view, len(scene.numbers)))
-    if not any(name.startswith("gpu_") for name in scene.series):
+    if not any(name.startswith(("gpu_", "cuda_")) for name in scene.series):
         parts.append(
             widgets.empty(
                 "No GPU counters" if parts else "No hardware counters",
@@ -75,7 +75,7 @@ def _counters(scene: Scene, view: View, picked: list[int], note: str, field: Par
     names = [name for name in counters.GAUGES if name in scene.series]
     if not names:
         return []
-    flat = [n for n in names if not any(each.integral.any() for each in scene.series[n].values())]
+    flat = [name for name in names if counters.is_zero(scene, name)]
     note += " Lines keep the highest and lowest samples."
     if THROTTLED in names and THROTTLED not in flat:
         note += f" Shading marks when {'one in bold' if picked else 'any'} was throttled."

@@ -50,8 +50,8 @@ def card(scene: Scene, view: View, moments: Moments) -> Part:
     return widgets.card(
         "Stalls",
         f"{wording.count(len(rows), 'operation')}{where} had a late arrival, or a transfer of "
-        "twice the usual time. The delay is the longest exposed wait of any rank, plus what such a "
-        "transfer took beyond the usual. A stall need not amount to a finding.",
+        "twice the usual time for its kind. The delay is the longest exposed wait of any rank, "
+        "plus what such a transfer took beyond the usual. A stall need not amount to a finding.",
         Grid("stalls", HEADINGS, 3, keys, row, order),
         action="Click a heading to sort.",
     )

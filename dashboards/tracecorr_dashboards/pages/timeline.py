@@ -132,8 +132,7 @@ def _ranks(scene: Scene, view: View, start: int, end: int) -> list[int]:
     graph = scene.graph
     seen = (graph.start < end) & (graph.wait_end > start)
     if not ranks:
-        if scene.report.findings:
-            ranks = scene.indices(scene.report.findings[0].ranks)[:2]
+        ranks = scene.culprits[:2]
         blame = graph.by_rank(scene.job.blame * ((graph.start >= start) & (graph.start <= end)))
         if blame.any():
             ranks = list(dict.fromkeys([*ranks, int(blame.argmax())]))

@@ -32,6 +32,8 @@ def cards(scene: Scene, view: View, samples: Floats) -> list[Part]:
     span = stretch.asked(scene, view) or whole
     zoom = stretch.zoom(view, stretch.moves(scene, view, span, whole))
     first, last = np.searchsorted(scene.step_end, span)
+    if span != whole and (first == len(steps.numbers) or last == 0):
+        return [widgets.empty("No steps in this stretch", "Zoom out for the training's charts.")]
     rows = slice(max(first - 1, 0), last + 1)
     # The browser's own zoom lasts until the stretch changes.
     kept = f"{view.start}:{view.end}"
