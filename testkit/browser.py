@@ -4,10 +4,13 @@ import contextlib
 import re
 import shutil
 import subprocess
+import threading
 
 from playwright.sync_api import sync_playwright
+from werkzeug.serving import make_server
 
 from testkit.commands import TRACECORR, environment
+from tracecorr_dashboards import app
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 LAPTOP = {"width": 1280, "height": 720}
@@ -54,6 +57,17 @@ def dashboard(*arguments, verb="dash", port=0, **env):
             yield re.search(r"http://\S+", said)[0]
         finally:
             server.terminate()
+
+
+@contextlib.contextmanager
+def serving(site):
+    """From this process, which starts far sooner, and with no token."""
+    server = make_server("127.0.0.1", 0, app.create(site).server, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.port}/?"
+    finally:
+        server.shutdown()
 
 
 @contextlib.contextmanager

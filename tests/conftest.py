@@ -16,13 +16,14 @@ ALONE = (
     "refreshes forms_and_links "
     "agent asking budget closing counters distributed_jobs hangs hosts kill_on_hang live mpi "
     "own_timeout profiling rotation speakers stack_sampling training_loops wrapper out_of_memory "
-    "named_lines views_in_browser"
+    "long_runs running_jobs named_lines views_in_browser"
 )
 # Their jobs sit out timeouts and pauses, which takes too long for `make test`.
 WAITING = (
     "refreshes forms_and_links "
     "agent asking budget closing hangs hosts kill_on_hang live mpi own_timeout profiling rotation "
-    "speakers stack_sampling out_of_memory named_lines views_in_browser"
+    "speakers stack_sampling out_of_memory named_lines views_in_browser "
+    "long_runs running_jobs"
 )
 
 

@@ -112,7 +112,7 @@ class Opened:
     def for_worker(self) -> Opened:
         """One that starts no workers of its own, and can be sent to another process."""
         other = copy.copy(self)
-        other.source = replace(self.source, scheduler=None, progress=None, may_fork=False)
+        other.source = self.source.for_worker()
         return other
 
     def window(self, steps: range | None) -> Run:

@@ -10,6 +10,7 @@ FORMAT_VERSION = 4
 LOG_SUFFIX = ".tclog"
 MANIFEST_PREFIX = "manifest-"
 EXIT_PREFIX = "exit-"
+ALERT_LOG = "tracecorr-alerts.jsonl"
 MAGIC = b"tracecorr log\n"
 
 # What launchers call a process's rank and its job's size, for a process that joins no group.

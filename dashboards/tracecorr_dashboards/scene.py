@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,8 +22,10 @@ from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import find, group_max, group_min, group_sum
 from tracecorr.errors import InputError
-from tracecorr.model.report import Finding
+from tracecorr.model.report import FAILURES, Finding, Report
 from tracecorr.model.run import Run, whole_extent, without_job
+from tracecorr.monitor.life import Life
+from tracecorr.monitor.present import Present
 from tracecorr.reports import diagnosis, hardware, verdicts
 from tracecorr.text import wording
 from tracecorr_dashboards.activity import Activity
@@ -44,11 +48,24 @@ class Scene:
         self._numbers = columns.ints(run.logged_gpus if self.without_job else run.ranks, "rank")
         self.numbers: list[int] = self._numbers.tolist()
         self.hosts: list[str | None] = run.ranks["host"].to_pylist()
-        named = dict.fromkeys(rank for each in self.report.findings for rank in each.ranks)
-        self.culprits = self.indices(list(named))
+        self._blame_for(self.report.findings)
+        self.present = Present()
         size = len(self.steps.numbers)
         self.step_start = group_min(self.steps.step, self.steps.start, size)
         self.step_end = group_max(self.steps.step, self.steps.end, size)
+
+    def adopt(self, whole: Report, held: Sequence[bool]) -> None:
+        """For a window of a long run. `held` says which of that run's findings are in it."""
+        told = {name: getattr(whole, name) for name in ("verdict", "findings", "warnings")}
+        self.report = replace(self.report, **told)
+        last = not self.run.cut_after
+        own = zip(whole.findings, held, strict=True)
+        self._blame_for([each for each, here in own if here or (last and each.kind in FAILURES)])
+        vars(self).pop("suspects", None)
+
+    def _blame_for(self, findings: Sequence[Finding]) -> None:
+        named = dict.fromkeys(rank for each in findings for rank in each.ranks)
+        self.culprits = self.indices(list(named))
 
     def indices(self, numbers: list[int]) -> list[int]:
         """Of those that have data."""
@@ -89,6 +106,10 @@ class Scene:
     def rank_states(self) -> list[hangs.RankState]:
         """By rank number; empty unless the job is hung."""
         return hangs.diagnose(self.run).ranks
+
+    @cached_property
+    def life(self) -> Life:
+        return Life.of(self.job, self.report)
 
     @cached_property
     def activity(self) -> Activity:

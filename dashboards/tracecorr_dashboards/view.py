@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, fields, replace
 from urllib.parse import parse_qsl, urlencode
 
 from tracecorr.errors import InputError
-from tracecorr.text import wording
+from tracecorr.text import units, wording
 
 # These go along from page to page.
-LASTING = ("bandwidth", "latency", "regions", "gpu_price", "egress_price", "theme")
+LASTING = ("bandwidth", "latency", "regions", "gpu_price", "egress_price", "theme", "window")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class View:
     by: str = ""
     steps: str = ""
     step: str = ""
+    window: str = ""
     start: str = ""
     end: str = ""
     ranks: str = ""
@@ -52,6 +53,9 @@ class View:
     def to(self, page: str, **settings: object) -> str:
         """To another page."""
         return View(page, **{name: getattr(self, name) for name in LASTING}).link(**settings)
+
+    def step_range(self) -> range | None:
+        return units.steps(self.steps) if self.steps else None
 
     def number(self, name: str) -> float | None:
         return parse_number(name, getattr(self, name))

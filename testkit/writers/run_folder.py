@@ -30,30 +30,35 @@ def run_folder(job, folder, on_gpus=True):
         (folder / f"rank{rank}{records.LOG_SUFFIX}").write_bytes(_log(job, rank, on_gpus))
 
 
-def sampled_run_folder(job, folder):
-    """With each host's agent, which samples the counters of its ranks and GPUs at 10 Hz."""
+def sampled_run_folder(job, folder, period_ns=10**8, counters=COUNTERS):
+    """With each host's agent, which samples the counters of its ranks and GPUs.
+
+    A counter may be a function of the ranks and of the share of the job that has passed.
+    """
     run_folder(job, folder)
     for first in range(0, job.ranks, RANKS_A_HOST):
-        (folder / f"agent{first}{records.LOG_SUFFIX}").write_bytes(_agent_log(job, first))
+        log = _agent_log(job, first, period_ns, counters)
+        (folder / f"agent{first}{records.LOG_SUFFIX}").write_bytes(log)
 
 
-def _agent_log(job, first):
+def _agent_log(job, first, period_ns=10**8, counters=COUNTERS):
     actions, random = list(job.actions(first)), np.random.default_rng(first)
-    times = np.arange(actions[0].start[0], actions[-1].end[-1], 10**8) - BOOT
+    times = np.arange(actions[0].start[0], actions[-1].end[-1], period_ns) - BOOT
     host, began = job.host(first), int(times[0])
     process = {"host": host, "clock": host, "launch": LAUNCH, "agent_of": LAUNCH, "rank": 0}
     process |= {"pid": job.ranks, "environment": {}, "software": {}, "started_ns": began}
     ranks = range(first, min(first + RANKS_A_HOST, job.ranks))
-    names = [*COUNTERS, *(f"GPU-{rank}" for rank in ranks)]
+    names = [*counters, *(f"GPU-{rank}" for rank in ranks)]
     notes = [{"note": "name", "id": at, "value": name} for at, name in enumerate(names)]
-    rows = np.zeros((len(times), len(ranks), len(COUNTERS)), RECORD)
+    rows = np.zeros((len(times), len(ranks), len(counters)), RECORD)
     rows["kind"], rows["time"] = records.SAMPLE, times[:, None, None]
-    for at, (name, usual) in enumerate(COUNTERS.items()):
+    for at, (name, usual) in enumerate(counters.items()):
         own, of_gpu = rows[:, :, at], name.startswith("gpu_")
+        usual = usual(ranks, np.linspace(0, 1, len(times))) if callable(usual) else usual
         values = usual * random.uniform(0.99, 1.01, own.shape)
         own["a"] = (values.cumsum(axis=0) if name.endswith(("_s", "_j")) else values).view(np.int64)
         own["name"], own["flags"] = at, records.OF_GPU if of_gpu else records.OF_PROCESS
-        own["ref"] = len(COUNTERS) + np.arange(len(ranks)) if of_gpu else ranks
+        own["ref"] = len(counters) + np.arange(len(ranks)) if of_gpu else ranks
     notes.insert(0, {"note": "process", "wall_ns": began + BOOT, **process})
     return b"".join([records.header(), *map(records.note, notes), rows.tobytes()])
 
@@ -108,7 +113,7 @@ def _log(job, rank, on_gpu=True):
     add(records.METRIC, actions[-1].start, a=(5 / np.sqrt(steps + 1)).view(np.int64))
     add(records.UNTIMED, actions[-1].end, untimed, a=uses.total())
     add(records.STEP, actions[-1].end, a=steps)
-    seconds = np.arange(began, ended, 10**9)
+    seconds = np.arange(began, ended, getattr(job, "anchor_ns", 10**9))
     add(records.CLOCK, seconds, a=seconds)
     add(records.EXIT, np.array([ended + GAP_NS]))
     rows = np.concatenate(parts)

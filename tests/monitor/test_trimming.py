@@ -12,7 +12,6 @@ from testkit.simulated.large import Fault, Job
 from testkit.writers.attempts import Attempt
 from testkit.writers.run_folder import run_folder, sampled_run_folder
 from testkit.writers.segments import Segments, segmented
-from tracecorr.cli import answer
 from tracecorr.errors import InputError
 from tracecorr.loading import Opened
 from tracecorr.monitor import trimming, windows
@@ -20,7 +19,6 @@ from tracecorr.monitor.trimming import Trimmer
 from tracecorr.readers.formats.recorded import abridged, stored
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.source import Source
-from tracecorr.text import units
 from tracecorr_collectors import records
 from tracecorr_collectors.storage import sealing
 
@@ -120,7 +118,7 @@ def test_dropped_steps_are_refused_or_left_out_with_a_word(folder):
     assert analysed(folder, last="1d").job.steps == STEPS
     assert "detail_dropped" not in said(analysed(folder, last="2s"))
     shown = windows.analysed(Source([folder], may_fork=False))
-    assert units.steps(answer._in_detail(shown, Source([folder])).steps).start == kept
+    assert shown.life.windows[0].start == kept
 
 
 def test_the_ends_that_a_hang_is_judged_by_can_be_read(folder, tmp_path, monkeypatch):

@@ -157,7 +157,7 @@ def test_the_command_takes_a_long_run_in_windows(tmp_path):
         "Rank 3 spends 20.0 ms a step longer than its peers waiting for data, in steps 100-199"
         in said
     )
-    assert said.endswith(f"Next: tracecorr dash {tmp_path} --steps 76:124")
+    assert said.endswith(f"Next: tracecorr dash {tmp_path}")
 
 
 @pytest.mark.parametrize(

@@ -29,12 +29,18 @@ def main(path: str, launch: str) -> int:
     wishes, began = outlets.Wishes.from_json(sys.stdin.readline()), time.monotonic()
     ended_at = began if _has_ended(0) else None
     answer.prepare_libraries()
-    from tracecorr.monitor.alerts import FAILURES, Open
+    from tracecorr.model.report import FAILURES
+    from tracecorr.monitor import alert_log
+    from tracecorr.monitor.alerts import Open
     from tracecorr.monitor.hosts import HostFollower
 
     handover, launches = Speaking(path, launch).handover, {launch}
 
+    def log_open() -> None:
+        alert_log.note(Path(path), launch, [each.finding for each in follower.alerts.open])
+
     def say(alert: Alert) -> None:
+        log_open()
         if alert.finding.kind not in FAILURES:  # the wrapper itself shows those in full
             complain(alert.text)
         said = sorted(launches | follower.launches), follower.alerts.open
@@ -59,6 +65,7 @@ def main(path: str, launch: str) -> int:
         if theirs & (launches | follower.launches):  # or it is of an earlier job in this folder
             launches |= theirs
             follower.alerts.open = known
+    log_open()
     try:
         watch.follow(follower, ended)
     finally:

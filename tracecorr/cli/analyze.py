@@ -24,7 +24,7 @@ def analyze(
         analysis = answer.diagnose(source)
     else:
         site = answer.site(source)
-        analysis = answer.analysis_of(site)
+        analysis = site.analysis
         answer.write_html(site, html, source.paths)
         print(f"tracecorr: wrote {html}", file=sys.stderr)
     if as_json:

@@ -24,7 +24,6 @@ from tracecorr_collectors.masking import MASK
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from tracecorr.loading import Opened
     from tracecorr.model.profiles import Profile
     from tracecorr.model.report import Prediction, Report
     from tracecorr.model.run import Run
@@ -40,15 +39,10 @@ _MALLOPT = (-8, 1), (-4, 0), (-1, 1 << 30)
 
 
 def load(source: Source) -> Run:
-    return _opened(source)[1]
-
-
-def _opened(source: Source) -> tuple[Opened, Run]:
     with reading(source) as shown:
         from tracecorr.loading import Opened
 
-        opened = Opened(shown)
-        return opened, opened.load()
+        return Opened(shown).load()
 
 
 def diagnose(source: Source) -> Analysis:
@@ -82,24 +76,8 @@ def prepare_libraries() -> None:
 def show(analysis: Analysis, source: Source, stderr: bool = False) -> None:
     from tracecorr.reports.terminal import print_report
 
-    command = _profile_command(analysis, source) or [
-        "dash",
-        *options.typed(_in_detail(analysis, source)),
-    ]
+    command = _profile_command(analysis, source) or ["dash", *options.typed(source)]
     print_report(console(stderr), analysis.report, shlex.join(["tracecorr", *command]))
-
-
-def _in_detail(analysis: Analysis, source: Source) -> Source:
-    """The dashboard holds all that it shows, so of a long run it gets the worst finding's start."""
-    if (width := analysis.window_steps) is None:
-        return source
-    worst = next(iter(analysis.report.findings), None)
-    if worst is None or worst.steps is None or worst.steps[1] < analysis.first_kept_step:
-        return replace(
-            source, steps=f"{max(analysis.last_step - width, analysis.first_kept_step)}:", last=None
-        )
-    first = max(worst.steps[0] - width // 2, analysis.first_kept_step)
-    return replace(source, steps=f"{first}:{first + width}", last=None)
 
 
 def console(stderr: bool = False) -> Console:
@@ -112,24 +90,19 @@ def print_json(result: Report | Prediction | Comparison | Profile | Whereabouts)
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
 
 
-def site(source: Source) -> Live:
-    opened, run = _opened(source)
+def site(source: Source, follows: bool = False) -> Live:
+    """One that `follows` its job also waits for it to begin."""
+    with reading(source) as shown:
+        from tracecorr_dashboards.following import Following
+
+        following = Following(shown, waits=follows)
+        seen = following.look()
     from tracecorr_dashboards.live import Live
 
-    latest = [opened.for_worker()]
-
-    def reload() -> Run:
-        latest[0] = latest[0].again()
-        return latest[0].load()
-
     first, more = os.path.basename(os.path.abspath(source.paths[0])), len(source.paths) - 1
-    return Live(run, f"{first} and {more} more" if more else first, reload)
-
-
-def analysis_of(site: Live) -> Analysis:
-    from tracecorr.monitor.windows import Analysis
-
-    return Analysis.of(site.scene.run, site.scene.report)
+    return Live(
+        seen, f"{first} and {more} more" if more else first, following.look if follows else None
+    )
 
 
 def write_html(site: Site, file: Path, inputs: Sequence[Path]) -> None:

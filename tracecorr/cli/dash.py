@@ -2,9 +2,12 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
+import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracecorr.cli import answer, options
+from tracecorr.cli import answer, options, watch
 from tracecorr.readers.source import Source
 
 if TYPE_CHECKING:
@@ -14,7 +17,15 @@ if TYPE_CHECKING:
 @options.reading
 def dash(source: Source, host: options.Host = options.LOOPBACK, port: options.Port = None) -> None:
     """Serve the dashboard of a job, be it finished or running."""
-    serve(answer.site(source), host, port)
+    deadline = time.monotonic() + watch.START_S
+    while any(map(_is_unmade, source.paths)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    serve(answer.site(source, follows=True), host, port)
+
+
+def _is_unmade(path: Path) -> bool:
+    """As a run folder is, a moment before its job begins."""
+    return not os.path.exists(path) or (os.path.isdir(path) and not any(path.glob("[!.]*")))
 
 
 def serve(site: Site, host: str, port: int | None) -> None:

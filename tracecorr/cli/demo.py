@@ -36,6 +36,6 @@ def demo() -> None:
 
 def _report(source: Source, folder: Path) -> None:
     site = answer.site(source)
-    answer.show(answer.analysis_of(site), source)
+    answer.show(site.analysis, source)
     answer.write_html(site, folder / "report.html", inputs=())
     print(f"Or open {folder / 'report.html'} in a browser.", flush=True)

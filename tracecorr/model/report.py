@@ -11,6 +11,7 @@ from tracecorr.model.studies import SCHEMA, Buckets, Placements
 from tracecorr.model.warnings import RunWarning
 
 Kind = Literal["straggler", "comm_stall", "slowdown", "memory", "inefficiency", "hang", "crash"]
+FAILURES = ("hang", "crash")
 
 
 @dataclass(frozen=True)

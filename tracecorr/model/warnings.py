@@ -165,7 +165,7 @@ _NOTES = {
     "agent_off": "A host's agent did not start: no counters, clock probes or watchdog",
     "questions_off": "A host could not answer `tracecorr stacks` or `tracecorr profile`",
     "watchdog_off": "A host was not watched for hangs",
-    "interrupted": "The job was told to stop, by Ctrl-C or a signal, so no rank is at fault",
+    "interrupted": "The job was told to stop, by Ctrl-C or a signal",
     "untraced_syncs": (
         "Time that ended just as a late rank arrived was taken for waiting that nothing recorded"
     ),

@@ -22,14 +22,13 @@ from tracecorr.analysis.thresholds.windows import (
 )
 from tracecorr.analysis.trends import rises
 from tracecorr.arrays.columns import Floats
-from tracecorr.model.report import Finding
+from tracecorr.model.report import FAILURES, Finding
 from tracecorr.monitor.episodes import Episode, Locate
 from tracecorr.monitor.pace import Pace, Rise
 from tracecorr.monitor.summary import Sighting, Summary
 from tracecorr.reports.causes import OF_TRANSFERS
 from tracecorr.reports.code import with_code
 
-FAILURES = ("hang", "crash")
 # These compare the job with its past, so a window that lies wholly after the change lacks them.
 OF_THE_PAST = ("slowdown", "comm_stall")
 

@@ -181,6 +181,13 @@ class Asker:
         )
 
 
+def has_wrapper(folder: Path) -> bool:
+    """Whether a wrapper has begun in the folder, and has neither ended nor been killed."""
+    begun = folder.glob(f"{records.MANIFEST_PREFIX}*.json") if folder.is_dir() else ()
+    ends = {f: f.name.replace(records.MANIFEST_PREFIX, records.EXIT_PREFIX, 1) for f in begun}
+    return any(not (folder / end).exists() and not _is_gone(f) for f, end in ends.items())
+
+
 def _is_gone(manifest: Path) -> bool:
     """Whether its wrapper ran on this host, and no longer does."""
     with contextlib.suppress(ValueError, LookupError, TypeError):

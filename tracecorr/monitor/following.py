@@ -16,7 +16,6 @@ from tracecorr.analysis.thresholds.windows import (
     LIVE_WINDOW_S,
     LIVE_WINDOW_STEPS,
     RECENT_STEPS,
-    STOPPED_LOG_S,
     TREND_WINDOWS,
     WINDOW_BYTES,
 )
@@ -25,20 +24,19 @@ from tracecorr.analysis.trends.levels import Levels
 from tracecorr.analysis.trends.paces import STEPS, Paces
 from tracecorr.errors import InputError
 from tracecorr.loading import Opened
-from tracecorr.model.report import Finding
+from tracecorr.model.report import FAILURES, Finding
 from tracecorr.model.run import Status
 from tracecorr.monitor import news
-from tracecorr.monitor.alerts import FAILURES, Alerts, Open
+from tracecorr.monitor.alerts import Alerts, Open
 from tracecorr.monitor.auto_profile import AutoProfile, could_explain
 from tracecorr.monitor.episodes import Locate
 from tracecorr.monitor.locating import located
 from tracecorr.monitor.outlets import Outlet
 from tracecorr.monitor.pace import Pace
 from tracecorr.monitor.summary import Sighting, summarise
-from tracecorr.monitor.windows import analysed, steps_a_timed_one, steps_a_window
+from tracecorr.monitor.windows import analysed, steps_a_timed_one, steps_a_window, still_logging
 from tracecorr.readers.formats.recorded import histories, launches
 from tracecorr.readers.formats.recorded.liveness import RECENT_NS
-from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.recording import Recording
 from tracecorr.readers.source import Source
 from tracecorr.reports import failures, findings
@@ -230,13 +228,6 @@ class Follower:
         own = {log.rank for log in recording.ranks} if recording else set()
         if self._leads or own.intersection(finding.ranks):
             self._outlet.alert(news.alert(self._name, event, finding, why))
-
-
-def still_logging(recording: Recording) -> list[Log]:
-    """A log may stop while its rank goes on, as on a full disk."""
-    newest = max(recording.ranks, key=lambda log: log.steps.stop)
-    behind = max(LIVE_WINDOW_STEPS, STOPPED_LOG_S * 1e9 / (newest.mean_step_ns or 1))
-    return [log for log in recording.ranks if newest.steps.stop - log.steps.stop <= behind]
 
 
 def _lasting(paces: Paces, world_size: int, locate: Locate | None = None) -> list[Open]:

@@ -17,7 +17,7 @@ from tracecorr.analysis.thresholds.windows import DOUBTFUL_SHARE, TOLD_SHARE
 from tracecorr.analysis.trends import lags, levels, rises, spikes
 from tracecorr.model.report import Finding, Report, Verdict
 from tracecorr.model.warnings import merge, warn
-from tracecorr.monitor import totals
+from tracecorr.monitor import life, totals
 from tracecorr.monitor.episodes import (
     Episode,
     Locate,
@@ -56,9 +56,15 @@ class History:
         summaries = iter(summaries)
         self._all = first = next(summaries)
         self._windows = list(earlier) or [Window.of(first)]
+        self.extend(summaries)
+
+    def extend(self, summaries: Iterable[Summary]) -> None:
         for later in summaries:
             self._add(later)
-        self.failure = self._all.failure
+
+    @property
+    def failure(self) -> str | None:
+        return self._all.failure
 
     def joined(self) -> tuple[Summary, list[Window]]:
         return self._all, self._windows
@@ -85,6 +91,10 @@ class History:
         self._windows.append(Window.of(later))
 
     def report(self, replay: Replay, locate: Locate | None = None) -> Report:
+        return self.told(replay, locate)[0]
+
+    def told(self, replay: Replay, locate: Locate | None) -> tuple[Report, list[life.Spells]]:
+        """The report, and when each of its findings held."""
         whole = self._all.report
         # A cache that fills for a while looks like a leak in a window, but not in the whole run.
         seen = [each for each in self._all.sightings if each.finding.kind != "memory"]
@@ -97,7 +107,8 @@ class History:
         for loss in spikes.detect(self._all.spikes, self._world_size, training_s, known):
             seen = with_spikes(seen, Sighting.of(loss, training_s, self._all.steps))
         kept = self._worth_telling(episodes(self._with_lags(seen, replay)))
-        found = [*whole.findings, *self._findings(kept, locate)]
+        losses = self._findings(kept, locate)
+        found = [*whole.findings, *(finding for finding, _ in losses)]
         doubt = self._doubt()
         lost_s = min(sum(each.part_s for each in kept), training_s)
         if found:
@@ -108,7 +119,7 @@ class History:
         costly = round(whole.job.collector_overhead or 0, 3) > thresholds.OVERHEAD_BUDGET
         noted = [each for each in whole.warnings if costly or each.code != "collector_overhead"]
         noted += warn("read_in_windows", count(len(self._windows), "window"))
-        return replace(
+        report = replace(
             whole,
             verdict=verdict,
             job=replace(whole.job, lost_s=lost_s if priced or not doubt else None),
@@ -116,6 +127,7 @@ class History:
             warnings=list(merge(noted)),
             ledger=whole.ledger if training_s else None,
         )
+        return report, [*([] for _ in whole.findings), *(spells for _, spells in losses)]
 
     def _with_retries(self, sighting: Sighting) -> Sighting:
         loss = levels.with_retries(sighting.loss, self._all.levels, self._all.paces)
@@ -205,7 +217,9 @@ class History:
         large = sum(each.part_s for each in left) >= thresholds.LARGE_SHARE * training_s
         return [*kept, *left] if large else kept
 
-    def _findings(self, kept: list[Episode], locate: Locate | None) -> list[Finding]:
+    def _findings(
+        self, kept: list[Episode], locate: Locate | None
+    ) -> list[tuple[Finding, life.Spells]]:
         worded: dict[int, Finding] = {}
         in_steps: list[Loss] = []
         others = levels.leaks(self._all.levels, self._all.paces, self._world_size)
@@ -215,7 +229,8 @@ class History:
             seen = any(each.steps == episode.worst.window for each in self._windows)
             worded[id(loss)] = episode.finding(self._whole_s(episode), None if seen else locate)
             (in_steps if episode.spells.ends else others).append(loss)
-        return [worded.get(id(e)) or findings.finding(e) for e in in_order(in_steps, others)]
+        ordered = in_order(in_steps, others)
+        return [(worded.get(id(e)) or findings.finding(e), list(e.spells.ends)) for e in ordered]
 
     @property
     def _world_size(self) -> int:

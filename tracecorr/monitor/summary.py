@@ -25,7 +25,7 @@ from tracecorr.reports import failures, findings, verdicts
 from tracecorr.reports.diagnosis import report
 
 # Raise it whenever the summary of a window changes: it is part of the cache's key.
-VERSION = 7
+VERSION = 8
 # A loss in the window accounts for these.
 _OF_A_LOSS = (Doubt.UNEXPLAINED_WAITS, Doubt.UNEVEN_WAITS, Doubt.UNSTEADY_PACE)
 

@@ -18,7 +18,6 @@ from tracecorr.errors import InputError
 from tracecorr.loading import Opened
 from tracecorr.monitor import windows
 from tracecorr.monitor.archive import form, summaries
-from tracecorr.monitor.following import still_logging
 from tracecorr.monitor.summary import summarise
 from tracecorr.readers.formats.recorded import attempts, dropping, outline, restarts, stored
 from tracecorr.readers.formats.recorded.log import Log
@@ -91,7 +90,7 @@ class Trimmer:
         width = min(windows.steps_a_window(recording), max(int(self._limit / step_bytes), least))
         stop = recording.steps.stop
         if recording.status == "running":
-            stop = min(log.timed_stop() for log in still_logging(recording))
+            stop = min(log.timed_stop() for log in windows.still_logging(recording))
         if first + width >= stop:
             return []
         own = windows.cut(recording, range(first, stop), width)[:-1]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.thresholds.windows import (
     LARGEST_WINDOW_BYTES,
     LEAST_WINDOW_STEPS,
+    LIVE_WINDOW_STEPS,
     RANK_BYTES,
+    STOPPED_LOG_S,
     WHOLE_WINDOWS,
     WINDOW_BYTES,
 )
@@ -22,11 +25,14 @@ from tracecorr.loading import LEFT_OUT, Opened
 from tracecorr.model.report import Prediction, Report
 from tracecorr.model.run import Run, warned
 from tracecorr.model.warnings import RunWarning, merge, warn
-from tracecorr.monitor import summary
+from tracecorr.monitor import keeping, summary
 from tracecorr.monitor.archive import form, summaries
+from tracecorr.monitor.history import History
+from tracecorr.monitor.life import Life, memory
 from tracecorr.monitor.locating import located
 from tracecorr.monitor.summary import Summary, summarise
 from tracecorr.readers.formats.recorded import stored
+from tracecorr.readers.formats.recorded.log import Log
 from tracecorr.readers.formats.recorded.recording import Recording
 from tracecorr.readers.io import cache, shelf, workers
 from tracecorr.readers.source import Source
@@ -48,19 +54,21 @@ class Analysis(NamedTuple):
     failure: str | None
     # Empty if the job has been profiled already.
     manifest: Mapping[str, Any]
-    # The steps in a window, if the job was too long to be taken whole.
-    window_steps: int | None = None
-    last_step: int = 0
-    # Those before it have lost their detail.
-    first_kept_step: int = 0
+    # Of a job that was too long to be taken whole.
+    life: Life | None = None
 
     @classmethod
     def of(cls, run: Run, whole: Report) -> Analysis:
         return cls(whole, failures.what_went_wrong(run), {} if run.event_files else run.manifest)
 
 
+def opening(source: Source) -> Opened:
+    """Of a long run's logs, only what is new since it was last analysed is scanned."""
+    return Opened(source, shelf.recall(_index_key(source)) or ())
+
+
 def planned(source: Source, window_steps: int | None = None) -> tuple[Opened, list[range]]:
-    opened = Opened(source, shelf.recall(_index_key(source)) or ())
+    opened = opening(source)
     return opened, plan(opened, window_steps)
 
 
@@ -71,9 +79,13 @@ def plan(opened: Opened, window_steps: int | None = None) -> list[range]:
     windows = cut(recording, opened.chosen(), window_steps or steps_a_window(recording))
     if len(windows) <= (1 if window_steps else WHOLE_WINDOWS):
         return []
+    _keep_index(opened, recording)
+    return windows
+
+
+def _keep_index(opened: Opened, recording: Recording) -> None:
     # A damaged log may be a copy that is not finished, so it is scanned anew each time.
     shelf.keep(_index_key(opened.source), [log for log in recording.logs if not log.damaged])
-    return windows
 
 
 def _index_key(source: Source) -> object:
@@ -98,22 +110,41 @@ def each_window(
 
 
 def analysed(source: Source, window_steps: int | None = None) -> Analysis:
-    opened = Opened(source, shelf.recall(_index_key(source)) or ())
-    return opened.despite_drops(lambda latest: _analysed(latest, window_steps))
+    found = opening(source).despite_drops(partial(surveyed, window_steps=window_steps))
+    return Analysis.of(found, report(Attribution(found))) if isinstance(found, Run) else found
 
 
-def _analysed(opened: Opened, window_steps: int | None) -> Analysis:
-    recording, windows, (past, noted) = opened.recording, plan(opened, window_steps), _past(opened)
-    if recording and past:
-        windows = [range(past.stop, opened.chosen().stop)]
-        if opened.divisible:
-            windows = cut(recording, windows[0], window_steps or steps_a_window(recording))
-    if not windows or recording is None:
-        run = warned(opened.load(), noted)
-        return Analysis.of(run, report(Attribution(run)))
-    later = _summaries(opened, recording, windows)
-    history = summaries.joined(past, later, restarts=opened.source.attempt is None)
-    cache.evict()
+def surveyed(opened: Opened, window_steps: int | None = None) -> Analysis | Run:
+    """A long run's analysis. A short one is only loaded."""
+    recording, (past, noted) = opened.recording, _past(opened)
+    if recording is None or not (past or _is_long(opened, recording, window_steps)):
+        return warned(opened.load(), noted)
+    width = window_steps or steps_a_window(recording)
+    analyse = partial(_in_windows, opened, recording, width, past, noted)
+    if recording.status == "running":
+        return analyse()
+    state = keeping.state(recording), width, past and past.stop, noted
+    return keeping.once(keeping.key(opened, "analysis"), state, analyse)
+
+
+def _is_long(opened: Opened, recording: Recording, window_steps: int | None) -> bool:
+    if not opened.divisible:
+        return False
+    width, most = window_steps or steps_a_window(recording), 1 if window_steps else WHOLE_WINDOWS
+    steps = opened.chosen()
+    # Its first windows will mostly do, and cutting reads the logs.
+    tries = steps[: (most + 4) * width], steps
+    return any(len(cut(recording, each, width)) > most for each in tries)
+
+
+def _in_windows(
+    opened: Opened,
+    recording: Recording,
+    width: int,
+    past: form.Stored | None,
+    noted: list[RunWarning],
+) -> Analysis:
+    history, windows = _history(opened, recording, width, past)
 
     def speedup_if_fixed(steps: range, ranks: list[int]) -> float | None:
         steps = steps if steps.start >= windows[0].start else windows[len(windows) // 2]
@@ -121,16 +152,53 @@ def _analysed(opened: Opened, window_steps: int | None) -> Analysis:
         return outcome.speedup if isinstance(outcome, Prediction) else None
 
     read, last = range(windows[0].start, windows[-1].stop), windows[-1][-1]
-    whole = history.report(speedup_if_fixed, partial(located, opened, read, max(map(len, windows))))
+    locate = partial(located, opened, read, max(map(len, windows)))
+    whole, spells = history.told(speedup_if_fixed, locate)
     first = recording.steps.start if past else windows[0][0]
-    noted += warn(
+    noted = noted + warn(
         "steps_chosen", f"steps {first}-{last}", range(first, last + 1) != recording.steps
     )
     noted += opened.dropped("and the report has their summary" if past else LEFT_OUT)
     whole = replace(whole, warnings=list(merge([*whole.warnings, *noted])))
-    manifest = {} if recording.traces else recording.launched.manifest(recording.ranks)
-    width, kept = len(windows[:2][-1]), recording.first_kept_step
-    return Analysis(whole, history.failure, manifest, width, last, kept)
+    manifest = recording.launched.manifest(recording.ranks)
+    paces, levels = history.joined()[0].paces, history.joined()[0].levels
+    opens = first == recording.steps.start
+    start = manifest["started_wall_ns"] if opens or not len(paces.start) else int(paces.start[0])
+    earlier = keeping.earlier_attempts(opened, recording) if opens else []
+    life = Life(start, paces, memory(levels, paces), earlier, spells, windows)
+    return Analysis(whole, history.failure, {} if recording.traces else manifest, life)
+
+
+def _history(
+    opened: Opened, recording: Recording, width: int, past: form.Stored | None
+) -> tuple[History, list[range]]:
+    """With the windows that have their detail. Those that were joined before are not again."""
+    source, steps = opened.source, opened.chosen()
+    steps = range(past.stop, steps.stop) if past else steps
+    kept = keeping.Joined(opened, recording, steps.start, width)
+    history, known = kept.recall()
+    rest = range(known[-1].stop, steps.stop) if known else steps
+    if known and len(rest) < (width + 1) // 2:  # the last of them would now reach to the end
+        history, known, rest = None, [], steps
+    new = cut(recording, rest, width) if opened.divisible else [rest]
+    settled_stop = min(log.settled_stop for log in still_logging(recording))
+    settled = [each for each in new[:-1] if each.stop + 2 < settled_stop]
+    later = _summaries(opened, recording, new)
+
+    def extended(history: History | None, more: Iterable[Summary]) -> History:
+        if history is None:
+            return summaries.joined(past, more, restarts=source.attempt is None)
+        history.extend(more)
+        return history
+
+    if settled:
+        history = extended(history, islice(later, len(settled)))
+        kept.keep(history, known + settled)
+    history = extended(history, later)
+    if settled or not known:
+        _keep_index(opened, recording)
+        cache.evict()
+    return history, known + new
 
 
 def _past(opened: Opened) -> tuple[form.Stored | None, list[RunWarning]]:
@@ -150,6 +218,13 @@ def _past(opened: Opened) -> tuple[form.Stored | None, list[RunWarning]]:
     if past.stop >= recording.steps.stop:
         raise stored.DroppedError(f"{where}: its summary is of steps that the logs do not reach")
     return past if past.stop < opened.chosen().stop else None, []
+
+
+def still_logging(recording: Recording) -> list[Log]:
+    """A log may stop while its rank goes on, as on a full disk."""
+    newest = max(recording.ranks, key=lambda log: log.steps.stop)
+    behind = max(LIVE_WINDOW_STEPS, STOPPED_LOG_S * 1e9 / (newest.mean_step_ns or 1))
+    return [log for log in recording.ranks if newest.steps.stop - log.steps.stop <= behind]
 
 
 def steps_a_timed_one(recording: Recording) -> int:
@@ -188,9 +263,8 @@ def _summaries(opened: Opened, recording: Recording, windows: Sequence[range]) -
     """In order. A window that the job has left behind is analysed only once."""
     for at in range(0, len(windows), AT_ONCE):
         own = windows[at : at + AT_ONCE]
-        keys = {
-            w: _key(opened, recording, w) for w in own if w.stop + 2 < recording.shared_steps.stop
-        }
+        behind = (w for w in own if w.stop + 2 < recording.shared_steps.stop)
+        keys = {w: keeping.of_steps(opened, recording, w) for w in behind}
         ready: dict[range, Summary | None] = {w: None for w in keys if shelf.holds(keys[w])}
         done = each_window(summarise, opened, [w for w in own if w not in ready])
         with contextlib.closing(done):
@@ -201,15 +275,6 @@ def _summaries(opened: Opened, recording: Recording, windows: Sequence[range]) -
                         shelf.keep(keys[finished], ready[finished])
                 found = ready.pop(window) or shelf.recall(keys[window])
                 yield found or _of_window(summarise, opened, window)
-
-
-def _key(opened: Opened, recording: Recording, steps: range) -> object:
-    around = range(steps.start - 2, steps.stop + 1)
-    ranks = [(log.rank, log.checksum(around)) for log in recording.ranks]
-    others = [(str(log.path.absolute()), log.process["wall_ns"]) for log in recording.agents]
-    # The first window also holds the earlier attempts.
-    attempts = (opened.source.attempt, len(recording.logs)) if steps.start == 0 else None
-    return summary.VERSION, steps, ranks, others, attempts, sorted(map(str, recording.traces))
 
 
 def _of_window(function: Callable[[Run], T], opened: Opened, steps: range) -> T:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # Called with the bytes read so far and in all.
@@ -27,3 +27,7 @@ class Source:
     may_fork: bool = True
     # Kernels that an earlier reading showed to communicate, though their names do not say so.
     comm_kernels: frozenset[str] = frozenset()
+
+    def for_worker(self) -> Source:
+        """One that starts no workers of its own, and draws no progress."""
+        return replace(self, scheduler=None, progress=None, may_fork=False)

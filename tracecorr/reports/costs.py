@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracecorr.model.ledger import Ledger
+from tracecorr.model.ledger import Entry, Ledger
 from tracecorr.model.report import Finding, Report
 from tracecorr.text import wording
 
@@ -29,15 +29,21 @@ def goodput(ledger: Ledger, width: int) -> str:
     """With the largest losses, as many as fit."""
     text = f"{wording.percent(ledger.goodput)} of {wording.duration(ledger.wall_s)}"
     joint = "; lost: "
-    for entry in sorted(ledger.entries, key=lambda entry: -entry.seconds):
-        if entry.name == "productive" or entry.seconds < LEAST_SHARE * ledger.wall_s:
+    for each in sorted(ledger.entries, key=lambda each: -each.seconds):
+        if each.name == "productive" or each.seconds < LEAST_SHARE * ledger.wall_s:
             continue
-        said = f"{joint}{entry.name} {wording.percent(entry.seconds / ledger.wall_s)}"
-        if entry.ranks:
-            few = len(wording.ranges(entry.ranks)) <= 2
-            who = wording.numbered("rank", entry.ranks) if few else f"{len(entry.ranks):,} ranks"
-            said += f" ({who})"
+        said = joint + entry(ledger, each)
         if len(text + said) > width:
             break
         text, joint = text + said, ", "
     return text
+
+
+def entry(ledger: Ledger, each: Entry) -> str:
+    """For example "waiting 12% (rank 2)"."""
+    said = f"{each.name} {wording.percent(each.seconds / ledger.wall_s)}"
+    if not each.ranks:
+        return said
+    few = len(wording.ranges(each.ranks)) <= 2
+    who = wording.numbered("rank", each.ranks) if few else f"{len(each.ranks):,} ranks"
+    return f"{said} ({who})"

@@ -19,7 +19,7 @@
     if (!trace.meta || dragged) return null;
     const settings = {};
     const along = (axis) => trace[axis].map(String).indexOf(String(point[axis]));
-    for (const [name, [axis, values]] of Object.entries(trace.meta.sets)) {
+    for (const [name, [axis, values]] of Object.entries(trace.meta.sets ?? {})) {
       settings[name] = values[along(axis)] ?? "";
     }
     if (trace.meta.own) {
@@ -44,7 +44,10 @@
 
   function zoomed(zoom, low, high) {
     if (!zoom.steps) return address(zoom.link, { start: low.toFixed(7), end: high.toFixed(7) });
-    const column = (at) => zoom.steps[Math.max(0, Math.min(zoom.steps.length - 1, Math.round(at)))];
+    // Columns lie at whole numbers, unless `at` gives their places.
+    const places = zoom.at ?? zoom.steps.map((_, at) => at);
+    const nearest = (x) => places.reduce((a, b) => (Math.abs(b - x) < Math.abs(a - x) ? b : a));
+    const column = (x) => zoom.steps[places.indexOf(nearest(x))];
     return address(zoom.link, { steps: `${column(low)[0]}:${column(high)[1] + 1}` });
   }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracecorr.arrays.grouping import pick
+from tracecorr.errors import InputError
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
     Figure,
@@ -21,17 +22,21 @@ from tracecorr_dashboards.figures.base import (
     step_axis,
     values,
 )
+from tracecorr_dashboards.figures.life import MAX_MARKED, label
 from tracecorr_dashboards.palette import CULPRIT, INK, KINDS
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 
 MAX_BARS = 12
-MAX_MARKED = 4
 
 
 def step_time(scene: Scene, view: View) -> Figure:
     steps = scene.steps
     shown = steps.training | ~steps.training.any()
+    if (chosen := view.step_range()) is not None:
+        shown = shown & (steps.numbers >= chosen.start) & (steps.numbers < chosen.stop)
+        if not shown.any():
+            raise InputError(f"no step after the warm-up lies in {view.steps}")
     unit, length = wording.time_unit(float(np.median(steps.duration[shown])) / 1e9)
     time = np.where(shown, steps.duration / 1e9 / length, np.nan)
     rows, top = peaks(time), float(np.nanmax(time))
@@ -45,23 +50,30 @@ def step_time(scene: Scene, view: View) -> Figure:
         trace["mode"] = "markers"
 
     shapes, notes = [], []
-    marked = [each for each in scene.report.findings if each.steps][:MAX_MARKED]
-    for at, finding in enumerate(marked):
-        first, last = finding.steps or []
+    low, high = int(steps.numbers[shown][0]), int(steps.numbers[shown][-1])
+    spans = ((each, each.steps[0], each.steps[1]) for each in scene.report.findings if each.steps)
+    marked = [
+        (each, max(first, low), min(last, high))
+        for each, first, last in spans
+        if chosen is None or (first <= high and last >= low)
+    ][:MAX_MARKED]
+    for at, (finding, first, last) in enumerate(marked):
+        first = min(first, last)  # a hang is in a step that never ended
         level = top * (1.08 + 0.13 * (len(marked) - 1 - at))
         span = first - 0.5, last + 0.5
         shapes.append(rule(span, (level, level), CULPRIT, 3))
         if last - first < 0.9 * (numbers[-1] - numbers[0]):
             shapes.append(shade(span, (0, level), 0.08))
-        who = f"{wording.numbered('rank', finding.ranks)}: " if finding.ranks else ""
         late = first > (numbers[0] + numbers[-1]) / 2
         end, side = (span[1], "right") if late else (span[0], "left")
-        notes.append(note(who + finding.cause.replace("_", " "), end, level, side, "bottom"))
+        notes.append(note(label(finding), end, level, side, "bottom"))
     y = axis(f"step time ({unit})", range=[0, top * (1.1 + 0.14 * len(marked))], fixedrange=True)
-    x = step_axis(steps.numbers[rows])
-    return figure(
-        [trace], _height(scene), x, y, shapes=shapes, annotations=notes, uirevision="kept"
-    )
+    margin = 0.5 + (high - low) / 100
+    x = step_axis(steps.numbers[rows]) | {"range": [low - margin, high + margin]}
+    ends = [[number, number] for number in numbers]
+    zoom = {"link": view.link(), "out": view.link(steps=""), "steps": ends, "at": numbers}
+    more = {"shapes": shapes, "annotations": notes, "meta": zoom, "dragmode": False}
+    return figure([trace], _height(scene), x, y, **more)
 
 
 def time_by_rank(scene: Scene) -> Figure:

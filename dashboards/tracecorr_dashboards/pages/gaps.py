@@ -10,6 +10,10 @@ RECORD = "tracecorr run -- torchrun --nproc-per-node 4 train.py"
 PROFILE = "tracecorr run --profile-steps 10:13 -- COMMAND"
 
 
+def no_ranks() -> Part:
+    return widgets.empty("The job is starting", "This fills in once its first rank has reported.")
+
+
 def no_steps(scene: Scene) -> Part:
     if scene.run.status == "running":
         return widgets.empty("No steps yet", "This fills in once the job is past its warm-up.")

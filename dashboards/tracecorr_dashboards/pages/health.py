@@ -10,13 +10,14 @@ from dash import html
 from tracecorr.analysis.failures.exits import exits_of
 from tracecorr.analysis.failures.hangs import RankState
 from tracecorr.model.histories import Frame
-from tracecorr.model.report import Clock
+from tracecorr.model.report import FAILURES, Clock
 from tracecorr.model.warnings import CATALOGUE
 from tracecorr.reports.failures import phrases
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import estimates
+from tracecorr_dashboards.pages import present
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -25,14 +26,20 @@ MAX_ROWS, MAX_STACKS, MAX_FRAMES, MAX_DETAILS = 200, 30, 200, 50
 
 
 def build(scene: Scene, view: View) -> list[Part]:
-    cards = _rank_states(scene), _exits(scene), _stacks(scene)
+    status = scene.run.status
+    cards = (
+        present.standstill(scene.present, status),
+        _rank_states(scene),
+        _exits(scene),
+        _stacks(scene),
+    )
     stops = [each for each in cards if each is not None]
     if stops:
         return [*stops, _warnings(scene), _clocks(scene)]
     why = {
         "completed": "The job ran to its end.",
-        "running": "The job advances. If it stops, this page will show who is stuck where.",
-    }.get(scene.run.status, "This input does not say how the job ended. A recording does.")
+        "running": "No step is overdue. If one becomes so, this page will show who is where.",
+    }.get(status, "This input does not say how the job ended. A recording does.")
     return [_warnings(scene), _clocks(scene), widgets.empty("No hang or crash", why)]
 
 
@@ -69,7 +76,9 @@ def _exits(scene: Scene) -> Part:
     crash = (each.summary for each in scene.report.findings if each.kind == "crash")
     rows = _alike((rank, (phrases.how_it_ended(end),)) for rank, end in exits)
     table = widgets.table(["Ranks", "Each"], rows)
-    return widgets.card("How the ranks ended", next(crash, "In order of time."), table)
+    stopped = any(end.cause == "interrupted" for _, end in exits)
+    note = "The job was told to stop. In order of time:" if stopped else "In order of time."
+    return widgets.card("How the ranks ended", next(crash, note), table)
 
 
 def _stacks(scene: Scene) -> Part:
@@ -80,7 +89,9 @@ def _stacks(scene: Scene) -> Part:
             threads[row["rank"]][row["thread"]].append(printable(phrases.frame(frame)))
     if not threads:
         return None
-    culprits = {scene.numbers[at] for at in scene.culprits}
+    # A rank that was slow is not thereby why the job ended.
+    failures = (each for each in scene.report.findings if each.kind in FAILURES)
+    culprits = {rank for each in failures for rank in each.ranks}
     texts = {
         rank: "\n\n".join(
             "\n  ".join([f"Thread {thread}" if thread else "Training thread", *frames])

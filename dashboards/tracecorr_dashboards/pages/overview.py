@@ -1,14 +1,28 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from dash import dcc, html
 
-from tracecorr.model.report import Finding, Job
+from tracecorr.model.ledger import Ledger
+from tracecorr.model.report import FAILURES, Finding, Job, Report
+from tracecorr.monitor.present import Present
 from tracecorr.reports import costs
 from tracecorr.text import wording
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
-from tracecorr_dashboards.figures import overview
-from tracecorr_dashboards.pages import communication, evidence, gaps, hardware
+from tracecorr_dashboards.figures import ledger, overview
+from tracecorr_dashboards.long_run import LongRun, overlap
+from tracecorr_dashboards.pages import (
+    communication,
+    evidence,
+    gaps,
+    hardware,
+    life,
+    present,
+    windows,
+)
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -19,10 +33,59 @@ def build(scene: Scene, view: View) -> list[Part]:
     if scene.without_job:
         notes = [html.P(printable(each.message), className="doubt") for each in report.warnings]
         logs = [*hardware.without_job(scene, view), *communication.tests(scene)]
-        return [_verdict(scene, view), *notes, *logs]
-    cards = [_finding(scene, view, each, at == 0) for at, each in enumerate(report.findings)]
+        return [_verdict(report, None), *notes, *logs]
+    links = [evidence.of(scene, view, each) for each in report.findings]
     charts = widgets.columns(_step_time(scene, view), _time_by_rank(scene))
-    return [*(cards or [_verdict(scene, view)]), *_doubts(scene, view), _tiles(report.job), charts]
+    return [*_answer(report, scene.present, view, links), charts]
+
+
+def of_long_run(run: LongRun, now: Present, view: View) -> list[Part]:
+    """It reads no steps, unless those that are chosen lie in one window."""
+    window, links = run.around(view.step_range()), []
+    scene = run.scene(window) if window else None
+    for at, finding in enumerate(run.report.findings):
+        own = run.showing(at)
+        if finding.kind == "memory":  # a window is too short to show it
+            links.append(widgets.actions({"See the memory": view.to("life")}))
+        elif scene and window and (own == window or overlap(window, run.life.spells[at])):
+            links.append(evidence.of(scene, replace(view, window=str(window.start)), finding))
+        else:
+            links.append(_to_window(own, finding, view) if own else None)
+    charts = [life.step_time(run, view), _time_by_rank(scene) if scene else None]
+    return [*_answer(run.report, now, view, links), widgets.columns(*charts)]
+
+
+def _to_window(window: range, finding: Finding, view: View) -> Part:
+    view = replace(view, window=str(window.start))
+    if finding.kind in FAILURES:
+        links = {"See who is where": view.to("health"), "See the last moments": view.to("timeline")}
+        return widgets.actions(links)
+    link = view.to("overview", steps=f"{window.start}:{window.stop}")
+    return widgets.actions({f"See it in {windows.named(window)}": link})
+
+
+def _answer(report: Report, now: Present, view: View, links: Sequence[Part]) -> list[Part]:
+    """What is said of the whole run. `links` has a part for each finding."""
+    cards = [_finding(report, at, own) for at, own in enumerate(links)]
+    onward = widgets.actions({"See the timeline": view.to("timeline")})
+    return [
+        present.standstill(now, report.job.status),
+        _ledger(report.ledger) if report.ledger else None,
+        *(cards or [_verdict(report, onward)]),
+        present.alerts(now, report.job.status),
+        *_doubts(report, view),
+        _tiles(report.job),
+    ]
+
+
+def _ledger(books: Ledger) -> Part:
+    share, wall = wording.percent(books.goodput), wording.duration(books.wall_s)
+    said: list[Part] = [
+        html.B(f"Goodput {share}"),
+        html.Span(f" of {wall} of wall time. Where it went, as a mean over ranks:"),
+    ]
+    graph = widgets.graph("ledger", ledger.bar(books))
+    return html.Section([html.P(said), graph], className="card ledger")
 
 
 def _tiles(job: Job) -> Part:
@@ -44,8 +107,12 @@ def _step_time(scene: Scene, view: View) -> Part:
     note, steady = "The mean over ranks.", scene.steps.steady
     if steady.any() and (left_out := int((~steady).sum())):
         note = f"Without {wording.count(left_out, 'warm-up, profiled or untimed step')}."
+    back = widgets.choice("", {"All steps": view.link(steps="")}) if view.steps else None
     graph = widgets.graph("steps", overview.step_time(scene, view))
-    return widgets.card("Step time", note, graph, action="Click a step to open it.")
+    action = "Click a step to open it; drag to zoom."
+    return widgets.card(
+        "Step time", note, None if back is None else widgets.controls(back), graph, action=action
+    )
 
 
 def _time_by_rank(scene: Scene) -> Part:
@@ -62,11 +129,9 @@ def _share(part: float | None, whole: float | None) -> str | None:
     return wording.percent(part / whole) if part is not None and whole else None
 
 
-def _verdict(scene: Scene, view: View) -> Part:
-    verdict = scene.report.verdict
-    onward = widgets.actions({"See the timeline": view.to("timeline")})
-    body = None if scene.without_job else onward
-    return _card(verdict.kind, verdict.summary, f"first {verdict.kind}", body)
+def _verdict(report: Report, links: Part) -> Part:
+    verdict = report.verdict
+    return _card(verdict.kind, verdict.summary, f"first {verdict.kind}", links)
 
 
 def _card(kind: str, summary: str, classes: str, *body: Part) -> Part:
@@ -74,10 +139,10 @@ def _card(kind: str, summary: str, classes: str, *body: Part) -> Part:
     return html.Section([*head, *body], className=f"card verdict {classes}")
 
 
-def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
-    cost = None
+def _finding(report: Report, at: int, links: Part) -> Part:
+    finding, first, cost = report.findings[at], at == 0, None
     if finding.lost_s is not None:
-        share = costs.share(scene.report, finding)
+        share = costs.share(report, finding)
         lost = f" It costs {wording.duration(finding.lost_s)}, {share}."
         gain = html.B(f"{finding.speedup_if_fixed:.2f}x faster if fixed.")
         cost = html.P([gain, lost], className="cost")
@@ -89,14 +154,14 @@ def _finding(scene: Scene, view: View, finding: Finding, first: bool) -> Part:
     if not first:
         reasons = html.Details([html.Summary("Evidence and advice"), reasons])
     kind, classes = f"{finding.kind} · {finding.cause}", "findings first" if first else "findings"
-    return _card(kind, finding.summary, classes, cost, reasons, evidence.of(scene, view, finding))
+    return _card(kind, finding.summary, classes, cost, reasons, links)
 
 
-def _doubts(scene: Scene, view: View) -> list[Part]:
-    grave = [each for each in scene.report.warnings if each.severity != "info"]
+def _doubts(report: Report, view: View) -> list[Part]:
+    grave = [each for each in report.warnings if each.severity != "info"]
     if not grave:
         return []
-    more = f"See all {len(scene.report.warnings)}" if len(scene.report.warnings) > 1 else "Details"
+    more = f"See all {len(report.warnings)}" if len(report.warnings) > 1 else "Details"
     link = dcc.Link(more, href=view.to("health"))
     said: list[Part] = [html.B("Warning: "), printable(grave[0].message), " ", link]
     return [html.P(said, className="doubt")]

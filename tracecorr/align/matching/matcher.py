@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tracecorr.arrays import columns
-from tracecorr.arrays.columns import NULL, Ints
+from tracecorr.arrays.columns import FAR, NULL, Bools, Ints
 from tracecorr.arrays.grouping import (
     among,
+    find,
     group_ids,
     group_max,
     group_min,
@@ -58,6 +59,8 @@ def match(run: Run) -> Run:
     pending = (columns.ints(table, "end_ns") == NULL) & (run.status == "hung")
     stuck = among(numbers, numbers[pending]) & (numbers != NULL)
     stuck[rows] |= ~agreed
+    if run.status == "running":
+        stuck |= _in_flight(run, matched)
     # In a step that some rank did not time, the others' rows lack a partner by design.
     untimed = columns.ints(run.steps, "step")[columns.bools(run.steps, "untimed")]
     untimed = np.append(untimed, NULL) if len(untimed) else untimed  # as after the last step
@@ -67,3 +70,17 @@ def match(run: Run) -> Run:
         warnings += warn("unmatched_collectives", f"{left:,} of {len(table):,}", left)
     table = columns.replace(table, match=numbers, matched=matched)
     return warned(replace(run, communications=table), warnings)
+
+
+def _in_flight(run: Run, matched: Bools) -> Bools:
+    """Rows whose partners may be yet to come: some rank has not passed their step, and nothing
+    later in their group or on their route has been matched."""
+    table = run.communications
+    seq, step, tag = columns.ints_of(table, "seq", "step", "tag")
+    channel = group_ids(columns.categorical(table, "group").codes, *directions(table), tag)
+    reached = group_max(channel[matched], seq[matched], int(channel.max(initial=-1)) + 1)
+    rank, number = columns.ints_of(run.steps, "rank", "step")
+    ranks = columns.ints(run.ranks, "rank")
+    passed = group_max(find(ranks, rank), number, len(ranks)).min(initial=FAR)
+    found: Bools = (seq > reached[channel]) & ((step == NULL) | (step >= passed))
+    return found

@@ -14,6 +14,7 @@ from tracecorr.analysis.graph.work import BLOCKED
 from tracecorr.analysis.search import Search
 from tracecorr.analysis.search.pace import Pace, roles
 from tracecorr.analysis.thresholds.windows import LEAST_SERIES_SHARE, MOST_BLOCKS, MOST_KINDS
+from tracecorr.arrays import columns
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.arrays.grouping import group_ids, group_max, group_min, group_sum, split_by
 
@@ -24,6 +25,8 @@ STEPS, DURATION, ELEMENTS = ("steps",), ("duration",), ("elements",)
 # In a sampled run, times are as if all steps were timed. These are what that would cost, where it
 # is known, and how many of the steps lie outside the stretches that were.
 COST, LONE = ("cost",), ("lone",)
+# In how many steps some rank saved one. Those of steps that do not count go to the next block.
+CHECKPOINTS = ("checkpoints",)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Paces:
     pipeline: bool
 
     @classmethod
-    def of(cls, job: Attribution) -> Paces:
+    def of(cls, job: Attribution, within: range | None = None) -> Paces:
         steps = job.graph.steps
         size, kept = len(steps.numbers), steps.compared
         sums: dict[Key, Floats] = {STEPS: np.ones(size), DURATION: steps.duration}
@@ -61,6 +64,12 @@ class Paces:
             sums[DURATION] = group_sum(near, sample.pace, size) + sums[COST]
             first, start = (group_min(near, each, size) for each in (first, start))
             last, end = (group_max(near, each, size) for each in (last, end))
+        if kept.any() and len(saved := _checkpoints(job)):
+            rows = np.flatnonzero(kept)
+            block = rows[np.searchsorted(end[rows], saved, "right").clip(max=len(rows) - 1)]
+            sums[CHECKPOINTS] = np.bincount(block, minlength=size).astype(float)
+        if within is not None:
+            kept = kept & (last >= within.start) & (first < within.stop)
         own = {key: np.nan_to_num(values[kept]) for key, values in sums.items()}
         edges = first[kept], last[kept], start[kept], end[kept]
         return cls(1, *edges, own, job.replicas.pipeline)._bounded()
@@ -75,6 +84,12 @@ class Paces:
         }
         width, pipeline = max(self.width, later.width), self.pipeline or later.pipeline
         return Paces(width, first, last, start, end, sums, pipeline)._bounded()
+
+    def within(self, steps: range) -> Paces:
+        """The blocks that hold any of those."""
+        kept = (self.last >= steps.start) & (self.first < steps.stop)
+        edges = self.first[kept], self.last[kept], self.start[kept], self.end[kept]
+        return Paces(self.width, *edges, {k: v[kept] for k, v in self.sums.items()}, self.pipeline)
 
     def mean(self, key: Key) -> Floats:
         """Of a step in each block."""
@@ -121,6 +136,15 @@ def _phases(job: Attribution) -> dict[Key, Floats]:
     return {
         ("phase", label): Pace(search, (label,), search.once(roles)).recorded for label in labels
     }
+
+
+def _checkpoints(job: Attribution) -> Ints:
+    """When the first began, in each step that has one."""
+    name = columns.categorical(job.run.phases, "name")
+    saves = name.among(*(each for each in name.values if causes.of(each) == "checkpoint"))
+    step, start = (each[saves] for each in columns.ints_of(job.run.phases, "step", "start_ns"))
+    ids = group_ids(step)
+    return group_min(ids, start, int(ids.max(initial=-1)) + 1)
 
 
 def _transfers(job: Attribution) -> dict[Key, Floats]:

@@ -10,10 +10,11 @@ from tracecorr.readers.formats.recorded import launches, stored
 from tracecorr.readers.formats.recorded.log import Log, is_log
 from tracecorr.readers.formats.recorded.recording import Recording
 from tracecorr.readers.source import Source
+from tracecorr_collectors import records
 
 
 def recognise(path: Path) -> bool:
-    if stored.is_part(path):
+    if stored.is_part(path) or path.name == records.ALERT_LOG:
         return True
     return is_log(path) or launches.is_manifest(path) or launches.is_exit_file(path)
 

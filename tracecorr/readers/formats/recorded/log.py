@@ -216,6 +216,16 @@ class Log:
         sums = self._index.blocks["sum"][own.min(initial=FAR) : own.max(initial=-1) + 1]
         return zlib.crc32(sums.tobytes())
 
+    @property
+    def digest(self) -> int:
+        """A checksum of all of it."""
+        return zlib.crc32(self._index.blocks["sum"].tobytes())
+
+    @property
+    def settled_stop(self) -> int:
+        """The steps before it lie in blocks that will not change any more."""
+        return int(self._scan.settled.blocks["high"][:, self._marked].max(initial=0))
+
     def first_step_after(self, time_ns: int) -> int:
         """The first that ended later. There must be one."""
         blocks = self._index.blocks
