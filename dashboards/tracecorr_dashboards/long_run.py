@@ -69,8 +69,11 @@ class LongRun:
 
     def showing(self, finding: int) -> range | None:
         """A window that is full of it. None if it is in no steps that have their detail."""
-        if self.report.findings[finding].kind in FAILURES:
+        found = self.report.findings[finding]
+        if found.kind in FAILURES or (found.steps is None and found.phase == "shutdown"):
             return self.windows[-1]
+        if found.steps is None and found.phase in ("startup", "warmup"):
+            return self._most_of([(0, 0)])
         return self._most_of(self.life.spells[finding])
 
     def _most_of(self, spells: Spells) -> range | None:

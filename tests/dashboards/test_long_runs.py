@@ -11,7 +11,7 @@ from testkit.browser import CHROMIUM, Tab, chromium, serving
 from testkit.paths import SAMPLES
 from testkit.simulated.large import Fault
 from testkit.simulated.week import Week
-from testkit.writers.segments import Segments
+from testkit.writers.segments import segmented
 from tracecorr.loading import Opened
 from tracecorr.monitor import history, windows
 from tracecorr.monitor.trimming import Trimmer
@@ -155,14 +155,16 @@ def test_a_refresh_reads_and_joins_only_what_is_new(week, tmp_path, read, monkey
     assert job.report == opened(week).report
 
 
-def test_steps_that_lost_their_detail_are_still_in_its_life(week, tmp_path):
-    Segments(week, folder := tmp_path / "run").up_to(1)
+def test_steps_that_lost_their_detail_are_still_in_its_life(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "steps_a_window", lambda recording: 768)
+    Week(1, 2, 3000).write(folder := tmp_path)
+    segmented(folder)
     trimmer = Trimmer(folder, 1 << 20)
     while not trimmer.open().first_kept_step:
         assert trimmer.trim()
     site = opened(folder)
     life = drawn(site, "life")
-    assert all(each in life for each in ("Steps 1-1279", "lost their detail", "1 checkpoint"))
+    assert all(each in life for each in ("Steps 1-2999", "lost their detail", "1 checkpoint"))
     assert "Steps 100-199" in drawn(site, "life", steps="100:200")
     with pytest.raises(tracecorr.InputError, match="step 5 has lost its detail"):
         drawn(site, "timeline", step="5")

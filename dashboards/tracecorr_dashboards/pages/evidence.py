@@ -26,8 +26,12 @@ Links = Iterator[tuple[str, str]]
 
 
 def of(scene: Scene, view: View, finding: Finding) -> Part:
+    return foot(finding, links(scene, view, finding))
+
+
+def foot(finding: Finding, links: dict[str, str]) -> Part:
     lines = [_line(each, finding) for each in finding.code]
-    onward = widgets.actions(links(scene, view, finding))
+    onward = widgets.actions(links)
     return html.Div([html.Div(lines, className="lines"), onward]) if lines else onward
 
 

@@ -41,27 +41,28 @@ def build(scene: Scene, view: View) -> list[Part]:
 
 def of_long_run(run: LongRun, now: Present, view: View) -> list[Part]:
     """It reads no steps, unless those that are chosen lie in one window."""
-    window, links = run.around(view.step_range()), []
+    window, feet = run.around(view.step_range()), []
     scene = run.scene(window) if window else None
     for at, finding in enumerate(run.report.findings):
         own = run.showing(at)
+        here = window and (own == window or overlap(window, run.life.spells[at]))
         if finding.kind == "memory":  # a window is too short to show it
-            links.append(widgets.actions({"See the memory": view.to("life")}))
-        elif scene and window and (own == window or overlap(window, run.life.spells[at])):
-            links.append(evidence.of(scene, replace(view, window=str(window.start)), finding))
+            links = {"See the memory": view.to("life")}
+        elif scene and window and here:
+            links = evidence.links(scene, replace(view, window=str(window.start)), finding)
         else:
-            links.append(_to_window(own, finding, view) if own else None)
+            links = _to_window(own, finding, view) if own else {}
+        feet.append(evidence.foot(finding, links))
     charts = [life.step_time(run, view), _time_by_rank(scene) if scene else None]
-    return [*_answer(run.report, now, view, links), widgets.columns(*charts)]
+    return [*_answer(run.report, now, view, feet), widgets.columns(*charts)]
 
 
-def _to_window(window: range, finding: Finding, view: View) -> Part:
+def _to_window(window: range, finding: Finding, view: View) -> dict[str, str]:
     view = replace(view, window=str(window.start))
     if finding.kind in FAILURES:
-        links = {"See who is where": view.to("health"), "See the last moments": view.to("timeline")}
-        return widgets.actions(links)
+        return {"See who is where": view.to("health"), "See the last moments": view.to("timeline")}
     link = view.to("overview", steps=f"{window.start}:{window.stop}")
-    return widgets.actions({f"See it in {windows.named(window)}": link})
+    return {f"See it in {windows.named(window)}": link}
 
 
 def _answer(report: Report, now: Present, view: View, links: Sequence[Part]) -> list[Part]:
