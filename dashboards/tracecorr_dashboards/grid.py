@@ -20,7 +20,7 @@ from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
 
 BLOCK, IN_SIGHT, IN_REPORT = 100, 12, 100
-ROW_PIXELS = 31
+ROW_PIXELS, LETTER_PIXELS, MAX_PIXELS = 31, 7, 130
 # In a row, the address that it leads to.
 LINK = "link"
 
@@ -42,13 +42,18 @@ class Grid(AgGrid):  # type: ignore[misc]
     ) -> None:
         self._headings, self._words, self._keys, self._row = headings, words, keys, row
         self._order, self._size = order, len(keys[order.removeprefix("-")])
+        first = list(self._worded(self._sorted(order)[:BLOCK]))
+        widths = {
+            field: _width(title, [row[field] for row in first], field == order.removeprefix("-"))
+            for field, title in headings.items()
+        }
         columns: list[dict[str, Any]] = [
             {
                 "field": field,
                 "headerName": title,
                 "sort": {field: "asc", f"-{field}": "desc"}.get(order),
-                "flex": 4 if at < words else 3,
-                "minWidth": 92 if at < words else 70,
+                "flex": widths[field],
+                "minWidth": widths[field],
                 "type": None if at < words else "rightAligned",
                 "tooltipField": field if at < words else None,
             }
@@ -58,7 +63,7 @@ class Grid(AgGrid):  # type: ignore[misc]
         super().__init__(
             id={"grid": name},
             className="grid",
-            columnDefs=[*columns, link | {"width": 50, "type": "rightAligned"}],
+            columnDefs=[*columns, link | {"width": 50, "pinned": "right"}],
             defaultColDef={"sortingOrder": ["desc", "asc"], "wrapHeaderText": True},
             rowModelType="infinite",
             dashGridOptions={
@@ -105,6 +110,12 @@ class Grid(AgGrid):  # type: ignore[misc]
     def _worded(self, rows: Ints) -> Iterator[dict[str, str]]:
         for at in rows.tolist():
             yield {field: printable(cell) for field, cell in self._row(at).items()}
+
+
+def _width(heading: str, cells: list[str], arrow: bool) -> int:
+    """A heading wraps between words, and may need room for the arrow of the order."""
+    letters = max([max(map(len, heading.split())) + 4 * arrow, *map(len, cells)])
+    return min(LETTER_PIXELS * letters + 14, MAX_PIXELS)
 
 
 def serve(app: Dash, site: Site, drawing: threading.Lock) -> None:

@@ -240,6 +240,9 @@ def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
     with dashboard(table) as address:
         tab.open(address + "&page=stragglers&by=host")
         assert "1<a href" in tab.page.inner_text("#graph-heat")
+        tab.follow("Communication", "communication")
+        tab.page.locator(".ag-cell", has_text=HOSTILE[:20]).first.hover()
+        assert HOSTILE[:20] in tab.page.inner_text(".ag-tooltip")
         for page in PAGES:
             assert tab.page.evaluate(acted) is None
             tab.page.click(f"nav a[href$={page}]")

@@ -93,6 +93,13 @@ def test_a_sampled_run_says_what_was_not_timed():
     assert len(throughput["x"]) == steps.training.sum()
 
 
+def test_a_window_does_not_pass_for_the_whole_run():
+    run = cut(tracecorr.load(SAMPLES / "ddp-healthy"), range(10, 20))
+    page = Evidence(run).at("page=timeline")
+    assert ("Whole window" in page.links, "Whole run" in page.links) == (True, False)
+    assert "window's start" in page.figures["timeline"]["layout"]["xaxis"]["title"]["text"]
+
+
 def test_rare_events_are_counted_and_not_given_as_rates():
     page = Evidence(scenes.crowded()).at("page=hardware")
     assert page.figures["cuda_alloc_retries"]["data"][-1]["y"][-1] == 99

@@ -136,6 +136,14 @@ def test_a_transfers_row_and_its_point_lead_to_the_same_moment(tab, show):
     assert "all-reduce</b> of 67.1 MB" in str(tab.plotted("timeline", "data"))
 
 
+def test_a_point_of_bandwidth_over_time_opens_its_step(tab, show):
+    show(scenes.sampled, "page=communication")
+    step, rate = tab.plotted("bandwidth", "calcdata[0].map(p => [p.x, p.y]).at(-1)")
+    tab.click("bandwidth", step, rate)
+    tab.drawn("timeline")
+    assert tab.page.inner_text("h2") == f"Step {step}"
+
+
 def test_the_stalls_scroll_to_the_last_sort_and_open(tab, show):
     show(scenes.crowded, "page=communication")
     says(tab, 0, "step", "200")

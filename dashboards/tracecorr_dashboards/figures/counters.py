@@ -134,8 +134,18 @@ def over_time(
     return figure(traces, HEIGHT, x, y, shapes=shades, meta=zoom, dragmode=False)
 
 
+def time_title(scene: Scene) -> str:
+    return "time since the window's start (s)" if scene.run.cut_before else TIME
+
+
 def time_axis(scene: Scene, span: tuple[int, int]) -> dict[str, Any]:
-    return axis(TIME, range=scene.x(np.array(span)), exponentformat="none", nticks=6, tickangle=0)
+    return axis(
+        time_title(scene),
+        range=scene.x(np.array(span)),
+        exponentformat="none",
+        nticks=6,
+        tickangle=0,
+    )
 
 
 def throttling(scene: Scene, picked: Sequence[int], start: int, end: int) -> list[Mark]:

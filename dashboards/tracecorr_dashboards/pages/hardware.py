@@ -88,7 +88,7 @@ def _counters(scene: Scene, view: View, picked: list[int], note: str, field: Par
     zoom = stretch.zoom(view, moves)
     if moves:
         # Without its ends, the address follows a job that goes on.
-        moves["Whole run"] = view.link(start="", end="")
+        moves[stretch.whole_name(scene)] = view.link(start="", end="")
     if moves and not scene.without_job:
         moves["On the timeline"] = view.to(
             "timeline", ranks=view.ranks, **stretch.fields(scene, *span)

@@ -33,6 +33,10 @@ def link(scene: Scene, view: View, start: int, end: int) -> str:
     return view.link(step="", **fields(scene, start, end))
 
 
+def whole_name(scene: Scene) -> str:
+    return "Whole window" if scene.run.cut_before or scene.run.cut_after else "Whole run"
+
+
 def moves(scene: Scene, view: View, span: Span, whole: Span) -> dict[str, str]:
     """Those that would show more of the run. None leaves it."""
     (start, end), (first, last) = span, whole
@@ -49,7 +53,7 @@ def moves(scene: Scene, view: View, span: Span, whole: Span) -> dict[str, str]:
         found["Later"] = showing(start + width // 2, width)
     if before or after:
         found["Zoom out"] = showing(start - width, 3 * width)
-        found["Whole run"] = showing(first, last - first)
+        found[whole_name(scene)] = showing(first, last - first)
     return found
 
 

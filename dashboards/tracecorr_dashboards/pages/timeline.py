@@ -92,7 +92,7 @@ def _moves(scene: Scene, view: View, step: int | None, start: int, end: int) -> 
     links = {
         title: view.link(step=numbers[at]) for title, at in near.items() if 0 <= at < len(numbers)
     }
-    return links | {title: moves[title] for title in ("Zoom out", "Whole run") if title in moves}
+    return links | {title: to for title, to in moves.items() if title not in ("Earlier", "Later")}
 
 
 def _span(scene: Scene, view: View) -> tuple[int | None, int, int]:

@@ -9,7 +9,6 @@ from tracecorr.arrays.columns import NULL, Ints
 from tracecorr.text import wording
 from tracecorr_dashboards.figures import counters
 from tracecorr_dashboards.figures.base import (
-    TIME,
     Figure,
     Trace,
     axis,
@@ -70,7 +69,12 @@ class Timeline(Sheet):
             self.traces += [trace | {"yaxis": f"y{at + 2}"} for trace in traces]
         span = scene.x(np.array([window.start, window.end]))
         x = axis(
-            TIME, range=span, side="top", showgrid=True, exponentformat="none", automargin=False
+            counters.time_title(scene),
+            range=span,
+            side="top",
+            showgrid=True,
+            exponentformat="none",
+            automargin=False,
         )
         y = axis(
             range=[self.height, 0],
