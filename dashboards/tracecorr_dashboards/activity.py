@@ -46,7 +46,7 @@ class Activity:
         edges = np.sort(edges, kind="stable")
         start, end = edges[:-1], edges[1:]
         rank, piece = graph.axis.rank(start), pieces.holding(start)
-        stopped = graph.blocked.holding(start) >= 0
+        stopped: Bools = graph.blocked.holding(start) >= 0
         known = (piece >= 0) | stopped | stepless[rank] & (end <= bounds[1][rank])
         kept = np.flatnonzero(known & (end > start))
         start, end, rank, piece = start[kept], end[kept], rank[kept], piece[kept]

@@ -49,6 +49,7 @@ def create(site: Site) -> Dash:
 
 def _answer(app: Dash, site: Site) -> None:
     """For assets/follow.js. A callback of Dash's own cannot tell the page that it failed."""
+    server: flask.Flask = app.server
     # A scene fills its caches as pages ask.
     drawing = threading.Lock()
 
@@ -59,14 +60,14 @@ def _answer(app: Dash, site: Site) -> None:
         headers = {"Cache-Control": "no-store"}
         return flask.Response(to_json_plotly(content), 200, headers, "application/json")
 
-    @app.server.get("/_dash-screen")
+    @server.get("/_dash-screen")
     def draw() -> flask.Response:
         view = View.parse(flask.request.query_string.decode(errors="replace"))
         theme = view.theme if view.theme in THEMES else ""
         with drawing:
             return reply({**state(), "theme": theme, "parts": screen(site, view)})
 
-    @app.server.get("/_dash-news")
+    @server.get("/_dash-news")
     def news() -> flask.Response:
         site.refresh()
         return reply(state())

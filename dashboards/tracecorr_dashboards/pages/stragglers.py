@@ -73,7 +73,7 @@ def _caveat(scene: Scene) -> str:
     """Some rank is always the last, so blame alone accuses nobody."""
     if scene.report.verdict.kind == "healthy":
         return " The job is healthy, so this is noise: some rank is always the last."
-    return "" if scene.culprits else " No finding names a rank, so this marks no straggler."
+    return "" if scene.culprits else " No finding names a rank here, so this marks no straggler."
 
 
 def _measured(scene: Scene, metric: str) -> Measure:
