@@ -46,11 +46,11 @@ class Activity:
         edges = np.sort(edges, kind="stable")
         start, end = edges[:-1], edges[1:]
         rank, piece = graph.axis.rank(start), pieces.holding(start)
-        stopped: Bools = graph.blocked.holding(start) >= 0
+        stopped = graph.blocked.holding(start) >= 0
         known = (piece >= 0) | stopped | stepless[rank] & (end <= bounds[1][rank])
         kept = np.flatnonzero(known & (end > start))
         start, end, rank, piece = start[kept], end[kept], rank[kept], piece[kept]
-        blocked = pick(work.label.among(BLOCKED), piece, True) & stopped[kept]
+        blocked = pick(work.label.among(BLOCKED), piece, True) & np.take(stopped, kept)
 
         names = list(work.label.values)
         own = [NO_PHASE if name == OTHER or name in GAPS else name for name in names]
