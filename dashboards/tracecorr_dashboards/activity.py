@@ -40,17 +40,18 @@ class Activity:
         matched = graph.union(graph.rank, graph.await_start, graph.resume)
         pieces = Intervals(work.start, work.end)
         # A rank without steps is drawn from end to end. Between steps, nothing may be recorded.
-        stepless = ~graph.steps.present.any(axis=1)
-        bounds = graph.axis.origin, np.append(graph.axis.origin[1:], graph.axis.length) - 2
+        stepless = np.count_nonzero(graph.steps.present, axis=1) == 0
+        last: Ints = np.append(graph.axis.origin[1:], graph.axis.length) - 2
+        bounds = graph.axis.origin, last
         edges = np.concatenate([*pieces, *waits, *matched, *graph.blocked, *bounds])
         edges = np.sort(edges, kind="stable")
         start, end = edges[:-1], edges[1:]
         rank, piece = graph.axis.rank(start), pieces.holding(start)
         stopped = graph.blocked.holding(start) >= 0
-        known = (piece >= 0) | stopped | stepless[rank] & (end <= bounds[1][rank])
+        known = (piece >= 0) | stopped | stepless[rank] & (end <= last[rank])
         kept = np.flatnonzero(known & (end > start))
         start, end, rank, piece = start[kept], end[kept], rank[kept], piece[kept]
-        blocked = pick(work.label.among(BLOCKED), piece, True) & np.take(stopped, kept)
+        blocked = pick(work.label.among(BLOCKED), piece, True) & stopped[kept]
 
         names = list(work.label.values)
         own = [NO_PHASE if name == OTHER or name in GAPS else name for name in names]
