@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections import deque
+from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
@@ -63,27 +65,31 @@ def _sections(site: Site) -> tuple[list[Part], dict[View, str]]:
         name: [html.Div([html.H1(site.titles[name]), *parts], id=name, className=name)]
         for name, parts in pages.items()
     }
-    linked = dict.fromkeys(
-        View.parse(link.href)
-        for part in widgets.within(list(pages.values()))
-        if getattr(part, "className", None) == "actions"
-        for link in part.children
-    )
-    wanted = [view for view in linked if view not in anchors and view.page in pages]
-    for number, view in enumerate(wanted[:MAX_LINKED], 1):
+    wanted = deque(_linked(list(pages.values())))
+    while wanted and (number := len(anchors) - len(pages) + 1) <= MAX_LINKED:
+        view = wanted.popleft()
+        if view in anchors or view.page not in pages:
+            continue
         try:
             parts = site.build(view.page, view)
         except InputError:
             continue
+        wanted += _linked(parts)  # a long run's finding leads to its window first
         name = f"{view.page}-{number}"
         for part in widgets.within(parts):
             if isinstance(getattr(part, "id", None), str):
                 part.id = f"{name}-{part.id}"
-        back = widgets.actions({"Back to the findings": view.to(next(iter(pages)))})
+        back = widgets.actions({"Back to the findings": View(next(iter(pages))).link()})
         body = [html.H1(site.titles[view.page]), *parts, back]
         sections[view.page].append(html.Div(body, id=name, className=f"{view.page} linked"))
         anchors[view] = f"#{name}"
     return [section for each in sections.values() for section in each], anchors
+
+
+def _linked(parts: list[Part]) -> Iterator[View]:
+    for part in widgets.within(parts):
+        if getattr(part, "className", None) == "actions":
+            yield from (View.parse(link.href) for link in part.children)
 
 
 def _markup(part: Part) -> str:

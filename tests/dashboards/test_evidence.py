@@ -170,6 +170,8 @@ def test_backticks_become_code_and_nothing_becomes_markup():
 def test_several_ranks_take_the_right_verb():
     assert phrases.of_ranks([0, 1], "was killed") == "Ranks 0-1: each was killed."
     assert phrases.of_ranks([1], "was killed") == "Rank 1: was killed."
+    said = words(site_of(tracecorr.load(SAMPLES / "ddp-stuck-loader")).build("health", View()))
+    assert not re.search(r"ranks [-\d, ]+ was", said)
 
 
 @pytest.mark.parametrize("pattern", ["{}-{long}", "{long}-{}", "{long}-{}-{long}"])

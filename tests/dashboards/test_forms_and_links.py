@@ -11,8 +11,11 @@ import pytest
 import tracecorr
 from testkit.browser import CHROMIUM, Tab, chromium, dashboard
 from testkit.paths import SAMPLES
+from testkit.writers.attempts import Attempt
+from tracecorr.api import compare_runs
 from tracecorr.reports import predictions
 from tracecorr_dashboards import report
+from tracecorr_dashboards.comparison import Comparing
 from tracecorr_dashboards.live import Live
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
@@ -146,3 +149,18 @@ def test_the_report_opens_what_each_finding_links_to(tab, tmp_path):
         tab.page.wait_for_selector(":target .xtick")
         assert tab.page.inner_text(":target h2") == text.replace("Open step", "Step")
         assert 0 < tab.page.locator(":target h1").bounding_box()["y"] < 200
+
+
+def test_a_comparison_shows_distinct_names_and_a_failure(tab, tmp_path):
+    folders = [tmp_path / f"llama-7b-with-a-long-name-of-many-words-lr{at}" for at in (1, 3)]
+    for folder in folders:
+        folder.mkdir()
+    Attempt().join().train(20).finish(folders[0])
+    Attempt().join().train(20).crash(folders[1], 1)
+    runs = list(map(tracecorr.load, folders))
+    site = Comparing(*compare_runs(runs, list(map(str, folders)), [], None))
+    (tmp_path / "report.html").write_text(report.page(site))
+    tab.open((tmp_path / "report.html").as_uri())
+    labels = tab.page.locator("#graph-epochs .ytick").all_text_contents()
+    assert [each.strip()[-3:] for each in labels] == ["lr1", "lr3"]
+    assert tab.page.inner_text(".changes h2") == f"{folders[1].name} crashed."

@@ -1,7 +1,9 @@
 // Fetches the screen, asks a running job for news, and says so when the server does not answer.
 (function () {
   const SILENCE_MS = 15000;
-  const PATIENCE_MS = 60000;
+  // A request that takes longer is given up and made again.
+  const NEWS_MS = 60000;
+  const SCREEN_MS = 300000;
   const shared = ((window.dash_clientside ??= {}).tracecorr ??= {});
   let shown = { period_s: 2 };
   let heard = Date.now();
@@ -11,7 +13,8 @@
 
   const say = (text) => dash_clientside.set_props("outage", { children: text });
 
-  async function ask(route, signal) {
+  async function ask(route, patience) {
+    const signal = AbortSignal.timeout(patience);
     const answer = await fetch(`./_dash-${route}`, { signal }).catch(() => null);
     const content = answer?.ok && (await answer.json().catch(() => null));
     if (content) return content;
@@ -42,7 +45,7 @@
     const mine = ++latest;
     drawing = true;
     shared.leave(search);
-    const screen = await ask(`screen${search ?? ""}`);
+    const screen = await ask(`screen${search ?? ""}`, SCREEN_MS);
     await shared.released();
     if (mine === latest) drawing = false;
     if (!screen || mine !== latest) return [dash_clientside.no_update, dash_clientside.no_update];
@@ -54,7 +57,7 @@
 
   async function follow() {
     if (!drawing && (shown.follows || lost)) {
-      const news = await ask("news", AbortSignal.timeout(PATIENCE_MS));
+      const news = await ask("news", NEWS_MS);
       const same = ["version", "follows"].every((name) => news?.[name] === shown[name]);
       if (same && !lost && !shown.stale) heard = Date.now();
       else if (news && !drawing) dash_clientside.set_props("redraw", { data: Date.now() });

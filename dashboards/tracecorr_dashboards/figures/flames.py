@@ -66,8 +66,8 @@ def flame(
         return f"{text(code.line(call[-1]), 120)}<br>{said}"
 
     widths, rows = [own[call] / length for call in shown], [len(call) - top for call in shown]
-    trace = bars(widths, rows, list(map(colour, shown)), 0.92)
-    trace["marker"]["line"] = {"color": PEER, "width": 0.5}
+    trace = bars(widths, rows, list(map(colour, shown)), 1)
+    trace["marker"]["line"] = {"color": PEER, "width": 1.5}
     trace |= {
         "base": [left[call] / length for call in shown],
         "text": [text(code.line(call[-1])) for call in shown],

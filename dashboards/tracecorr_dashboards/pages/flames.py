@@ -9,6 +9,7 @@ from dash import html
 from tracecorr.errors import InputError
 from tracecorr.model.report import Finding
 from tracecorr.reports import flames
+from tracecorr.reports.findings import finding as worded
 from tracecorr.text import wording
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures.flames import calls, flame
@@ -24,8 +25,26 @@ _FOLDED: WeakKeyDictionary[Scene, dict[str, flames.Folded | None]] = WeakKeyDict
 def folded(scene: Scene, finding: Finding) -> flames.Folded | None:
     known = _FOLDED.setdefault(scene, {})
     if finding.summary not in known:
-        known[finding.summary] = flames.folded(scene.job, scene.diagnosis, finding)
+        own = _as_found_here(scene, finding)
+        known[finding.summary] = own and flames.folded(scene.job, scene.diagnosis, own)
     return known[finding.summary]
+
+
+def _as_found_here(scene: Scene, finding: Finding) -> Finding | None:
+    """A window of a long run finds the same fault, with figures of its own."""
+    if not len(scene.run.stack_samples) or not finding.steps:
+        return None
+    first, last = finding.steps
+    alike = [
+        each
+        for each in map(worded, scene.diagnosis.losses)
+        if (each.kind, each.cause, each.phase) == (finding.kind, finding.cause, finding.phase)
+        and each.ranks == finding.ranks
+        and each.steps
+        and each.steps[0] <= last
+        and each.steps[1] >= first
+    ]
+    return min(alike, key=lambda each: each.summary != finding.summary, default=None)
 
 
 def build(scene: Scene, view: View) -> list[Part]:

@@ -46,7 +46,10 @@ def build(scene: Scene, view: View) -> list[Part]:
 def _alike(described: Iterable[tuple[int, tuple[str, ...]]]) -> list[list[str]]:
     """One row for all ranks of which the same is said."""
     alike = phrases.alike(described).items()
-    return [[wording.numbered("rank", ranks), *cells] for cells, ranks in alike][:MAX_ROWS]
+    return [
+        [wording.numbered("rank", ranks), phrases.of_each(ranks, first), *rest]
+        for (first, *rest), ranks in alike
+    ][:MAX_ROWS]
 
 
 def _rank_states(scene: Scene) -> Part:

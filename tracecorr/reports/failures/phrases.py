@@ -140,10 +140,13 @@ def disagreement(pending: Pending) -> str:
     return f"{start}: {versions}."
 
 
+def of_each(numbers: Sequence[int], said: str) -> str:
+    """What is said of one rank, so that it can follow these: "each was killed"."""
+    return f"each {said}" if len(numbers) > 1 and _OF_ONE.match(said) else said
+
+
 def of_ranks(numbers: Sequence[int], said: str) -> str:
-    """For example "Ranks 0-1: each was killed by SIGTERM.", from what is said of one."""
-    each = "each " if len(numbers) > 1 and _OF_ONE.match(said) else ""
-    return f"{ranks(numbers).capitalize()}: {each}{said.rstrip('.')}."
+    return f"{ranks(numbers).capitalize()}: {of_each(numbers, said).rstrip('.')}."
 
 
 def how_it_ended(end: Exit) -> str:
