@@ -37,7 +37,7 @@ function plot() {{
   }}
 }}
 plot();
-addEventListener("hashchange", plot);
+for (const event of ["load", "hashchange"]) addEventListener(event, plot);
 </script></body></html>
 """
 

@@ -15,10 +15,13 @@ from testkit.writers.attempts import Attempt
 from testkit.writers.stacks import in_loop, stacked_run_folder
 from tracecorr.api import compare_runs
 from tracecorr.model.histories import Frame
+from tracecorr.monitor import windows
+from tracecorr.readers.source import Source
 from tracecorr.reports.failures import phrases
 from tracecorr_dashboards import report, screen, widgets
 from tracecorr_dashboards.comparison import Comparing
 from tracecorr_dashboards.figures import flames
+from tracecorr_dashboards.following import Following
 from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.pages import evidence
 from tracecorr_dashboards.view import View
@@ -64,7 +67,11 @@ def follow_all(site):
 @pytest.mark.parametrize(("at", "fault"), list(enumerate(FAULTS)))
 def test_the_links_of_each_simulated_fault(at, fault):
     case = Case(at, list(LAYOUTS)[at % 3], 24 if at % 4 == 0 else 8, 100, "gaussian", fault)
-    followed = follow_all(site_of(case.costing(0.2).job.run()))
+    site = site_of(case.costing(0.2).job.run())
+    followed = follow_all(site)
+    if fault in ("checkpoint", "evaluation", "pause", "spikes"):  # most steps do not show these
+        steps, first = site.scene.steps, site.scene.report.findings[0]
+        assert steps.duration[site.scene.telling_step(first)] > 2 * np.median(steps.duration)
     assert followed
     assert all(followed.values())
     if fault in ("loading", "collection"):  # all cells would be alike
@@ -100,7 +107,8 @@ def test_a_leak_opens_the_counters_and_no_heat_map():
     assert evidence.links(scene, View(), leak) == {"See the counters": "?page=hardware&ranks=2"}
 
 
-def test_the_flame_graphs_set_the_culprit_against_its_peers(tmp_path):
+@pytest.fixture(scope="module")
+def with_stacks(tmp_path_factory):
     def vary(action, ms):
         return ms + 100 * (action.ranks == 2) if action.name == "forward" else ms
 
@@ -108,8 +116,23 @@ def test_the_flame_graphs_set_the_culprit_against_its_peers(tmp_path):
         slow = (rank, name) == (2, "forward") and left_ms < 100
         return f"{in_loop(name)} {'hooks.py:8:<b>log' if slow else 'model.py:5:layer'}"
 
-    stacked_run_folder(Lockstep("ddp", 4, 100, vary), tmp_path, code)
-    site = site_of(tracecorr.load(tmp_path))
+    folder = tmp_path_factory.mktemp("stacks")
+    stacked_run_folder(Lockstep("ddp", 4, 150, vary), folder, code)
+    return folder
+
+
+def test_a_long_runs_report_leads_through_a_window_to_the_flame_graph(with_stacks, monkeypatch):
+    monkeypatch.setattr(windows, "steps_a_window", lambda recording: 30)
+    site = Live(Following(Source([with_stacks], may_fork=False)).look(), "job", None)
+    page = report.page(site)
+    for text in ("See it in steps", "See the flame graph"):
+        place = re.search(f'href="#([^"]*)">{text}', page)[1]
+        page = page[page.index(f'id="{place}"') :]
+    assert "hooks.py:8" in page.split("data-figure")[1]
+
+
+def test_the_flame_graphs_set_the_culprit_against_its_peers(with_stacks):
+    site = site_of(tracecorr.load(with_stacks))
     assert follow_all(site)["compute"][0] == "See the flame graph"
     found = figures(site.build("code", View("code")))
     own, peers = (found[name] for name in ("flame", "flame-peers"))

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium, dashboard
+from testkit.browser import CHROMIUM, Tab, chromium, serving
 from testkit.paths import SAMPLES
 from testkit.writers.attempts import Attempt
 from tracecorr.api import compare_runs
@@ -40,9 +40,13 @@ def tab(one_tab):
 
 @pytest.fixture(scope="module")
 def served(one_tab):
-    with dashboard(SAMPLE) as address:
+    with served_from(SAMPLE) as address:
         one_tab.open(address)
         yield address
+
+
+def served_from(path):
+    return serving(Live(tracecorr.load(path), "job", None))
 
 
 def enter(tab, name, keys):
@@ -119,7 +123,7 @@ def test_without_sizes_regions_offers_a_latency(tab, tmp_path):
     names = ["rank", "name", "start_s", "duration_s", "kind", "step"]
     pd.DataFrame(rows, columns=names).to_csv(table)
     true = tracecorr.whatif(tracecorr.load(table), latency=0.3, regions=[[0], [1]])
-    with dashboard(table) as address:
+    with served_from(table) as address:
         tab.open(address + "&page=regions")
         assert not tab.page.locator("[name=bandwidth]").count()
         enter(tab, "latency", "300ms\n")
@@ -129,7 +133,7 @@ def test_without_sizes_regions_offers_a_latency(tab, tmp_path):
 
 @pytest.mark.skipif(not NANOGPT.exists(), reason="TRACECORR_CORPUS does not name the corpus")
 def test_a_bandwidth_and_a_latency_both_count_on_real_gpu_traces(tab):
-    with dashboard(NANOGPT) as address:
+    with served_from(NANOGPT) as address:
         tab.open(address + "&page=regions")
         enter(tab, "bandwidth", "1Gbit\t20ms\n")
         tab.page.get_by_text("of latency").wait_for()
@@ -149,6 +153,8 @@ def test_the_report_opens_what_each_finding_links_to(tab, tmp_path):
         tab.page.wait_for_selector(":target .xtick")
         assert tab.page.inner_text(":target h2") == text.replace("Open step", "Step")
         assert 0 < tab.page.locator(":target h1").bounding_box()["y"] < 200
+    tab.page.reload()
+    tab.page.wait_for_selector(":target .xtick")
 
 
 def test_a_comparison_shows_distinct_names_and_a_failure(tab, tmp_path):

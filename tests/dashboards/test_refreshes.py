@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 
 import pytest
 from dash import html
-from werkzeug.serving import make_server
 
-from testkit.browser import CHROMIUM, Tab, chromium, dashboard
+from testkit.browser import CHROMIUM, Tab, chromium, dashboard, serving
 from testkit.commands import TRACECORR, environment, eventually
 from testkit.paths import ROOT
-from tracecorr_dashboards import app, widgets
+from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures.base import axis, figure, line
 from tracecorr_dashboards.site import Site
 
@@ -170,11 +169,15 @@ class Shifting(Site):
         return [*(html.Span(hidden=True) for _ in range(self.version)), tall, card, tall]
 
 
-def test_all_of_it_survives_when_the_page_is_built_anew(tab):
-    server = make_server("127.0.0.1", 0, app.create(Shifting()).server, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+@pytest.fixture
+def shifting():
+    with serving(Shifting()) as address:
+        yield address
+
+
+def test_all_of_it_survives_when_the_page_is_built_anew(tab, shifting):
     page = tab.page
-    tab.open(f"http://127.0.0.1:{server.port}/")
+    tab.open(shifting)
     held = []
     page.route("**/_dash-news", lambda route: held.append(route))
     eventually(lambda: page.wait_for_timeout(50) or held)  # nothing moves while the mouse aims
@@ -202,5 +205,4 @@ def test_all_of_it_survives_when_the_page_is_built_anew(tab):
     tab.drawn("second")
     assert (page.input_value("input"), page.evaluate("scrollY")) == ("", 0)
     page.goto("about:blank")
-    server.shutdown()
     assert not tab.problems
