@@ -26,7 +26,7 @@ def folded(scene: Scene, finding: Finding) -> flames.Folded | None:
     known = _FOLDED.setdefault(scene, {})
     if finding.summary not in known:
         own = _as_found_here(scene, finding)
-        known[finding.summary] = own and flames.folded(scene.job, scene.diagnosis, own)
+        known[finding.summary] = flames.folded(scene.job, scene.diagnosis, own) if own else None
     return known[finding.summary]
 
 
