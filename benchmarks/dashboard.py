@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from isal import igzip
 
+from benchmarks import week
 from testkit.browser import Tab, chromium, dashboard
 from testkit.commands import cli
 from testkit.simulated.programs import grid, slow
@@ -93,10 +94,15 @@ def main():
     parser.add_argument("--ranks", type=int, default=256)
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep and reuse the traces here")
+    parser.add_argument("--week", action="store_true", help="a week-long run in place of traces")
+    parser.add_argument("--steps", type=int, default=3024, help="of that week")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
         os.environ["TRACECORR_CACHE_DIR"], folder = str(root / "cache"), root / "traces"
+        if options.week:
+            week.measure(root, options.ranks, options.steps)
+            return
         if not folder.exists():
             folder.mkdir(parents=True)
             write(folder, options.ranks, options.events)

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from tracecorr.errors import InputError
 from tracecorr.loading import Opened
 from tracecorr.model.report import FAILURES
+from tracecorr.monitor.alerts import OF_THE_PAST
 from tracecorr.monitor.life import Spells
 from tracecorr.monitor.windows import Analysis
 from tracecorr_dashboards.scene import Scene
@@ -68,13 +69,16 @@ class LongRun:
         return next((w for w in self.windows if steps.start in w and last in w), None)
 
     def showing(self, finding: int) -> range | None:
-        """A window that is full of it. None if it is in no steps that have their detail."""
+        """A window that shows it. None if it is in no steps that have their detail."""
         found = self.report.findings[finding]
         if found.kind in FAILURES or (found.steps is None and found.phase == "shutdown"):
             return self.windows[-1]
         if found.steps is None and found.phase in ("startup", "warmup"):
             return self._most_of([(0, 0)])
-        return self._most_of(self.life.spells[finding])
+        spells = self.life.spells[finding]
+        # What slows all ranks stands out only beside the steps before it.
+        onset = [(first, first) for first, _ in spells if found.kind in OF_THE_PAST]
+        return self._most_of(onset) or self._most_of(spells)
 
     def _most_of(self, spells: Spells) -> range | None:
         spells = spells[:: len(spells) // 100 + 1]

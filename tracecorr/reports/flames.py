@@ -27,11 +27,16 @@ class Folded(NamedTuple):
 
 
 def folded(job: Attribution, diagnosis: Diagnosis, finding: Finding) -> Folded | None:
-    """For a finding of `report(job, diagnosis)`. None if it has no samples, or cannot be code's."""
-    for loss in diagnosis.losses if len(job.run.stack_samples) else ():
-        if findings.finding(loss).summary == finding.summary:
-            found = contrasts.of(loss, Samples(job))
-            if found and found.own.seconds:
-                peers = found.peers.seconds if found.peers else None
-                return Folded(found.own.seconds, peers, found.in_worker)
+    """For a finding of `report(job, diagnosis)`, or of the long run that the job is a window of.
+
+    None if it has no samples, or cannot be code's.
+    """
+    own = [(findings.finding(e), e) for e in diagnosis.losses if len(job.run.stack_samples)]
+    same = [loss for each, loss in own if each.summary == finding.summary]
+    wanted = finding.kind, finding.cause, finding.ranks
+    for loss in same or [loss for e, loss in own if (e.kind, e.cause, e.ranks) == wanted]:
+        found = contrasts.of(loss, Samples(job))
+        if found and found.own.seconds:
+            peers = found.peers.seconds if found.peers else None
+            return Folded(found.own.seconds, peers, found.in_worker)
     return None
