@@ -65,12 +65,13 @@ class Live(Site):
         if shown.of_long_run:
             return shown.of_long_run(job, present, view)
         # How a job stands or ended shows only in its last steps.
-        window = job.windows[-1] if page == "health" else job.chosen(view)
+        of_end = page == "health"
+        window = job.windows[-1] if of_end else job.chosen(view)
         scene = job.scene(window)
         scene.present = present
         # Times in an address count from the window's start, so every link must name the window.
         parts = shown.build(scene, replace(view, window=str(window.start)))
-        return parts if page == "health" else [windows.bar(job, window, view), *parts]
+        return [windows.last(window) if of_end else windows.bar(job, window, view), *parts]
 
     def refresh(self) -> None:
         if not (self._look and self.follows) or time.monotonic() < self._due:
@@ -86,6 +87,8 @@ class Live(Site):
         except InputError as error:
             self.version += str(error) != self.problem
             self.problem = str(error)
+            if self._job is None:  # it ended before it had a rank
+                self.status = "unknown"
         finally:
             self._due = began + max(PERIOD_S / 2, (time.thread_time() - worked) / MAX_DUTY)
             self._reading.release()

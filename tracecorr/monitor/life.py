@@ -96,14 +96,12 @@ class Life:
     def of(cls, job: Attribution, report: Report) -> Life:
         """Of a run that is taken whole."""
         run, paces = job.run, Paces.of(job)
-        launched = None if run.cut_before else run.manifest.get("started_wall_ns")
         spells = [
             [(each.steps[0], each.steps[1])] if each.steps and each.kind not in FAILURES else []
             for each in report.findings
         ]
         earlier = list(map(Earlier.of, run.earlier_attempts))
-        start = launched if isinstance(launched, int) else extent(run)[0]
-        return cls(start, paces, memory(Levels.of(run), paces), earlier, spells)
+        return cls(extent(run)[0], paces, memory(Levels.of(run), paces), earlier, spells)
 
 
 def memory(levels: Levels, paces: Paces) -> list[Memory]:

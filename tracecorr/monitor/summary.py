@@ -24,7 +24,7 @@ from tracecorr.model.run import Run, extent
 from tracecorr.reports import failures, findings, verdicts
 from tracecorr.reports.diagnosis import report
 
-# Raise it whenever the summary of a window changes: it is part of the cache's key.
+# Raise it whenever a window's summary changes, or how those are joined: it is in the cache's keys.
 VERSION = 8
 # A loss in the window accounts for these.
 _OF_A_LOSS = (Doubt.UNEXPLAINED_WAITS, Doubt.UNEVEN_WAITS, Doubt.UNSTEADY_PACE)

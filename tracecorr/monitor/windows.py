@@ -160,13 +160,15 @@ def _in_windows(
     )
     noted += opened.dropped("and the report has their summary" if past else LEFT_OUT)
     whole = replace(whole, warnings=list(merge([*whole.warnings, *noted])))
-    manifest = recording.launched.manifest(recording.ranks)
+    manifest = {} if recording.traces else recording.launched.manifest(recording.ranks)
     paces, levels = history.joined()[0].paces, history.joined()[0].levels
-    opens = first == recording.steps.start
-    start = manifest["started_wall_ns"] if opens or not len(paces.start) else int(paces.start[0])
-    earlier = keeping.earlier_attempts(opened, recording) if opens else []
+    start, earlier = recording.ranks[0].process["wall_ns"], []
+    if first == recording.steps.start:
+        earlier = keeping.earlier_attempts(opened, recording)
+    elif len(paces.start):
+        start = int(paces.start[0])
     life = Life(start, paces, memory(levels, paces), earlier, spells, windows)
-    return Analysis(whole, history.failure, {} if recording.traces else manifest, life)
+    return Analysis(whole, history.failure, manifest, life)
 
 
 def _history(
