@@ -10,7 +10,7 @@ import numpy as np
 from tracecorr.analysis.graph import causes
 from tracecorr.analysis.trends.paces import CHECKPOINTS, DURATION, STEPS, Paces
 from tracecorr.arrays.columns import Floats, Ints
-from tracecorr.model.report import Finding
+from tracecorr.model.report import FAILURES, Finding
 from tracecorr.monitor.life import Earlier, Life, Memory, Spells
 from tracecorr.text import wording
 from tracecorr_dashboards.figures.base import (
@@ -32,7 +32,7 @@ from tracecorr_dashboards.figures.base import (
 from tracecorr_dashboards.palette import CULPRIT, INK, KINDS, PARTS, PEER, WAITING, kind_of
 from tracecorr_dashboards.view import View
 
-MAX_COLUMNS, MAX_MARKED = 300, 4
+MAX_COLUMNS, MAX_MARKED, MAX_HEIGHT = 300, 4, 3
 REST = "waiting, transfers and the rest"
 _COLOURS = {**KINDS, "checkpoint": PARTS["checkpoint"], REST: KINDS[WAITING], "step": PEER}
 
@@ -75,6 +75,12 @@ class Columns(NamedTuple):
         edges = paces.first[first], paces.last[last], paces.start[first], paces.end[last]
         return cls(*edges, steps, slowest, length, kinds, saves)
 
+    @property
+    def ceiling(self) -> float:
+        """Of the axis. One long pause would otherwise flatten all the rest."""
+        usual = np.quantile(self.length, 0.95, method="lower")
+        return float(min(self.length.max(), MAX_HEIGHT * usual))
+
     def named(self) -> list[str]:
         ends = zip(self.first.tolist(), self.last.tolist(), strict=True)
         return [f"step {a}" if a == z else f"steps {a}-{z}" for a, z in ends]
@@ -110,18 +116,24 @@ def step_time(
     # Ranks begin a step before the last one has ended the one before.
     start[1:] = np.maximum(start[1:], end[:-1])
     middle = np.round((start + end) / 2, 8)
-    top = max(columns.length.max(), *(each.step_ns.max(initial=0) for each in earlier), 1) / scale
+    usual = (np.median(each.step_ns) * 1.1 for each in earlier if len(each.time))
+    top = max(columns.ceiling, *usual, 1) / scale
 
     traces, below = [], np.zeros(len(start))
     for kind, time in columns.kinds.items():
-        traces.append(_band(start, end, below / scale, (below + time) / scale, kind))
-        below = below + time
+        above = np.minimum(below + time / scale, top)
+        traces.append(_band(start, end, below, above, kind))
+        below = above
     traces += _attempts(earlier, clock, scale)
     traces += _checkpoints(columns, middle, earlier, clock, 1.04 * top)
     traces.append(_targets(life, columns, middle, end - start, top, view, in_detail))
 
     shapes, notes = [], []
-    own = zip(findings, (_spans(e, columns, start, end) for e in life.spells), strict=True)
+    last = [(int(life.paces.last[-1]),) * 2]
+    own = (
+        (finding, _spans(last if finding.kind in FAILURES else spells, columns, start, end))
+        for finding, spells in zip(findings, life.spells, strict=True)
+    )
     marked = [(finding, spans) for finding, spans in own if spans][:MAX_MARKED]
     low = float(clock(np.array([earlier[0].start]))[0] if earlier else start[0])
     for at, (finding, spans) in enumerate(marked):
@@ -143,7 +155,8 @@ def step_time(
 
 def label(finding: Finding) -> str:
     who = f"{wording.numbered('rank', finding.ranks)}: " if finding.ranks else ""
-    return who + finding.cause.replace("_", " ")
+    vague = finding.cause == "unknown" or finding.kind in FAILURES
+    return who + (finding.kind if vague else finding.cause).replace("_", " ")
 
 
 def _band(start: Floats, end: Floats, low: Floats, high: Floats, kind: str) -> Trace:

@@ -60,6 +60,8 @@ def _step_time(life: Life, report: Report, paces: Paces, view: View, in_detail: 
         notes.append(f"A column is the mean of up to {most:,} steps.")
     if any(key[0] == "phase" for key in paces.sums):
         notes.append("Phases are the quicker ranks', so a straggler shows as waiting.")
+    if (longest := columns.length.max()) > columns.ceiling:
+        notes.append(f"The highest are cut off, and reach {wording.duration(longest / 1e9)}.")
     if earlier:
         notes.append("Each attempt counts its own steps, and --attempt opens an earlier one.")
     action = "Click a step to open it; drag to zoom."

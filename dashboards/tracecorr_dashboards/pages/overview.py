@@ -71,7 +71,7 @@ def _answer(report: Report, now: Present, view: View, links: Sequence[Part]) -> 
     onward = widgets.actions({"See the timeline": view.to("timeline")})
     return [
         present.standstill(now, report.job.status),
-        _ledger(report.ledger) if report.ledger else None,
+        _ledger(report.ledger, report.job.status) if report.ledger else None,
         *(cards or [_verdict(report, onward)]),
         present.alerts(now, report.job.status),
         *_doubts(report, view),
@@ -79,11 +79,12 @@ def _answer(report: Report, now: Present, view: View, links: Sequence[Part]) -> 
     ]
 
 
-def _ledger(books: Ledger) -> Part:
+def _ledger(books: Ledger, status: str) -> Part:
     share, wall = wording.percent(books.goodput), wording.duration(books.wall_s)
+    until = ", up to the last thing that a rank did" if status == "running" else ""
     said: list[Part] = [
         html.B(f"Goodput {share}"),
-        html.Span(f" of {wall} of wall time. Where it went, as a mean over ranks:"),
+        html.Span(f" of {wall} of wall time{until}. Where it went, as a mean over ranks:"),
     ]
     graph = widgets.graph("ledger", ledger.bar(books))
     return html.Section([html.P(said), graph], className="card ledger")
@@ -122,8 +123,10 @@ def _time_by_rank(scene: Scene) -> Part:
     note = "By phase." if scene.blind_spot else "A straggler is the rank that does not wait."
     if len(scene.numbers) > overview.MAX_BARS:
         note = f"The most blamed of {len(scene.numbers):,} ranks. {note}"
+    if scene.run.cut_before or scene.run.cut_after:
+        note += f" In steps {scene.steps.numbers[0]}-{scene.steps.numbers[-1]}."
     graph = widgets.graph("time", overview.time_by_rank(scene))
-    return widgets.card("Where the time went", note, graph)
+    return widgets.card("Time by rank", note, graph)
 
 
 def _share(part: float | None, whole: float | None) -> str | None:

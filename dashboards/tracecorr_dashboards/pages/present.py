@@ -28,7 +28,7 @@ def standstill(present: Present, status: str) -> Part:
     if late.step is None:
         note = "That is since the ranks started."
     else:
-        usual = f", and one usually takes {wording.duration(late.usual_s)}" if late.usual_s else ""
+        usual = f", and the mean step took {wording.duration(late.usual_s)}" if late.usual_s else ""
         note = (
             f"The last was step {late.step}{usual}. The job may be stuck, or in a long evaluation "
             "or checkpoint. Any verdict is only about the steps that have ended."
