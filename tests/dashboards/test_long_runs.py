@@ -8,6 +8,7 @@ from plotly.io.json import to_json_plotly
 
 import tracecorr
 from testkit.browser import CHROMIUM, Tab, chromium, serving
+from testkit.commands import eventually, python, wrapped
 from testkit.paths import SAMPLES
 from testkit.simulated.large import Fault
 from testkit.simulated.week import Week
@@ -168,3 +169,38 @@ def test_steps_that_lost_their_detail_are_still_in_its_life(tmp_path, monkeypatc
     assert "Steps 100-199" in drawn(site, "life", steps="100:200")
     with pytest.raises(tracecorr.InputError, match="step 5 has lost its detail"):
         drawn(site, "timeline", step="5")
+
+
+def test_a_running_job_opens_at_its_latest_window(tmp_path):
+    code = """
+import sys, time, tracecorr
+for line in sys.stdin:
+    for _ in range(int(line)):
+        with tracecorr.phase("forward"):
+            time.sleep(0.001)
+        tracecorr.step()
+    print(flush=True)
+raise ValueError("bad batch")
+"""
+
+    def train(steps):
+        job.stdin.write(b"%d\n" % steps)
+        job.stdin.flush()
+        job.stdout.readline()
+
+    def shows(words, page, **settings):
+        eventually(lambda: site.refresh() or words in drawn(site, page, **settings))
+
+    with wrapped(tmp_path / "run", ["--no-report"], *python(code)) as (job, _):
+        train(5 * WIDTH)
+        site = opened(tmp_path / "run")
+        assert (site.status, site.follows) == ("running", True)
+        shows("only steps 512-639", "timeline")
+        train(WIDTH)
+        shows("only steps 640-767", "timeline")
+        assert "Follow the latest" in drawn(site, "timeline", window="512")
+        assert "only steps 512-639" in drawn(site, "timeline", window="512")
+        job.communicate()
+    shows("bad batch", "health", window="0")
+    assert "See who is where" in drawn(site, "overview")
+    eventually(lambda: site.refresh() or (site.status, site.follows) == ("failed", False))

@@ -63,7 +63,7 @@ def _step_time(life: Life, report: Report, paces: Paces, view: View, in_detail: 
     if (longest := columns.length.max()) > columns.ceiling:
         notes.append(f"The highest are cut off, and reach {wording.duration(longest / 1e9)}.")
     if earlier:
-        notes.append("Each attempt counts its own steps, and --attempt opens an earlier one.")
+        notes.append("Each attempt counts its own steps, and `--attempt` opens an earlier one.")
     action = "Click a step to open it; drag to zoom."
     if not in_detail:
         action = "Click to see the steps there; drag to zoom."
@@ -93,7 +93,7 @@ def _memory(life: Life, report: Report) -> Part:
         )
         for each in life.memory
     ]
-    note = "Over all steps, on the rank that grew most. The dashed line is its trend."
+    note = "On the rank that grew most in this attempt. A dashed line is its trend."
     if not leaking:
         note += " No leak was found."
     return widgets.card("Memory", note, widgets.columns(*charts))
@@ -106,7 +106,6 @@ def _title(memory: Memory) -> str:
     (first, last), (before, after) = trend
     if abs(after - before) < 1e6:
         return f"{name}: level"
-    # An hourly rate from a few seconds would be a guess.
     seconds = (last - first) / 1e9
     change = f"{'up' if after > before else 'down'} {wording.size(abs(after - before))}"
     return f"{name}: {change} in the last {wording.duration(seconds)}"

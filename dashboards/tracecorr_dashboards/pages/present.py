@@ -58,7 +58,7 @@ def alerts(present: Present, status: str) -> Part:
         notes = notes if logged else []
         notes.append(
             "No wrapper raises alerts in this folder now, so some may be missing here. "
-            "One begins 30 s into the job, on one of its hosts."
+            "One begins 30 s into the job, on one of its hosts, unless it has `--no-report`."
         )
     elif not logged:
         notes = ["None has been raised."]
