@@ -107,9 +107,7 @@ def test_merged_cells_keep_a_lone_spike_and_lead_to_it():
     (heat,) = figures(drawn(Scene(job.run()), "stragglers"))[0]["data"]
     row, column = np.unravel_index(np.argmax(heat["z"]), np.shape(heat["z"]))
     assert len(heat["z"]) < 96
-    assert [
-        heat["meta"]["sets"][name][1][at] for name, at in (("ranks", row), ("step", column))
-    ] == [41, 7]
+    assert heat["customdata"][row][column] == [7, 41]
 
 
 def test_a_longer_run_sends_no_more():
