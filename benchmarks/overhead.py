@@ -24,15 +24,16 @@ CASES = {
     "DDP, 4 ranks": (4, ["--device-ms", 40]),
     "FSDP2, 2 ranks": (2, ["--layout", "fsdp", "--device-ms", 22]),
 }
-# Host-bound jobs of one rank: how they call their collectives, where, and `--max-overhead`.
+# Host-bound jobs of one rank: how they call their collectives, where, how many a step, and
+# `--max-overhead`.
 HOST_BOUND = {
-    f"host-bound, {place}, {call}{remark}": (call, device, limit)
+    f"host-bound, {place}, {call}{remark}": (call, device, count, limit)
     for place, device in (("gloo", "cpu"), ("stand-in GPU", "cuda"))
-    for call, limit, remark in (
-        ("blocking", 1, ""),
-        ("asynchronous", 1, ""),
-        ("functional", 1, ""),
-        ("blocking", 100, ", every step timed"),
+    for call, count, limit, remark in (
+        ("blocking", 100, 1, ""),
+        ("functional", 100, 1, ""),
+        ("blocking", 400, 1, ", long steps"),
+        ("blocking", 100, 100, ", every step timed"),
     )
 }
 # Short jobs, so that the two of a pair meet the machine in the same state.
@@ -53,11 +54,11 @@ def pair(plain, recorded, ranks, arguments, plain_first):
     return step[plain], step[recorded] / step[plain] - 1, report.job.collector_overhead
 
 
-def host_bound_pairs(call, device, max_overhead, count):
+def host_bound_pairs(call, device, a_step, max_overhead, count):
     """The two jobs of a pair take turns, in blocks of steps."""
     with tempfile.TemporaryDirectory() as folder:
         python = gpus.python(gpus.NEWEST) if device == "cuda" else [sys.executable]
-        job = [*python, PROGRAMS / "host_bound.py", call, device]
+        job = [*python, PROGRAMS / "host_bound.py", call, device, a_step]
         wrapper = [*TRACECORR, "run", "-o", folder, "--no-report", "--max-overhead", max_overhead]
         options = {
             "stdin": subprocess.PIPE,

@@ -1,5 +1,5 @@
-"""One rank that issues 2,000 collectives a second, and runs a block of steps for each line that it
-reads. The arguments say how it calls them, and on which device. It prints how long each block took.
+"""One rank that issues 2,000 collectives a second. For each line that it reads, it runs a block of
+steps and prints how long that took. The arguments: how it calls them, the device, how many a step.
 
 The work between two collectives lasts a fixed time, so that the machine's pace cancels out. It is
 real, and pushes the collector out of the CPU's caches. The job never idles and keeps to one core,
@@ -14,10 +14,10 @@ import time
 import torch
 import torch.distributed as dist
 
-STEPS, LAYERS, WORK_S = 64, 100, 450e-6
+LAYERS, WORK_S = int(sys.argv[3]), 450e-6
+STEPS = 64 if LAYERS <= 100 else 32
 CALLS = {
     "blocking": lambda x: dist.all_reduce(x),
-    "asynchronous": lambda x: dist.all_reduce(x, async_op=True).wait(),
     "functional": lambda x: torch.ops._c10d_functional.wait_tensor(
         torch.ops._c10d_functional.all_reduce(x, "sum", "0")
     ),
