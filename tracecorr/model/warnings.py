@@ -126,7 +126,6 @@ _WARNINGS = {
         "CUPTI stayed attached after a profiler window, which may have slowed the later steps"
     ),
     "steps_sampled": "Timing every step would slow this job, so the figures are of a sample",
-    "steps_untimed": "Untimed steps whose waits are taken from the timed step most like them",
     "stacks_off": "Python stacks could not be sampled, so findings name no code",
     "records_dropped": "Records made before a process became a rank did not all fit",
     "log_cut_short": (
@@ -147,6 +146,7 @@ _WARNINGS = {
 }
 # These change no figure.
 _NOTES = {
+    "steps_untimed": "Untimed steps whose waits are taken from the timed step most like them",
     "forward_inferred": (
         "The model runs inside compiled code, so forward is taken as the gap before backward"
     ),

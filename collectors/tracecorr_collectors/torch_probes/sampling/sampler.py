@@ -133,7 +133,7 @@ class Sampler:
         elif self.resting or self._rest():
             self._works.watch_waits(False)
             if period != self._noted_period:
-                self._loop.note_sampling(period, "to keep to --max-overhead")
+                self._loop.note_sampling(period, "it would exceed --max-overhead")
                 self._noted_period = period
         self._in_untimed_step = bool(self.resting)
 
