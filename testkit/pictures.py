@@ -4,7 +4,7 @@ from testkit.browser import Tab, chromium, dashboard
 from testkit.paths import ROOT, SAMPLES
 
 PICTURES = {
-    "ddp-slow-data": {"dashboard": ""},
+    "ddp-slow-logging": {"dashboard": ""},
     "ddp-slow-backward": {"heat-map": "&page=stragglers", "timeline": "&page=timeline&step=20"},
 }
 

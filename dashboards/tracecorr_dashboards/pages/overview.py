@@ -157,7 +157,8 @@ def _finding(report: Report, at: int, links: Part) -> Part:
     reasons: Part = html.Div(why, className="why")
     if not first:
         reasons = html.Details([html.Summary("Evidence and advice"), reasons])
-    kind, classes = f"{finding.kind} · {finding.cause}", "findings first" if first else "findings"
+    kind = finding.kind if finding.cause == "unknown" else f"{finding.kind} · {finding.cause}"
+    classes = "findings first" if first else "findings"
     return _card(kind, finding.summary, classes, cost, reasons, links)
 
 
