@@ -41,6 +41,9 @@ _CROWDED = """() => [...document.querySelectorAll(".js-plotly-plot")].flatMap(pl
                 found.push(`${text} on ${other}`);
     });
     if (plot.querySelector(".legend .scrollbar")?.getBBox().height) found.push("a legend scrolls");
+    const [legend, area] = [".legend .bg", ".nsewdrag"].map(each => plot.querySelector(each));
+    if (legend?.getBoundingClientRect().bottom > area?.getBoundingClientRect().top + 3)
+        found.push("a legend covers its plot");
     return found;
 })"""
 

@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import platform
 import shutil
 import socket
 import sys
@@ -13,7 +14,7 @@ import pytest
 import tracecorr
 from testkit.answers import codes
 from testkit.commands import execute, importing, record
-from testkit.paths import ROOT, SCRIPTS
+from testkit.paths import PROGRAMS, ROOT, SCRIPTS
 from tracecorr.readers.formats.recorded import stacks
 from tracecorr.readers.formats.recorded.log import Log
 from tracecorr_collectors.agent.stack_samples import Sampled
@@ -92,7 +93,10 @@ def test_every_pythons_frames_and_lines_are_read(python):
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_time_falls_where_it_was_spent_whoever_has_the_gil(tmp_path, start):
-    job = sys.executable, SCRIPTS / "stacked.py", start
+    """The ranks start the agent, so it too may trace nobody."""
+    confined = sys.executable, PROGRAMS / "without_ptrace.py"
+    confined = confined if platform.machine() == "x86_64" else ()
+    job = *confined, sys.executable, SCRIPTS / "stacked.py", start
     done = record(tmp_path, *job, flags=["--stack-hz", 60], report=False)
     seconds, frames = sampled(tmp_path)
     names, true_s = ("brief_python", "sleeps", "holds_the_gil"), map(float, done.stdout.split())
@@ -110,12 +114,12 @@ def test_a_python_whose_frames_are_not_known_is_said_to_be_unsampled(tmp_path):
     script = (
         "from tracecorr_collectors.pystacks import layout; import tracecorr;"
         "wrong = layout.own_layout()._replace(first_line=0); layout.own_layout = lambda: wrong;"
-        "tracecorr.step(); tracecorr.step()"
+        "import time; tracecorr.step(); time.sleep(1); tracecorr.step()"
     )
     record(tmp_path, sys.executable, "-c", script, report=False)
     run = tracecorr.load(tmp_path)
     assert ("stacks_off" in codes(run), len(run.steps)) == (True, 2)
-    assert not sampled(tmp_path)[0]
+    assert not len(run.stack_samples)
 
 
 def test_workers_that_no_agent_hears_leave_the_job_room_to_pass_descriptors():

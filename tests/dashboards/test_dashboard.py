@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 import pandas as pd
 import pytest
 
-from testkit.browser import CHROMIUM, Tab, chromium, dashboard
+from testkit.browser import CHROMIUM, LAPTOP, Tab, chromium, dashboard
 from testkit.commands import TRACECORR, cli, environment, eventually, python
 from testkit.paths import SAMPLES
 from tracecorr_dashboards.pages import PAGES
@@ -254,3 +254,12 @@ def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
     assert HOSTILE[:20] in tab.page.inner_text("#graph-timeline")
     tab.page.click("text=See the heat map")
     assert tab.page.url.endswith("#stragglers")
+
+
+def test_a_legend_stays_off_its_plot_when_the_window_is_resized(tab, recorded):
+    tab.open(recorded)
+    for width in (900, 1400, LAPTOP["width"]):
+        before = tab.plotted("time", "_fullLayout.width")
+        tab.page.set_viewport_size({**LAPTOP, "width": width})
+        eventually(lambda was=before: tab.plotted("time", "_fullLayout.width") != was)
+        eventually(lambda: not tab.crowded())

@@ -95,8 +95,10 @@ def figure(traces: Sequence[Trace], height: int, x: Any, y: Any, **layout: Any) 
             "legend": {
                 "orientation": "h",
                 "x": 0,
+                # Placed against the plot, it would be left behind when the window is resized.
+                "yref": "container",
                 "y": 1,
-                "yanchor": "bottom",
+                "yanchor": "top",
                 "traceorder": "normal",
             },
             **layout,
