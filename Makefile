@@ -15,11 +15,12 @@ demo: .venv/installed
 	$(BIN)/tracecorr demo
 
 test: .venv/installed
-	$(BIN)/pytest -m "not (alone or install or frameworks or cuda or last)" -n 2 --dist loadfile
+	$(BIN)/pytest -m "not (alone or waiting or install or frameworks or cuda or last)" -n 2 --dist loadfile
 	$(BIN)/pytest -m "alone and not waiting"
 
 test-waiting: .venv/installed
-	$(BIN)/pytest -m waiting
+	$(BIN)/pytest -m "waiting and not alone" -n 2 --dist loadfile
+	$(BIN)/pytest -m "waiting and alone"
 
 test-install: .venv/installed
 	$(BIN)/pytest -m install

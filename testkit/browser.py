@@ -20,9 +20,14 @@ _DRAWN = """main => document.querySelector(main)
 # From a point in a graph's own units to one on the screen.
 _PIXEL = """([name, x, y]) => {
     const plot = document.querySelector(`#graph-${name} .js-plotly-plot`);
-    plot.scrollIntoView({block: "nearest"});
-    const box = plot.getBoundingClientRect(), {xaxis, yaxis} = plot._fullLayout;
-    return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
+    const pixel = () => {
+        const box = plot.getBoundingClientRect(), {xaxis, yaxis} = plot._fullLayout;
+        return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
+    };
+    const header = document.querySelector("header").getBoundingClientRect().bottom;
+    const [, height] = pixel();
+    if (height <= header || height >= innerHeight) scrollBy(0, height - innerHeight / 2);
+    return pixel();
 }"""
 
 # The labels of graphs that overlap another, or that their graph or legend cuts off.

@@ -11,14 +11,17 @@ from testkit.paths import SAMPLES
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# Their jobs sit out timeouts and pauses, which takes too long for `make test`.
+# Their jobs must keep a pace, which a test beside them would disturb.
+ALONE = (
+    "agent closing counters distributed_jobs hangs hosts kill_on_hang live mpi named_lines "
+    "own_timeout profiling rotation speakers stack_sampling training_loops wrapper"
+)
+# They sit out timeouts and pauses, or wait for a browser, which takes too long for `make test`.
 WAITING = (
-    "agent asking budget closing forms_and_links hangs hosts kill_on_hang live long_runs mpi "
-    "named_lines out_of_memory own_timeout profiling refreshes rotation running_jobs speakers "
+    "agent asking budget closing dashboard forms_and_links hangs hosts kill_on_hang live long_runs "
+    "mpi named_lines out_of_memory own_timeout profiling refreshes rotation running_jobs speakers "
     "stack_sampling views_in_browser"
 )
-# Their jobs must keep a pace, which a test beside them would disturb.
-ALONE = f"{WAITING} counters distributed_jobs training_loops wrapper"
 
 
 @pytest.hookimpl(tryfirst=True)

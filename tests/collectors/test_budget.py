@@ -172,7 +172,9 @@ def test_a_thread_that_begins_to_communicate_in_an_untimed_step_is_counted_and_e
     assert untimed(run, 0)[5] and not any(untimed(run, 0)[-40:])
     report = tracecorr.analyze(run)
     assert [rank.collectives for rank in report.ranks] == [500, 500]
-    assert not codes(report) & {"unmatched_collectives", "mismatched_collectives"}
+    # The thread keeps to no step, so one rank may record a call whose partner is untimed.
+    rows = run.communications.to_pylist()
+    assert [(r["rank"], r["matched"]) for r in rows if r["seq"] >= 299] == [(0, True), (1, True)]
 
 
 def test_a_straggler_is_found_and_the_rank_that_waits_for_it_is_not(paced):

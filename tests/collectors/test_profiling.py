@@ -75,7 +75,8 @@ for step in range(45):
 dist.destroy_process_group()
 """
     )
-    shown = record(tmp_path / "run", *torchrun(2, script)).stderr
+    # With stacks, the verdict would name the line and suggest no second run.
+    shown = record(tmp_path / "run", *torchrun(2, script), flags=["--stack-hz", 0]).stderr
     assert "Next: tracecorr run --profile-steps 10:13 -- " in shown
 
 

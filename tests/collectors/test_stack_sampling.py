@@ -105,7 +105,7 @@ def test_time_falls_where_it_was_spent_whoever_has_the_gil(tmp_path, start):
         share = seconds[False, name] / sum(seconds[False, each] for each in names)
         assert share == pytest.approx(true_s[name] / sum(true_s.values()), abs=0.15)
     assert seconds[True, "décode"] > 0 == seconds[False, "décode"]
-    assert not seconds[True, "<module>"]
+    assert not seconds[True, "_launch"] + seconds[True, "spawn_main"]
     assert not any("tracecorr_collectors" in frame["file"] for frame in frames)
     assert {frame["line"] for frame in frames if frame["function"] == "sleeps"} <= {21, 22}
 

@@ -96,9 +96,10 @@ class Sampled:
         except Gone:
             self._list()
             return None
-        # A forked worker still has the frames of the rank that started it.
-        starts = [at for at, frame in enumerate(stack) if frame[2] == "_worker_loop"]
-        stack = stack[starts[-1] :] if starts else stack
+        if process is not self._process:
+            # A forked worker still has its rank's frames, and only those as it ends.
+            starts = [at for at, frame in enumerate(stack) if frame[2] == "_worker_loop"]
+            stack = stack[starts[-1] :] if starts else []
         if all(_IDLE.search(frame[0]) for frame in stack):
             return None
         return self._turn + 1, len(workers), stack
