@@ -16,7 +16,8 @@ def test_a_slow_gpu_names_no_line(bed, reading):
 
 
 def test_a_callback_that_starves_the_gpu_is_named(bed):
-    _, run = bed.run(f"ddp {STEPS} --slow-callback 0.15 --log-every 1000")
+    # The GPU's queue hides a step's worth of it, which is 0.2 s.
+    _, run = bed.run(f"ddp {STEPS} --slow-callback 0.4 --log-every 1000")
     named = [(e.ranks, code) for e in tracecorr.analyze(run).findings for code in e.code]
     assert {(*ranks, code.function) for ranks, code in named} == {(2, "slow_callback")}
-    assert named[0][1].step_s == pytest.approx(0.15, rel=0.2)
+    assert named[0][1].step_s == pytest.approx(0.4, rel=0.2)
