@@ -71,13 +71,13 @@ def main():
         samples, frames = map(run.to_pandas, ("stack_samples", "stack_frames"))
         row("tracecorr", samples.merge(frames, on="stack")["function"].value_counts())
         row("a thread in the job", json.loads(execute(*CONFINED, *JOB, "thread").stdout)[1])
-        if shutil.which("py-spy"):
-            file, seen = Path(folder, "folded"), collections.Counter()
-            spy = "py-spy", "record", "--idle", "-f", "raw", "-r", HZ, "-o", file, "--"
+        for mode in ([], ["--nonblocking"]) if shutil.which("py-spy") else ():
+            file, seen = Path(folder, f"folded-{len(mode)}"), collections.Counter()
+            spy = "py-spy", "record", *mode, "--idle", "-f", "raw", "-r", HZ, "-o", file, "--"
             execute(*CONFINED, *spy, *JOB)
             for line in file.read_text().splitlines() if file.exists() else ():
                 seen[line.rpartition(";")[2].split()[0]] += int(line.split()[-1])
-            row("py-spy", seen)
+            row(" ".join(["py-spy", *mode]), seen)
 
 
 if __name__ == "__main__":

@@ -127,6 +127,10 @@ def test_workers_that_no_agent_hears_leave_the_job_room_to_pass_descriptors():
 
 
 def test_a_worker_that_is_slow_to_speak_is_sampled_all_the_same():
+    def _worker_loop():
+        """This process plays the worker too, which is sampled only within torch's loop."""
+        return rank.worker_stack()
+
     with socket.socket(socket.AF_UNIX) as call, offer.own_process() as (description, memory):
         calls = socket.socket(socket.AF_UNIX)
         calls.bind("")
@@ -135,6 +139,7 @@ def test_a_worker_that_is_slow_to_speak_is_sampled_all_the_same():
         call.connect(calls.getsockname())
         rank.worker_stack()
         socket.send_fds(call, [description.encode()], [memory])
-        _, turns, stack = rank.worker_stack()
+        assert rank.worker_stack() is None
+        _, turns, stack = _worker_loop()
         rank.close()
     assert (turns, __file__ in [frame[0] for frame in stack]) == (1, True)
