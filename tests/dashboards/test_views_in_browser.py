@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -10,7 +11,7 @@ import tracecorr
 from testkit.browser import CHROMIUM, Tab, chromium
 from testkit.commands import eventually
 from testkit.pages import Evidence
-from testkit.paths import SAMPLES
+from testkit.paths import SAMPLES, corpus
 from testkit.simulated import scenes
 from tracecorr_dashboards import report
 from tracecorr_dashboards.scene import Scene
@@ -195,3 +196,25 @@ def test_the_report_has_a_plain_table_of_stalls_and_a_coloured_legend(tab, site,
         page.goto(path.as_uri())
         assert page.locator("tr", has_text="late arrival").count() == 100
         assert page.locator(".keys i").first.get_attribute("style") == "background:#E69F00"
+
+
+def test_the_whole_run_spans_a_real_traces_events(tab, show):
+    run = tracecorr.load(corpus("nsys/nsys-ai-2gpu/h100_2gpu_1s.sqlite"))
+    show(lambda: run, "page=timeline&start=0.01&end=0.02")
+    tab.redrawn_by("timeline", tab.page.get_by_role("link", name="Whole run").click)
+    low, high = tab.plotted("timeline", "layout.xaxis.range")
+    events = run.events(0).to_pandas()
+    assert (high - low) * 1e9 >= 0.999 * (events["end_ns"].max() - events["start_ns"].min())
+
+
+def test_a_transfers_row_agrees_with_itself(tab, show):
+    run = tracecorr.load(corpus("kineto/nanogpt-8xh100"))
+    show(lambda: run, "page=communication")
+    row = tab.page.locator("tr", has_text="151 MB").filter(has_text="all-gather").first.inner_text()
+    each_us, bus = (float(re.search(rf"([\d.]+) {unit}", row)[1]) for unit in ("us", "GB/s"))
+    assert bus == pytest.approx(151e3 / each_us * 7 / 8, rel=0.005)
+
+
+def test_throughput_is_not_called_a_mean(tab, show):
+    show(lambda: tracecorr.load(SAMPLES / "ddp-healthy"), "page=hardware")
+    assert "Throughput counts all ranks together." in shown(tab)
