@@ -1,6 +1,7 @@
 """A real dashboard process, and a real Chromium to look at it."""
 
 import contextlib
+import logging
 import re
 import shutil
 import subprocess
@@ -70,12 +71,14 @@ def dashboard(*arguments, verb="dash", port=0, **env):
 @contextlib.contextmanager
 def serving(site):
     """From this process, which starts far sooner, and with no token."""
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, app.create(site).server, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield f"http://127.0.0.1:{server.port}/?"
     finally:
         server.shutdown()
+        server.server_close()
 
 
 @contextlib.contextmanager

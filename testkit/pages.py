@@ -1,13 +1,7 @@
-"""The dashboard's pages of a Run in memory: as parts, and served on loopback."""
-
-import contextlib
-import logging
-import threading
+"""The dashboard's pages of a Run in memory, as parts."""
 
 from dash import dcc
-from werkzeug.serving import make_server
 
-from tracecorr_dashboards.app import create
 from tracecorr_dashboards.grid import Grid
 from tracecorr_dashboards.pages import communication, hardware, stragglers, timeline
 from tracecorr_dashboards.scene import Scene
@@ -34,17 +28,6 @@ class Evidence(Site):
     def at(self, query):
         view = View.parse(query)
         return Built(self.build(view.page, view))
-
-    @contextlib.contextmanager
-    def served(self):
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        server = make_server("127.0.0.1", 0, create(self).server, threaded=True)
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/"
-        finally:
-            server.shutdown()
-            server.server_close()
 
 
 class Built:

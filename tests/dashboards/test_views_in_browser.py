@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium
+from testkit.browser import CHROMIUM, Tab, chromium, serving
 from testkit.commands import eventually
 from testkit.pages import Evidence
 from testkit.paths import SAMPLES, corpus
@@ -28,7 +28,7 @@ def site():
 
 @pytest.fixture(scope="module")
 def one_tab(site):
-    with site.served() as address, chromium() as browser:
+    with serving(site) as address, chromium() as browser:
         tab = Tab(browser)
         tab.page.set_viewport_size(NARROW)
         tab.page.set_default_timeout(60_000)

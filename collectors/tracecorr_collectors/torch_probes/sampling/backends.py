@@ -50,6 +50,11 @@ def positions(backends: dict[str, Any]) -> list[int]:
     return [each._get_sequence_number_for_group() for each in backends.values()]
 
 
+def position(process_group: Any) -> int:
+    """Of all its backends together. It stays 0 in a group that others serve."""
+    return sum(positions(of_group(process_group) or {}))
+
+
 def flight_recorder(backend: str) -> list[Entry]:
     """It is empty if it is off, or if this torch keeps none."""
     dump = getattr(torch._C._distributed_c10d, _DUMPS[backend], None)

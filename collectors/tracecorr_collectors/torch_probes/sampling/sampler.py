@@ -75,13 +75,13 @@ class Sampler:
             self._works.watch_waits(True)
         if operator.calls % CHECK_PERIOD or operator.countable is False or self.barred:
             return None
-        return sum(backends.positions(backends.of_group(process_group) or {}))
+        return backends.position(process_group)
 
     def after_recorded(
         self, operator: Operator, process_group: Any, before: int | None, on_nccl: bool
     ) -> None:
         if before is not None:
-            after = sum(backends.positions(backends.of_group(process_group) or {}))
+            after = backends.position(process_group)
             # Gloo's flight recorder knows a reduce-scatter as an all-reduce.
             named = on_nccl or operator.op != "reduce_scatter"
             operator.countable = named and after == before + 1
