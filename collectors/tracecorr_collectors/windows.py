@@ -30,6 +30,7 @@ class Windows:
         self._recorder = recorder
         self._planned = {(first, stop) for first, stop in recorder.settings.profile_steps}
         self.left = sorted(self._planned)
+        self.taken: set[Window] = set()
         self._reasons: dict[Window, str] = {}
 
     def add(self, window: Window, begun: Window | None) -> bool:

@@ -93,7 +93,8 @@ class Profiler:
         """The owner asks for a window. It comes between two steps."""
         step = self._loop.manual_steps or self._loop.steps
         late = f"it heard only at step {step}"
-        if window in self._windows.left:
+        # Whoever gave way to a window orders it again, and a refusal would hide its trace.
+        if window in self._windows.left or window in self._windows.taken:
             return True
         if step >= window[1]:
             note_outcome(self._recorder, window, late)
@@ -202,6 +203,7 @@ class Profiler:
                 profile.__exit__(None, None, None)
             facts = {"file": os.path.basename(self._path), "steps": (self._first, self._number)}
             why = self._windows.remove(window)
+            self._windows.taken.add(window)
             saved = functools.partial(note_outcome, self._recorder, window, why, **facts)
             self._save(profile.kineto_results, saved)
             profile.kineto_results = None  # freeing it takes a while too
