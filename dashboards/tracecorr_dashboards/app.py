@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import html as markup
 import threading
+from functools import lru_cache
 
 import flask
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
 from plotly.io.json import to_json_plotly
 
 from tracecorr.text.wording import printable
-from tracecorr_dashboards import grid, widgets
+from tracecorr_dashboards import widgets
+from tracecorr_dashboards.grid import Grid
 from tracecorr_dashboards.live import PERIOD_S
 from tracecorr_dashboards.screen import THEMES, screen
 from tracecorr_dashboards.site import Site
@@ -48,7 +50,7 @@ def create(site: Site) -> Dash:
 
 
 def _answer(app: Dash, site: Site) -> None:
-    """For assets/follow.js. A callback of Dash's own cannot tell the page that it failed."""
+    """For the scripts in assets. A callback of Dash's own cannot tell the page that it failed."""
     server: flask.Flask = app.server
     # A scene fills its caches as pages ask.
     drawing = threading.Lock()
@@ -72,7 +74,20 @@ def _answer(app: Dash, site: Site) -> None:
         site.refresh()
         return reply(state())
 
-    grid.serve(app, site, drawing)
+    @lru_cache(1)
+    def grids(view: View, _version: int) -> dict[str, Grid]:
+        """Scrolling asks for the same page again and again."""
+        with drawing:
+            parts = widgets.within(screen(site, view))
+            return {each.id: each for each in parts if isinstance(each, Grid)}
+
+    @server.get("/_dash-rows")
+    def rows() -> flask.Response:
+        asked = flask.request.args
+        grid = grids(View.parse(asked.get("view", "")), site.version).get(asked.get("grid", ""))
+        if grid is None:  # a refresh has taken it off the page
+            return reply({"rows": [], "count": 0})
+        return reply(grid.block(asked.get("first", 0, int), asked.get("order", "")))
 
 
 def _wire(app: Dash) -> None:
@@ -85,7 +100,6 @@ def _wire(app: Dash) -> None:
             Input(graphs, "clickData"),
             State(graphs, "figure"),
         ),
-        "renewRows": (Input("root", "children"), State({"grid": ALL}, "id")),
         "keepZoom": (Input(graphs, "relayoutData"),),
     }
     for name, wires in callbacks.items():

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from dash import MATCH, Dash, Input, Output, State, html, no_update
+from dash import html
 from dash_ag_grid import AgGrid
 
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.text.wording import printable
 from tracecorr_dashboards import widgets
-from tracecorr_dashboards.screen import screen
-from tracecorr_dashboards.site import Site
-from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
 
 BLOCK, IN_SIGHT, IN_REPORT = 100, 12, 100
@@ -61,7 +56,7 @@ class Grid(AgGrid):  # type: ignore[misc]
         ]
         link = {"field": LINK, "headerName": "", "cellRenderer": "Open", "sortable": False}
         super().__init__(
-            id={"grid": name},
+            id=f"grid-{name}",
             className="grid",
             columnDefs=[*columns, link | {"width": 50, "pinned": "right"}],
             defaultColDef={"sortingOrder": ["desc", "asc"], "wrapHeaderText": True},
@@ -72,28 +67,22 @@ class Grid(AgGrid):  # type: ignore[misc]
                 "cacheBlockSize": BLOCK,
                 "maxBlocksInCache": 10,
                 "infiniteInitialRowCount": self._size,
-                # Dash pairs an answer with the last request.
-                "maxConcurrentDatasourceRequests": 1,
                 "blockLoadDebounceMillis": 50,
                 "suppressMultiSort": True,
                 "suppressMovableColumns": True,
                 "enableCellTextSelection": True,
             },
-            eventListeners={
-                "sortChanged": ["sorted(params)"],
-                "bodyScrollEnd": ["scrolled(params)"],
-                "firstDataRendered": ["drawn(params)"],
-            },
             style={"height": f"{ROW_PIXELS * min(self._size, IN_SIGHT) + 58}px"},
         )
 
-    def block(self, request: dict[str, Any]) -> dict[str, Any]:
-        order = self._order
-        for each in request.get("sortModel") or ():
-            if each["colId"] in self._keys:
-                order = f"-{each['colId']}" if each["sort"] == "desc" else each["colId"]
-        rows = self._sorted(order)[request["startRow"] : request["endRow"]][:BLOCK]
-        return {"rowData": list(self._worded(rows)), "rowCount": self._size}
+    def to_plotly_json(self) -> dict[str, Any]:
+        """assets/grid.js draws it, and fetches its rows."""
+        return {**super().to_plotly_json(), "namespace": "tracecorr", "type": "Grid"}
+
+    def block(self, first: int, order: str) -> dict[str, Any]:
+        order = order if order.removeprefix("-") in self._keys else self._order
+        rows = self._sorted(order)[first : first + BLOCK]
+        return {"rows": list(self._worded(rows)), "count": self._size}
 
     def plain(self) -> Part:
         """For the HTML report, which has no server to ask."""
@@ -116,24 +105,3 @@ def _width(heading: str, cells: list[str], arrow: bool) -> int:
     """A heading wraps between words, and may need room for the arrow of the order."""
     letters = max([max(map(len, heading.split())) + 4 * arrow, *map(len, cells)])
     return min(LETTER_PIXELS * letters + 14, MAX_PIXELS)
-
-
-def serve(app: Dash, site: Site, drawing: threading.Lock) -> None:
-    @lru_cache(1)
-    def built(view: View, _version: int) -> dict[str, Grid]:
-        """Scrolling asks for the same page again and again."""
-        with drawing:
-            parts = widgets.within(screen(site, view))
-            return {each.id["grid"]: each for each in parts if isinstance(each, Grid)}
-
-    @app.callback(
-        Output({"grid": MATCH}, "getRowsResponse"),
-        Input({"grid": MATCH}, "getRowsRequest"),
-        State({"grid": MATCH}, "id"),
-        State("address", "search"),
-        prevent_initial_call=True,
-    )
-    def rows(request: dict[str, Any] | None, name: dict[str, str], query: str | None) -> Any:
-        # The page may have changed since it asked.
-        grid = built(View.parse(query), site.version).get(name["grid"])
-        return no_update if grid is None or not request else grid.block(request)

@@ -130,9 +130,8 @@ def test_a_grid_sends_a_block_at_a_time_and_sorts_all_its_rows():
     keys = {"n": np.arange(100_000.0)}
     grid = Grid("many", {"n": "N"}, 0, keys, lambda at: {"n": str(at)}, "n")
     assert len(str(grid.to_plotly_json())) < 2000
-    order = [{"colId": "n", "sort": "desc"}]
-    block = grid.block({"startRow": 100, "endRow": 90_000, "sortModel": order})
-    assert block == {"rowCount": 100_000, "rowData": [{"n": str(99_899 - n)} for n in range(100)]}
+    block = grid.block(100, "-n")
+    assert block == {"count": 100_000, "rows": [{"n": str(99_899 - n)} for n in range(100)]}
 
 
 def series(time, values, paused=(), total=False):

@@ -161,6 +161,21 @@ def test_the_stalls_scroll_to_the_last_sort_and_open(tab, show):
     assert "step 3<br>" in str(tab.plotted("timeline", "data"))
 
 
+@pytest.mark.parametrize("fate", ["continue_", "abort"])
+def test_sorted_rows_that_come_after_the_new_screen_or_never(tab, show, fate):
+    show(scenes.crowded, "page=communication")
+    says(tab, 0, "step", "200")
+    held = []
+    with tab.page.route("**/_dash-rows?*", lambda route: held.append(route)):
+        with tab.page.expect_response("**/_dash-screen?*sort=-step"):
+            tab.page.locator(".ag-header-cell[col-id=step]").click()
+        eventually(lambda: tab.page.wait_for_timeout(500) or held)
+        for route in held:
+            getattr(route, fate)()
+    says(tab, 0, "step", "399")
+    tab.problems[:] = [each for each in tab.problems if "ERR_FAILED" not in each]
+
+
 def test_a_refresh_renews_the_stalls_and_keeps_the_place_in_them(tab, show, site):
     show(scenes.crowded, "page=communication&sort=step")
     says(tab, 0, "step", "0")

@@ -27,6 +27,8 @@
     return null;
   }
 
+  shared.ask = ask;
+
   function age(seconds) {
     if (seconds < 120) return `${Math.floor(seconds)} s`;
     return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;

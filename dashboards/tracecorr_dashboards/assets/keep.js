@@ -120,5 +120,5 @@
     ];
   }
 
-  window.tracecorr = { Entry };
+  (window.tracecorr ??= {}).Entry = Entry;
 })();
