@@ -150,6 +150,15 @@ def test_a_straggler_that_takes_anothers_place_is_told_of_in_time(tmp_path):
     assert 0 < told[2].time_ns - job.step_start(115) < 15e9
 
 
+def test_a_pace_that_swings_by_more_than_a_straggler_costs_does_not_hide_it(tmp_path):
+    swings = Delay("forward", 150, [step for step in range(180) if step % 13 < 8])
+    job = delayed(180, swings, Delay("data", 90, range(80, 130), 1))
+    told = [each for each in growing(tmp_path, job).to_the_end() if each.alert.finding.ranks]
+    assert events(told) == [(event, "straggler", [1]) for event in ("opened", "closed")]
+    assert 0 < told[0].time_ns - job.step_start(80) < 15e9
+    assert 0 < told[1].time_ns - job.step_start(130) < 25e9
+
+
 @pytest.mark.parametrize(
     "fault, slow", [("all GPUs", range(100, 400)), ("a slow optimizer", range(270, 450))]
 )

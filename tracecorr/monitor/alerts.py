@@ -19,6 +19,7 @@ from tracecorr.analysis.thresholds.windows import (
     RECENT_WINDOWS,
     RELAPSE_S,
     SIGHTINGS,
+    STEADY,
 )
 from tracecorr.analysis.trends import rises
 from tracecorr.arrays.columns import Floats
@@ -49,6 +50,8 @@ class Open:
     # For how many steps it must be gone, if it has come back before; and for how many it has been.
     hold: int = 0
     quick: int = 0
+    # For how many steps a straggler has not stood out from its peers, whatever the pace.
+    unseen: int = 0
     profiled: bool = False
 
     @classmethod
@@ -127,33 +130,40 @@ class Alerts:
                 each.passed_ns, each.quick = float(means[-1] - each.extra_ns / 2), 0
         for each in passed:
             self._close(each, pace.stop, "steps are quick again")
-        if not any(each.passed_ns and each.finding.kind == "straggler" for each in self.open):
-            self._blamed = pace.stop
+        if not self._stragglers() and not pace.is_above_its_best():
+            self._blamed = first
         elif first >= self._blamed:
-            self._blamed = pace.stop
-            self._hand_over(analyse(range(first, pace.stop)), float(means[-1]))
+            self._of_latest(analyse(range(first, pace.stop)), means)
 
-    def _hand_over(self, latest: Summary, step_ns: float) -> None:
-        """The pace does not show that one straggler has taken another's place."""
-        stop, slow = latest.steps.stop, []
-        for each in (e for e in latest.sightings if e.finding.kind == "straggler"):
-            if (
-                each.finding.ranks
-                and each.loss.spells.ends
-                and each.loss.spells.ends[-1][1] >= stop - 2
-            ):
-                slow.append(each)
-        told = [each for each in self.open if each.passed_ns and each.finding.kind == "straggler"]
+    def _stragglers(self) -> list[Open]:
+        return [each for each in self.open if each.passed_ns and each.finding.kind == "straggler"]
+
+    def _of_latest(self, latest: Summary, means: Floats) -> None:
+        """A noisy pace hides a straggler's coming and going, and none shows who it is now."""
+        self._blamed = stop = latest.steps.stop
+        slow = [each for each in latest.sightings if _holds_up(each, stop)]
+        told, step_ns = self._stragglers(), float(means[-1])
         gone = [old for old in told if not any(_alike(old.finding, e.finding) for e in slow)]
-        for each in slow if gone else ():
-            first, last = each.loss.spells.ends[-1]
-            extra_ns = (each.loss.lost_s or 0) * 1e9 / each.loss.spells.steps
-            new = not any(_alike(each.finding, old.finding) for old in self.open)
+        for each in slow:
+            if any(_alike(each.finding, old.finding) for old in self.open):
+                continue
+            (first, last), spells = each.loss.spells.ends[-1], each.loss.spells
+            extra_ns = (each.loss.lost_s or 0) * 1e9 / spells.steps
+            new = Open.of(each.finding, step_ns, extra_ns, SIGHTINGS)
             lasts = last - first + 1 >= max(len(latest.steps) / PARTS, RECENT_STEPS)
-            if new and lasts and extra_ns >= max(ALERT_SHARE * step_ns, gone[0].extra_ns / 2):
-                self._close(gone[0], stop, "another rank holds the job up now")
-                self._open(Open.of(each.finding, step_ns, extra_ns, SIGHTINGS))
-                return
+            if gone and lasts and extra_ns >= max(ALERT_SHARE * step_ns, gone[0].extra_ns / 2):
+                self._close(gone.pop(0), stop, "another rank holds the job up now")
+                self._open(new)
+            elif extra_ns >= LARGE_SHARE * step_ns and spells.steps >= STEADY * len(latest.steps):
+                new.hold = self._hold(each.finding, stop, step_ns)
+                self._open(new)
+            elif extra_ns >= LARGE_SHARE * step_ns and first > latest.steps.start:
+                self._blamed = min(self._blamed, first)  # the next look has only steps with it
+        for old in (each for each in told if each in self.open):
+            unseen = _is_gone(old, latest) and latest.report.job.balanced_speedup is not None
+            was_unseen, old.unseen = old.unseen, (old.unseen + len(latest.steps)) * unseen
+            if old.unseen > old.hold and (was_unseen or means.mean() < old.passed_ns):
+                self._close(old, stop, f"it is not in the steps up to {stop - 1}")
 
     def of_window(self, summary: Summary) -> None:
         seen = [e for e in summary.sightings if e.finding.steps and e.finding.kind != "memory"]
@@ -243,7 +253,7 @@ class Alerts:
             if share < (LARGE_SHARE if planned else ALERT_SHARE):
                 continue
             gap = (len(windows) - first) // len({at for at, _ in own if at >= first})
-            if gap == 1 and episode.spells.steps > 0.8 * steps:
+            if gap == 1 and episode.spells.steps > STEADY * steps:
                 # As the pace has it: without the cost of timing, once that is known.
                 known = [each for each in windows[first:] if each.net_s < each.training_s]
                 known = known or windows[first:]
@@ -275,6 +285,12 @@ def _share(sightings: Sequence[Sighting], usual_s: float) -> float:
     steps = later[-1].loss.spells.ends[-1][1] - first.loss.spells.ends[-1][1]
     lost_s = sum(each.part_s for each in later)
     return lost_s / (lost_s + steps * usual_s or 1)
+
+
+def _holds_up(sighting: Sighting, stop: int) -> bool:
+    """Whether it names ranks that are still slow in the steps just before `stop`."""
+    finding, ends = sighting.finding, sighting.loss.spells.ends
+    return bool(finding.kind == "straggler" and finding.ranks and ends and ends[-1][1] >= stop - 2)
 
 
 def _own_ns(finding: Finding, summary: Summary) -> Floats:

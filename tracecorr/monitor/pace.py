@@ -82,6 +82,12 @@ class Pace:
             return None
         return int(self._numbers[self._edges[-PARTS - 1]]) + 1, self._means()[-PARTS:]
 
+    def is_above_its_best(self) -> bool:
+        """By any margin that matters, even if noise would explain it."""
+        means = self._means()
+        usual, recent = means[:-PARTS], means[-PARTS:]
+        return bool(len(usual) and recent.mean() > (1 + RISE_SHARE) * np.quantile(usual, 0.1))
+
     def rise(self) -> Rise | None:
         means = self._means()
         usual, recent = means[:-PARTS], means[-PARTS:]

@@ -49,6 +49,8 @@ RISE_SHARE, RISE_SPREADS = 0.04, 3
 ALERT_SHARE = 0.05
 # One with no change of pace to show it must be in this many windows, among the latest few.
 SIGHTINGS, RECENT_WINDOWS = 2, 20
+# One is steady if this share of the steps have it.
+STEADY = 0.8
 # One that is back within this time comes and goes, so it must then be gone for twice as long.
 RELAPSE_S = 600
 # A running job's windows grow from the first length to the second, and have this many steps.
