@@ -5,7 +5,6 @@ Sleeps stand for the device. It prints when the fault began and ended, and its o
 
 import argparse
 import json
-import statistics
 import time
 
 import torch
@@ -60,6 +59,6 @@ for batch in torch.utils.data.DataLoader(Endless()):
     if stage.item() > at:
         began.append(now)
 if dist.get_rank() == 0:
-    means = [statistics.mean(b - a for a, b in zip(own, own[1:], strict=False)) for own in steps]
+    means = [(own[-1] - own[0]) / (len(own) - 1) for own in steps]
     print(json.dumps({"began": began[1], "ended": began[2], "step_s": means}))
 dist.destroy_process_group()

@@ -31,8 +31,8 @@ def main(path: str, launch: str) -> int:
     answer.prepare_libraries()
     from tracecorr.model.report import FAILURES
     from tracecorr.monitor import alert_log
-    from tracecorr.monitor.alerts import Open
     from tracecorr.monitor.hosts import HostFollower
+    from tracecorr.monitor.open_findings import Open
 
     handover, launches = Speaking(path, launch).handover, {launch}
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from tracecorr.analysis.detectors.large_entries import LargeEntry
 from tracecorr.analysis.detectors.rare_steps import UnexplainedSteps
@@ -25,40 +23,15 @@ from tracecorr.analysis.trends import rises
 from tracecorr.arrays.columns import Floats
 from tracecorr.model.report import FAILURES, Finding
 from tracecorr.monitor.episodes import Episode, Locate
+from tracecorr.monitor.open_findings import Open, alike, is_gone, own_middle_ns, sameness
 from tracecorr.monitor.pace import Pace, Rise
 from tracecorr.monitor.summary import Sighting, Summary
-from tracecorr.reports.causes import OF_TRANSFERS
 from tracecorr.reports.code import with_code
 
 # These compare the job with its past, so a window that lies wholly after the change lacks them.
 OF_THE_PAST = ("slowdown", "comm_stall")
 
 Tell = Callable[[Literal["opened", "closed"], Finding, str], None]
-
-
-@dataclass
-class Open:
-    finding: Finding
-    # The mean step below which it has passed. 0 if it comes and goes, or costs no time.
-    passed_ns: float = 0
-    # How many windows in a row may lack it, or None if they cannot show it; and how many have.
-    patience: int | None = SIGHTINGS
-    absent: int = 0
-    # What it adds to a step, and the time in its own phases or transfers below which it has passed.
-    extra_ns: float = 0
-    own_passed_ns: float = 0
-    # For how many steps it must be gone, if it has come back before; and for how many it has been.
-    hold: int = 0
-    quick: int = 0
-    # For how many steps a straggler has not stood out from its peers, whatever the pace.
-    unseen: int = 0
-    profiled: bool = False
-
-    @classmethod
-    def of(cls, finding: Finding, step_ns: float, extra_ns: float, patience: int | None) -> Open:
-        """One that adds so much to steps of that length."""
-        passed_ns = float(step_ns - extra_ns / 2)
-        return cls(finding, passed_ns, patience, extra_ns=float(extra_ns))
 
 
 class _Window(NamedTuple):
@@ -106,7 +79,7 @@ class Alerts:
                 if locate and not any(sighting is each for each in summary.sightings):
                     finding = with_code(finding, locate(loss))
                 new = Open.of(finding, rise.recent_ns, extra_ns, patience)
-                new.own_passed_ns = _own_middle_ns(finding, summary, rise.recent)
+                new.own_passed_ns = own_middle_ns(finding, summary, rise.recent)
                 new.hold = self._hold(finding, rise.recent.stop, rise.usual_ns)
                 self._open(new)
                 return True
@@ -125,7 +98,7 @@ class Alerts:
         passed = [each for each in paced if each.quick > each.hold]
         if passed and len(paced) > 1:  # the pace does not say which of them has
             summary = analyse(range(first, pace.stop))
-            passed = [each for each in paced if _is_gone(each, summary)]
+            passed = [each for each in paced if is_gone(each, summary)]
             for each in paced:
                 each.passed_ns, each.quick = float(means[-1] - each.extra_ns / 2), 0
         for each in passed:
@@ -143,9 +116,9 @@ class Alerts:
         self._blamed = stop = latest.steps.stop
         slow = [each for each in latest.sightings if _holds_up(each, stop)]
         told, step_ns = self._stragglers(), float(means[-1])
-        gone = [old for old in told if not any(_alike(old.finding, e.finding) for e in slow)]
+        gone = [old for old in told if not any(alike(old.finding, e.finding) for e in slow)]
         for each in slow:
-            if any(_alike(each.finding, old.finding) for old in self.open):
+            if any(alike(each.finding, old.finding) for old in self.open):
                 continue
             (first, last), spells = each.loss.spells.ends[-1], each.loss.spells
             extra_ns = (each.loss.lost_s or 0) * 1e9 / spells.steps
@@ -160,7 +133,7 @@ class Alerts:
             elif extra_ns >= LARGE_SHARE * step_ns and first > latest.steps.start:
                 self._blamed = min(self._blamed, first)  # the next look has only steps with it
         for old in (each for each in told if each in self.open):
-            unseen = _is_gone(old, latest) and latest.report.job.balanced_speedup is not None
+            unseen = is_gone(old, latest) and latest.report.job.balanced_speedup is not None
             was_unseen, old.unseen = old.unseen, (old.unseen + len(latest.steps)) * unseen
             if old.unseen > old.hold and (was_unseen or means.mean() < old.passed_ns):
                 self._close(old, stop, f"it is not in the steps up to {stop - 1}")
@@ -174,14 +147,14 @@ class Alerts:
         for each in (each for each in self.open if not each.finding.code):
             # It may have opened before there were enough samples.
             same = (
-                e for e in seen if e.loss.code and _sameness(e.finding) == _sameness(each.finding)
+                e for e in seen if e.loss.code and sameness(e.finding) == sameness(each.finding)
             )
             if later := next(same, None):
                 each.finding = with_code(each.finding, later.loss)
         for each in list(self.open):
             if each.patience is None or each.finding.kind in ("memory", *FAILURES):
                 continue
-            if any(_alike(each.finding, other.finding) for other in seen):
+            if any(alike(each.finding, other.finding) for other in seen):
                 each.absent = 0
             elif summary.report.job.balanced_speedup is not None:  # or it could not have shown
                 each.absent += 1
@@ -196,15 +169,15 @@ class Alerts:
         """A leak must be there twice in a row to open, and gone twice to close."""
         for each in slowdowns:
             began = each.finding.steps[0] if each.finding.steps else step
-            told = any(_alike(each.finding, old) and began < at for old, at in self._closed)
+            told = any(alike(each.finding, old) and began < at for old, at in self._closed)
             if not told and not any(other.passed_ns for other in self.open):
                 self._open(each)
         for each in list(self.open):
-            lasts = any(_alike(each.finding, leak) for leak in (*leaks, *self._leaks))
+            lasts = any(alike(each.finding, leak) for leak in (*leaks, *self._leaks))
             if each.finding.kind == "memory" and not lasts:
                 self._close(each, step, "the memory has stopped growing")
         for leak in leaks:
-            if any(_alike(leak, earlier) for earlier in self._leaks):
+            if any(alike(leak, earlier) for earlier in self._leaks):
                 self._open(Open(leak))
         self._leaks = list(leaks)
 
@@ -234,7 +207,7 @@ class Alerts:
             each.passed_ns and each.patience is None for each in self.open
         ):
             return None
-        ended = (at for old, at in self._closed if _alike(old, finding) or not finding.ranks)
+        ended = (at for old, at in self._closed if alike(old, finding) or not finding.ranks)
         since = max(ended, default=0)
         windows = [each for each in self._windows if each.steps.start >= since]
         own = [
@@ -264,11 +237,11 @@ class Alerts:
         return None
 
     def _hold(self, finding: Finding, step: int, step_ns: float) -> int:
-        gone = min((step - at for old, at in self._closed if _alike(old, finding)), default=0)
+        gone = min((step - at for old, at in self._closed if alike(old, finding)), default=0)
         return 2 * gone if gone * step_ns < RELAPSE_S * 1e9 else 0
 
     def _open(self, new: Open) -> None:
-        if any(_alike(new.finding, each.finding) for each in self.open):
+        if any(alike(new.finding, each.finding) for each in self.open):
             return
         self.open.append(replace(new))
         self._tell("opened", new.finding, "")
@@ -293,38 +266,5 @@ def _holds_up(sighting: Sighting, stop: int) -> bool:
     return bool(finding.kind == "straggler" and finding.ranks and ends and ends[-1][1] >= stop - 2)
 
 
-def _own_ns(finding: Finding, summary: Summary) -> Floats:
-    return summary.paces.time_in("network" if finding.cause in OF_TRANSFERS else finding.cause)
-
-
-def _own_middle_ns(finding: Finding, summary: Summary, slow: range) -> float:
-    times, later = _own_ns(finding, summary), summary.paces.first >= slow.start
-    if later.all() or not later.any():
-        return 0
-    return float(np.median(times[later]) + np.median(times[~later])) / 2
-
-
-def _is_gone(told: Open, latest: Summary) -> bool:
-    if told.patience is not None:
-        own = (e for e in latest.sightings if _alike(told.finding, e.finding) and e.finding.steps)
-        return all(2 * each.loss.spells.steps < len(latest.steps) for each in own)
-    if told.own_passed_ns and len(times := _own_ns(told.finding, latest)):
-        return bool(np.median(times) < told.own_passed_ns)
-    return told.quick > told.hold
-
-
 def _common(steps: range, spell: tuple[int, int]) -> range:
     return range(max(steps.start, spell[0]), min(steps.stop, spell[1] + 1))
-
-
-def _sameness(finding: Finding) -> object:
-    return finding.kind, finding.cause, finding.phase, finding.ranks
-
-
-def _alike(one: Finding, other: Finding) -> bool:
-    """Another look at one fault may give it another cause, or a rank more."""
-    if {one.kind, other.kind} & {"memory", *FAILURES}:
-        return (one.kind, one.cause) == (other.kind, other.cause)
-    if one.ranks and other.ranks and not set(one.ranks).isdisjoint(other.ranks):
-        return True
-    return one.cause == other.cause and not (one.ranks and other.ranks)

@@ -15,7 +15,7 @@ from tracecorr.loading import Opened
 from tracecorr.model.profiles import Profile
 from tracecorr.model.report import Finding
 from tracecorr.monitor import asking, profiling
-from tracecorr.monitor.alerts import Open
+from tracecorr.monitor.open_findings import Open
 from tracecorr.readers.source import Source
 from tracecorr.reports import profiles
 

@@ -27,10 +27,11 @@ from tracecorr.loading import Opened
 from tracecorr.model.report import FAILURES, Finding
 from tracecorr.model.run import Status
 from tracecorr.monitor import news
-from tracecorr.monitor.alerts import Alerts, Open
+from tracecorr.monitor.alerts import Alerts
 from tracecorr.monitor.auto_profile import AutoProfile, could_explain
 from tracecorr.monitor.episodes import Locate
 from tracecorr.monitor.locating import located
+from tracecorr.monitor.open_findings import Open
 from tracecorr.monitor.outlets import Outlet
 from tracecorr.monitor.pace import Pace
 from tracecorr.monitor.summary import Sighting, summarise
