@@ -7,7 +7,7 @@ from tracecorr_dashboards.pages import communication, hardware, stragglers, time
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
-from tracecorr_dashboards.widgets import within
+from tracecorr_dashboards.widgets import Graph, within
 
 BUILDS = {
     each.__name__.rpartition(".")[2]: each.build
@@ -35,5 +35,5 @@ class Built:
         every = list(within(parts))
         self.text = "\n".join(each for each in every if isinstance(each, str))
         self.links = {each.children: each.href for each in every if isinstance(each, dcc.Link)}
-        self.figures = {e.id["graph"]: e.figure for e in every if isinstance(e, dcc.Graph)}
+        self.figures = {e.name: e.figure for e in every if isinstance(e, Graph)}
         self.grid = next((each for each in every if isinstance(each, Grid)), None)

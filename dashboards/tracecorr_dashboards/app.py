@@ -7,18 +7,18 @@ import threading
 from functools import lru_cache
 
 import flask
-from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
+from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 from plotly.io.json import to_json_plotly
 
 from tracecorr.text.wording import printable
-from tracecorr_dashboards import widgets
+from tracecorr_dashboards import libraries, widgets
 from tracecorr_dashboards.grid import Grid
 from tracecorr_dashboards.live import PERIOD_S
 from tracecorr_dashboards.screen import THEMES, screen
 from tracecorr_dashboards.site import Site
 from tracecorr_dashboards.view import View
 
-PLOTLY = "./_dash-component-suites/plotly/package_data/plotly.min.js"
+PLOTLY = "./_dash-library/plotly.js"
 
 
 def create(site: Site) -> Dash:
@@ -31,7 +31,6 @@ def create(site: Site) -> Dash:
     )
     # Relative, so that it works under any proxy's prefix. Dash's own setter allows only absolute.
     dict.__setitem__(app.config, "requests_pathname_prefix", "./")
-    # Dash would ask for Plotly only after the first page is drawn.
     head = (
         f'<link rel="icon" href="{widgets.ICON}"><link rel="preload" as="script" href="{PLOTLY}">'
     )
@@ -45,7 +44,13 @@ def create(site: Site) -> Dash:
         ]
     )
     _answer(app, site)
-    _wire(app)
+    app.clientside_callback(  # type: ignore[no-untyped-call]
+        ClientsideFunction("tracecorr", "draw"),
+        Output("root", "children"),
+        Output("root", "className"),
+        Input("address", "search"),
+        Input("redraw", "data"),
+    )
     return app
 
 
@@ -61,6 +66,8 @@ def _answer(app: Dash, site: Site) -> None:
     def reply(content: dict[str, object]) -> flask.Response:
         headers = {"Cache-Control": "no-store"}
         return flask.Response(to_json_plotly(content), 200, headers, "application/json")
+
+    server.get("/_dash-library/<name>")(libraries.send)
 
     @server.get("/_dash-screen")
     def draw() -> flask.Response:
@@ -88,21 +95,3 @@ def _answer(app: Dash, site: Site) -> None:
         if grid is None:  # a refresh has taken it off the page
             return reply({"rows": [], "count": 0})
         return reply(grid.block(asked.get("first", 0, int), asked.get("order", "")))
-
-
-def _wire(app: Dash) -> None:
-    graphs = {"graph": ALL}
-    root = Output("root", "children"), Output("root", "className")
-    callbacks = {
-        "draw": (*root, Input("address", "search"), Input("redraw", "data")),
-        "navigate": (
-            Output("address", "search"),
-            Input(graphs, "clickData"),
-            State(graphs, "figure"),
-        ),
-        "keepZoom": (Input(graphs, "relayoutData"),),
-    }
-    for name, wires in callbacks.items():
-        app.clientside_callback(  # type: ignore[no-untyped-call]
-            ClientsideFunction("tracecorr", name), *wires, prevent_initial_call=name != "draw"
-        )

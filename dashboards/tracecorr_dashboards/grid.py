@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from dash import html
-from dash_ag_grid import AgGrid
 
 from tracecorr.arrays.columns import Floats, Ints
 from tracecorr.text.wording import printable
@@ -20,7 +19,7 @@ ROW_PIXELS, LETTER_PIXELS, MAX_PIXELS = 31, 7, 130
 LINK = "link"
 
 
-class Grid(AgGrid):  # type: ignore[misc]
+class Grid:
     """`keys` has a number to sort by for each column and row, and `row` words one by its index.
 
     `order` is a column's name, after a minus for the highest first. Ties keep their order.
@@ -55,8 +54,10 @@ class Grid(AgGrid):  # type: ignore[misc]
             for at, (field, title) in enumerate(headings.items())
         ]
         link = {"field": LINK, "headerName": "", "cellRenderer": "Open", "sortable": False}
-        super().__init__(
-            id=f"grid-{name}",
+        self.id = f"grid-{name}"
+        self._drawn = widgets.scripted(
+            "Grid",
+            id=self.id,
             className="grid",
             columnDefs=[*columns, link | {"width": 50, "pinned": "right"}],
             defaultColDef={"sortingOrder": ["desc", "asc"], "wrapHeaderText": True},
@@ -71,13 +72,15 @@ class Grid(AgGrid):  # type: ignore[misc]
                 "suppressMultiSort": True,
                 "suppressMovableColumns": True,
                 "enableCellTextSelection": True,
+                # Or it is blank in a print or a screenshot of the whole page.
+                "suppressContentVisibilityAuto": True,
             },
             style={"height": f"{ROW_PIXELS * min(self._size, IN_SIGHT) + 58}px"},
         )
 
     def to_plotly_json(self) -> dict[str, Any]:
         """assets/grid.js draws it, and fetches its rows."""
-        return {**super().to_plotly_json(), "namespace": "tracecorr", "type": "Grid"}
+        return self._drawn
 
     def block(self, first: int, order: str) -> dict[str, Any]:
         order = order if order.removeprefix("-") in self._keys else self._order

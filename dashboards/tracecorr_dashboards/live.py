@@ -102,9 +102,10 @@ class Live(Site):
         if seen.job is not self._seen.job:
             self._job = Scene(seen.job) if isinstance(seen.job, Run) else seen.job
         self._seen, self.problem = seen, None
-        self.follows = bool(self._look and seen.present.under_way)
         self.titles = _titles(self._job)
         self.status = _status(self._job.report, seen.present) if self._job else "starting"
+        # Last, as a page that is told not to follow keeps what it has for good.
+        self.follows = bool(self._look and seen.present.under_way)
 
 
 def _titles(job: Scene | LongRun | None) -> Mapping[str, str]:

@@ -100,8 +100,8 @@ def _markup(part: Part) -> str:
     classes = getattr(part, "className", None) or ""
     if widgets.INTERACTIVE in classes.split():
         return ""
-    if isinstance(part, dcc.Graph):
-        figure, height = part.figure, part.style["height"]  # type: ignore[attr-defined]
+    if isinstance(part, widgets.Graph):
+        figure, height = part.figure, part.height
         figure["layout"]["dragmode"] = "zoom"  # in place of the server's
         text = escape(json.dumps(figure, separators=(",", ":")), quote=False).replace("'", "&#39;")
         return f"<div style='height:{height}' data-figure='{text}'></div>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dash import dcc, html
@@ -62,10 +63,26 @@ def tiles(figures: Mapping[str, str | None]) -> Part:
     )
 
 
+@dataclass
+class Graph:
+    name: str
+    figure: Figure
+
+    @property
+    def height(self) -> str:
+        return f"{self.figure['layout']['height']}px"
+
+    def to_plotly_json(self) -> dict[str, Any]:
+        return scripted("Graph", **vars(self), height=self.height, config=GRAPH)
+
+
+def scripted(kind: str, **props: object) -> dict[str, Any]:
+    """A part that a script in assets draws."""
+    return {"namespace": "tracecorr", "type": kind, "props": props}
+
+
 def graph(name: str, figure: Figure) -> Part:
-    config: Any = GRAPH
-    height = {"height": f"{figure['layout']['height']}px"}
-    drawn = dcc.Graph(id={"graph": name}, figure=figure, config=config, style=height)
+    drawn: Part = Graph(name, figure)
     return html.Div(drawn, id=f"graph-{name}")
 
 
@@ -92,8 +109,7 @@ def choice(title: str, links: Mapping[str, str], *chosen: str | None) -> Part:
 
 def field(title: str, name: str, value: str, example: str) -> Part:
     """For `controls`. If the page raises InputError over its text, the error is shown beside it."""
-    props = {"name": name, "value": value, "placeholder": example}
-    entry: Part = {"namespace": "tracecorr", "type": "Entry", "props": props}  # in assets/keep.js
+    entry: Part = scripted("Entry", name=name, value=value, placeholder=example)
     return html.Label([html.Span(title), entry], className="field")
 
 

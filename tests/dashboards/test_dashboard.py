@@ -3,44 +3,22 @@
 import contextlib
 import http.client
 import http.server
-import os
 import re
 import subprocess
 import threading
-from pathlib import Path
-from urllib.parse import parse_qs, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import pandas as pd
 import pytest
 
-from testkit.browser import CHROMIUM, LAPTOP, Tab, chromium, dashboard
+import tracecorr
+from testkit.browser import LAPTOP, dashboard
 from testkit.commands import TRACECORR, cli, environment, eventually, python
-from testkit.paths import SAMPLES
+from testkit.paths import SAMPLES, corpus
+from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.pages import PAGES
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-NANOGPT = Path(os.environ.get("TRACECORR_CORPUS", "corpus"), "kineto", "nanogpt-8xh100")
 HOSTILE = "<a href='#x'>b</a><img src=x onerror=window.ran=1></script>%{x}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def one_tab(browser):
-    """Shared, as loading Plotly takes most of a test's time."""
-    return Tab(browser)
-
-
-@pytest.fixture
-def tab(one_tab):
-    one_tab.problems.clear()
-    yield one_tab
-    one_tab.page.goto("about:blank")
-    assert not one_tab.problems
 
 
 @pytest.fixture(scope="module")
@@ -49,26 +27,22 @@ def recorded():
         yield address
 
 
-def view(tab):
-    return {name: value for name, (value,) in parse_qs(urlsplit(tab.page.url).query).items()}
+@pytest.fixture(scope="module")
+def site():
+    return Live(tracecorr.load(SAMPLES / "ddp-slow-data"), "job", None)
 
 
-def shown(tab):
-    return tab.page.inner_text("main")
-
-
-def walk(tab, address, culprit, column, step):
+def walk(tab, culprit, column, step):
     """From the verdict to the heat map, to a step's timeline, and into it."""
-    tab.open(address)
     assert tab.page.inner_text("h2").startswith(f"Rank {culprit} spends")
     tab.follow("See the heat map", "stragglers")
     blame = [sum(row) for row in tab.plotted("heat", "data[0].z")]
     assert blame.index(max(blame)) == culprit
     tab.click("heat", column, culprit)
     tab.drawn("timeline")
-    assert (view(tab)["step"], tab.page.inner_text("h2")) == (str(step), f"Step {step}")
+    assert (tab.view()["step"], tab.page.inner_text("h2")) == (str(step), f"Step {step}")
     assert {"exposed wait", "transfer", "critical path", "last to arrive"} <= {
-        *shown(tab).split("\n")
+        *tab.text().split("\n")
     }
     low, high = tab.plotted("timeline", "layout.xaxis.range")
     wanted = [low + share * (high - low) for share in (0.45, 0.5)]
@@ -76,49 +50,88 @@ def walk(tab, address, culprit, column, step):
     tab.redrawn_by("timeline", tab.page.mouse.up)
     zoomed = tab.plotted("timeline", "layout.xaxis.range")
     assert zoomed == pytest.approx(wanted, abs=(high - low) / 200)
-    assert [float(view(tab)[name]) for name in ("start", "end")] == pytest.approx(zoomed)
+    assert [float(tab.view()[name]) for name in ("start", "end")] == pytest.approx(zoomed)
     return zoomed
 
 
 def test_from_the_verdict_to_a_zoomed_step_and_back(tab, recorded):
-    zoomed = walk(tab, recorded, culprit=2, column=20, step=21)
+    tab.open(recorded)
+    zoomed = walk(tab, culprit=2, column=20, step=21)
     tab.open(tab.page.url)
     assert tab.plotted("timeline", "layout.xaxis.range") == zoomed
     tab.redrawn_by("timeline", tab.page.go_back)
     assert tab.page.inner_text("h2") == "Step 21"
     low, high = tab.plotted("timeline", "layout.xaxis.range")
-    tab.redrawn_by("timeline", lambda: tab.page.mouse.dblclick(700, 280))
+    tab.redrawn_by("timeline", lambda: tab.page.locator(".nsewdrag").first.dblclick(force=True))
     wider = tab.plotted("timeline", "layout.xaxis.range")
     assert wider == pytest.approx([2 * low - high, 2 * high - low])
 
 
-@pytest.mark.skipif(not NANOGPT.exists(), reason="TRACECORR_CORPUS does not name the corpus")
-def test_the_same_walk_on_real_gpu_traces_reaches_the_kernels(tab):
-    with dashboard(NANOGPT) as address:
-        walk(tab, address, culprit=1, column=2, step=12)
-        assert "launched by aten::" in str(tab.plotted("timeline", "data"))
+def test_the_same_walk_on_real_gpu_traces_reaches_the_kernels(tab, show):
+    show(Live(tracecorr.load(corpus("kineto/nanogpt-8xh100")), "job", None))
+    walk(tab, culprit=1, column=2, step=12)
+    assert "launched by aten::" in str(tab.plotted("timeline", "data"))
 
 
-def test_zooming_the_heat_map_and_choosing_ranks_to_fix(tab, recorded):
-    tab.open(recorded + "&page=stragglers")
+def test_zooming_the_heat_map_and_choosing_ranks_to_fix(tab, show, site):
+    show(site, "page=stragglers")
     tab.drag("heat", 9, 19, 1)
     tab.redrawn_by("heat", tab.page.mouse.up)
-    assert view(tab) == {"page": "stragglers", "steps": "10:21"}
+    assert tab.view() == {"page": "stragglers", "steps": "10:21"}
 
     tab.follow("What if", "whatif")
-    assert re.search(r"rank 2 fixed.*1\.[34]\dx", shown(tab), re.DOTALL)
+    assert re.search(r"rank 2 fixed.*1\.[34]\dx", tab.text(), re.DOTALL)
     tab.page.fill("main input", "0")
     tab.page.press("main input", "Enter")
     tab.page.get_by_text("With rank 0 fixed").wait_for()
     tab.drawn()
-    assert "1.00x" in shown(tab)
+    assert "1.00x" in tab.text()
 
 
-def test_the_theme_follows_the_link(tab, recorded):
-    tab.open(recorded + "&page=health&theme=dark")
+def test_the_theme_follows_the_link(tab, show, site):
+    show(site, "page=health&theme=dark")
     tab.follow("Overview", "overview")
     colour = "getComputedStyle(document.querySelector('#root')).backgroundColor"
     assert tab.page.evaluate(colour) == "rgb(20, 23, 28)"
+
+
+def test_a_legend_stays_off_its_plot_when_the_window_is_resized(tab, show, site):
+    show(site)
+    for width in (900, 1400, LAPTOP["width"]):
+        before = tab.plotted("time", "_fullLayout.width")
+        tab.page.set_viewport_size({**LAPTOP, "width": width})
+        eventually(lambda was=before: tab.plotted("time", "_fullLayout.width") != was)
+        eventually(lambda: not tab.crowded())
+
+
+def test_names_stay_text_in_the_app_and_in_the_report(tab, show, tmp_path):
+    rows = [
+        (rank, HOSTILE, step + at, length, kind, step, HOSTILE, 1000, f"{rank}{HOSTILE}")
+        for rank in range(3)
+        for step in range(20)
+        for work in [0.9 if rank == 1 else 0.6]
+        for at, length, kind in ((0, work, "compute"), (work, 1 - work, "collective"))
+    ]
+    names = "rank name start_s duration_s kind step group bytes host"
+    table, report = tmp_path / "<b>.csv", tmp_path / "report.html"
+    pd.DataFrame(rows, columns=names.split()).to_csv(table)
+    acted = "window.ran ?? document.querySelector('img, svg a, [href=\"#x\"], .name b')"
+    show(Live(tracecorr.load(table), table.name, None), "page=stragglers&by=host")
+    assert "1<a href" in tab.page.inner_text("#graph-heat")
+    tab.follow("Communication", "communication")
+    tab.page.locator(".ag-cell", has_text=HOSTILE[:20]).first.hover()
+    assert HOSTILE[:20] in tab.page.inner_text(".ag-tooltip")
+    for page in PAGES:
+        assert tab.page.evaluate(acted) is None
+        tab.page.click(f"nav a[href$={page}]")
+        tab.drawn(page)
+    cli("analyze", table, "--html", report, check=True)
+    tab.open(report.as_uri())
+    assert tab.page.evaluate(acted) is None
+    assert HOSTILE in tab.page.inner_text("h2")
+    assert HOSTILE[:20] in tab.page.inner_text("#graph-timeline")
+    tab.page.click("text=See the heat map")
+    assert tab.page.url.endswith("#stragglers")
 
 
 def test_a_running_job_is_followed_to_its_end(tab, tmp_path):
@@ -140,9 +153,10 @@ for line in sys.stdin:
         train()
         with dashboard(tmp_path) as address:
             tab.open(address)
-            assert (tab.page.inner_text(".badge"), "10\nsteps" in shown(tab)) == ("live", True)
+            eventually(lambda: "10\nsteps" in tab.text())
+            assert tab.page.inner_text(".badge") == "live"
             train()
-            eventually(lambda: "20\nsteps" in shown(tab))
+            eventually(lambda: "20\nsteps" in tab.text())
             job.stdin.close()
             eventually(lambda: tab.page.inner_text(".badge") == "completed")
             tab.page.goto("about:blank")
@@ -223,43 +237,3 @@ def test_two_hosts_dashboards_on_one_port_through_tunnels(tab, recorded):
         tab.open(second.partition("?")[0] + "?page=changes")
         tab.drawn("changes")
         assert not tab.page.locator("[class*=dash-debug]").count()
-
-
-def test_names_stay_text_in_the_app_and_in_the_report(tab, tmp_path):
-    rows = [
-        (rank, HOSTILE, step + at, length, kind, step, HOSTILE, 1000, f"{rank}{HOSTILE}")
-        for rank in range(3)
-        for step in range(20)
-        for work in [0.9 if rank == 1 else 0.6]
-        for at, length, kind in ((0, work, "compute"), (work, 1 - work, "collective"))
-    ]
-    names = "rank name start_s duration_s kind step group bytes host"
-    table, report = tmp_path / "<b>.csv", tmp_path / "report.html"
-    pd.DataFrame(rows, columns=names.split()).to_csv(table)
-    acted = "window.ran ?? document.querySelector('img, svg a, [href=\"#x\"], .name b')"
-    with dashboard(table) as address:
-        tab.open(address + "&page=stragglers&by=host")
-        assert "1<a href" in tab.page.inner_text("#graph-heat")
-        tab.follow("Communication", "communication")
-        tab.page.locator(".ag-cell", has_text=HOSTILE[:20]).first.hover()
-        assert HOSTILE[:20] in tab.page.inner_text(".ag-tooltip")
-        for page in PAGES:
-            assert tab.page.evaluate(acted) is None
-            tab.page.click(f"nav a[href$={page}]")
-            tab.drawn(page)
-    cli("analyze", table, "--html", report, check=True)
-    tab.open(report.as_uri())
-    assert tab.page.evaluate(acted) is None
-    assert HOSTILE in tab.page.inner_text("h2")
-    assert HOSTILE[:20] in tab.page.inner_text("#graph-timeline")
-    tab.page.click("text=See the heat map")
-    assert tab.page.url.endswith("#stragglers")
-
-
-def test_a_legend_stays_off_its_plot_when_the_window_is_resized(tab, recorded):
-    tab.open(recorded)
-    for width in (900, 1400, LAPTOP["width"]):
-        before = tab.plotted("time", "_fullLayout.width")
-        tab.page.set_viewport_size({**LAPTOP, "width": width})
-        eventually(lambda was=before: tab.plotted("time", "_fullLayout.width") != was)
-        eventually(lambda: not tab.crowded())

@@ -45,7 +45,14 @@ def figures(text):
 
 def test_only_the_token_is_let_in():
     with dashboard(SAMPLE) as address:
-        for path in ("/", "/_dash-layout", "/assets/style.css", "/?token=", "/?token=%C3%A9"):
+        for path in (
+            "/",
+            "/_dash-layout",
+            "/_dash-library/plotly.js",
+            "/assets/style.css",
+            "/?token=",
+            "/?token=%C3%A9",
+        ):
             refused = get(address, path, Host="localhost:9999")
             assert (refused.status, refused.getheader("Set-Cookie")) == (403, None)
             assert b"?token=" in refused.read()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from dash import dcc, html
+from dash import html
 
 import tracecorr
 from testkit.paths import SAMPLES
@@ -34,7 +34,7 @@ def site_of(run):
 
 
 def figures(parts):
-    return {e.id["graph"]: e.figure for e in widgets.within(parts) if isinstance(e, dcc.Graph)}
+    return {e.name: e.figure for e in widgets.within(parts) if isinstance(e, widgets.Graph)}
 
 
 def words(parts):
@@ -55,7 +55,8 @@ def follow_all(site):
                 heat = figures(parts)["heat"]["data"][0]
                 top = np.nanmax(np.array(heat["z"], float))
                 assert top - heat["zmin"] > 0.2 * (heat["zmax"] - heat["zmin"]), finding.summary
-                assert view.metric.removeprefix("phase:").lower() in words(parts).lower()
+                name = view.metric.removeprefix("phase:").replace("other", "no phase") or "blame"
+                assert f"{name.lower()} by rank and step" in words(parts).lower()
             if view.step:
                 assert f"Step {view.step}" in words(parts)
                 assert finding.steps[0] <= int(view.step) <= finding.steps[1]

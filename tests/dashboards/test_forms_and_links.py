@@ -1,16 +1,14 @@
 """Forms, their errors, and the findings' links, in a real browser."""
 
-import os
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium, serving
-from testkit.paths import SAMPLES
+from testkit.browser import NARROW
+from testkit.paths import SAMPLES, corpus
 from testkit.writers.attempts import Attempt
 from tracecorr.api import compare_runs
 from tracecorr.reports import predictions
@@ -18,35 +16,16 @@ from tracecorr_dashboards import report
 from tracecorr_dashboards.comparison import Comparing
 from tracecorr_dashboards.live import Live
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-NANOGPT = Path(os.environ.get("TRACECORR_CORPUS", "corpus"), "kineto", "nanogpt-8xh100")
 SAMPLE = SAMPLES / "ddp-slow-logging"
 
 
 @pytest.fixture(scope="module")
-def one_tab():
-    with chromium() as browser:
-        opened = Tab(browser)
-        opened.page.set_default_timeout(60_000)
-        yield opened
+def site():
+    return site_of(SAMPLE)
 
 
-@pytest.fixture
-def tab(one_tab):
-    one_tab.problems.clear()
-    yield one_tab
-    assert not one_tab.problems
-
-
-@pytest.fixture(scope="module")
-def served(one_tab):
-    with served_from(SAMPLE) as address:
-        one_tab.open(address)
-        yield address
-
-
-def served_from(path):
-    return serving(Live(tracecorr.load(path), "job", None))
+def site_of(path):
+    return Live(tracecorr.load(path), "job", None)
 
 
 def enter(tab, name, keys):
@@ -55,8 +34,8 @@ def enter(tab, name, keys):
         tab.page.keyboard.press({"\t": "Tab", "\n": "Enter"}.get(key, key))
 
 
-def test_regions_is_one_form_whose_values_survive_a_change_of_tab(tab, served):
-    tab.follow("Regions", "regions")
+def test_regions_is_one_form_whose_values_survive_a_change_of_tab(tab, show, site):
+    show(site, "page=regions")
     enter(tab, "bandwidth", "1Mbit\t20ms\n")
     link = {"bandwidth": 1e6 / 8, "latency": 0.02, "regions": [[0, 1], [2, 3]]}
     true = tracecorr.whatif(tracecorr.load(SAMPLE), **link)
@@ -78,15 +57,15 @@ def test_regions_is_one_form_whose_values_survive_a_change_of_tab(tab, served):
 
 
 @pytest.mark.parametrize(
-    ("title", "page", "name", "text", "words"),
+    ("page", "name", "text", "words"),
     [
-        ("Timeline", "timeline", "ranks", "9", "only for ranks 0-3"),
-        ("Hardware", "hardware", "ranks", "<b>", "'<b>' is not a rank"),
-        ("What if", "whatif", "fix", "0-3", "none is left to set the pace"),
+        ("timeline", "ranks", "9", "only for ranks 0-3"),
+        ("hardware", "ranks", "<b>", "'<b>' is not a rank"),
+        ("whatif", "fix", "0-3", "none is left to set the pace"),
     ],
 )
-def test_an_error_is_beside_its_field(tab, served, title, page, name, text, words):
-    tab.follow(title, page)
+def test_an_error_is_beside_its_field(tab, show, site, page, name, text, words):
+    show(site, f"page={page}")
     enter(tab, name, f"{text}\n")
     assert words in tab.page.inner_text(".field:has([aria-invalid=true]) .error")
     assert tab.page.input_value(f"[name={name}]:focus") == text
@@ -95,21 +74,21 @@ def test_an_error_is_beside_its_field(tab, served, title, page, name, text, word
     tab.page.wait_for_selector(".error", state="detached")
 
 
-def test_an_error_that_has_no_field_leaves_the_page_too(tab, served):
-    tab.page.evaluate("dash_clientside.set_props('address', {search: '?page=timeline&step=999'})")
+def test_an_error_that_has_no_field_leaves_the_page_too(tab, show, site):
+    show(site, "page=timeline&step=999")
     assert "no step 999" in tab.page.inner_text("p.error")
     assert tab.page.inner_text("p.error code") == "step"
     assert tab.page.inner_text("h2").startswith("Step ")
 
 
-def test_a_finding_shows_its_line_and_leads_to_the_flame_graph(tab, served):
-    tab.follow("Overview", "overview")
+def test_a_finding_shows_its_line_and_leads_to_the_flame_graph(tab, show, site):
+    show(site)
     assert tab.page.inner_text(".lines code") == "histograms.py:22 log_histograms"
     tab.follow("See the flame graph", "code")
     tab.page.locator("#graph-flame").get_by_text("histograms.py:22 log_histograms").wait_for()
 
 
-def test_without_sizes_regions_offers_a_latency(tab, tmp_path):
+def test_without_sizes_regions_offers_a_latency(tab, show, tmp_path):
     rows = [
         (rank, name, step + at, length, kind, step)
         for rank in range(2)
@@ -123,21 +102,24 @@ def test_without_sizes_regions_offers_a_latency(tab, tmp_path):
     names = ["rank", "name", "start_s", "duration_s", "kind", "step"]
     pd.DataFrame(rows, columns=names).to_csv(table)
     true = tracecorr.whatif(tracecorr.load(table), latency=0.3, regions=[[0], [1]])
-    with served_from(table) as address:
-        tab.open(address + "&page=regions")
-        assert not tab.page.locator("[name=bandwidth]").count()
-        enter(tab, "latency", "300ms\n")
-        tab.page.get_by_text(f"a step takes {true.predicted_step_time_s:.2f} s").wait_for()
-        assert true.predicted_step_time_s > 1.2
+    show(site_of(table), "page=regions")
+    assert not tab.page.locator("[name=bandwidth]").count()
+    enter(tab, "latency", "300ms\n")
+    tab.page.get_by_text(f"a step takes {true.predicted_step_time_s:.2f} s").wait_for()
+    assert true.predicted_step_time_s > 1.2
 
 
-@pytest.mark.skipif(not NANOGPT.exists(), reason="TRACECORR_CORPUS does not name the corpus")
-def test_a_bandwidth_and_a_latency_both_count_on_real_gpu_traces(tab):
-    with served_from(NANOGPT) as address:
-        tab.open(address + "&page=regions")
-        enter(tab, "bandwidth", "1Gbit\t20ms\n")
-        tab.page.get_by_text("of latency").wait_for()
-        assert "a step takes 7.44 s" in tab.page.inner_text("h2")
+def test_a_bandwidth_and_a_latency_both_count_on_real_gpu_traces(tab, show):
+    show(site_of(corpus("kineto/nanogpt-8xh100")), "page=regions")
+    enter(tab, "bandwidth", "1Gbit\t20ms\n")
+    tab.page.get_by_text("of latency").wait_for()
+    assert "a step takes 7.44 s" in tab.page.inner_text("h2")
+
+
+def test_a_table_beside_a_graph_fits_a_narrow_window(tab, show):
+    tab.page.set_viewport_size(NARROW)
+    show(site_of(SAMPLES / "ddp-padded-batches"), "page=buckets")
+    assert not tab.crowded()
 
 
 def test_the_report_opens_what_each_finding_links_to(tab, tmp_path):

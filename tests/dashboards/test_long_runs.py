@@ -1,13 +1,11 @@
 """A week-long run is shown from its summaries, and in detail one window at a time."""
 
 import shutil
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from plotly.io.json import to_json_plotly
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium, serving
 from testkit.commands import eventually, python, wrapped
 from testkit.paths import SAMPLES
 from testkit.simulated.large import Fault
@@ -57,65 +55,55 @@ def drawn(site, page, **settings):
     return to_json_plotly(site.build(page, View(page, **settings)))
 
 
-def view(tab):
-    return dict(parse_qsl(urlsplit(tab.page.url).query))
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-def test_from_the_week_to_a_window_to_a_step(week):
+def test_from_the_week_to_a_window_to_a_step(tab, show, week):
     def click(step):
-        tab.page.mouse.move(0, 0)
-        tab.page.wait_for_timeout(400)  # or Plotly would take it for a double click
         zoom = tab.plotted("life", "layout.meta")
         x = next(x for x, (_, last) in zip(zoom["at"], zoom["steps"], strict=True) if last >= step)
         tab.click("life", x, tab.plotted("life", "layout.yaxis.range")[1] / 3)
 
     short = Live(tracecorr.load(SAMPLES / "ddp-slow-data"), "short", None)
-    with chromium() as browser, serving(opened(week)) as address, serving(short) as other:
-        tab = Tab(browser)
-        tab.open(address)
-        assert tab.page.inner_text("main > :first-child").startswith("Goodput")
-        verdict = tab.page.locator(".verdict.first h2")
-        assert "Rank 2 spends" in verdict.inner_text()
-        assert "in steps 500-799" in verdict.inner_text()
-        assert sum(verdict.bounding_box()[each] for each in ("y", "height")) < 400
-        bar = sum(each["x"][0] for each in tab.plotted("ledger", "data"))
-        assert bar == pytest.approx(tab.plotted("ledger", "layout.xaxis.range")[1])
+    show(opened(week))
+    assert tab.page.inner_text("main > :first-child").startswith("Goodput")
+    verdict = tab.page.locator(".verdict.first h2")
+    assert "Rank 2 spends" in verdict.inner_text()
+    assert "in steps 500-799" in verdict.inner_text()
+    assert sum(verdict.bounding_box()[each] for each in ("y", "height")) < 400
+    bar = sum(each["x"][0] for each in tab.plotted("ledger", "data"))
+    assert bar == pytest.approx(tab.plotted("ledger", "layout.xaxis.range")[1])
 
-        tab.follow("Life", "life")
-        marks = {each["name"]: each for each in tab.plotted("life", "data")}
-        assert {"data", "forward", "backward", "waiting, transfers and the rest"} <= set(marks)
-        assert len(marks["checkpoint saved"]["x"]) == STEPS // 100
-        assert "rank 2: data loading" in tab.page.inner_text("#graph-life")
-        assert "Host memory: up " in tab.page.inner_text("main")
-        assert [each["name"] for each in tab.plotted("host_memory", "data")][1:] == [
-            "rank 1",
-            "trend",
-        ]
-        tab.redrawn_by("life", lambda: click(700))
-        assert view(tab) == {"page": "life", "steps": "640:768"}
-        click(700)
-        tab.drawn("timeline")
-        assert tab.page.inner_text("h2") == "Step 700"
-        assert "only steps 640-767" in tab.page.inner_text(".window")
+    tab.follow("Life", "life")
+    marks = {each["name"]: each for each in tab.plotted("life", "data")}
+    assert {"data", "forward", "backward", "waiting, transfers and the rest"} <= set(marks)
+    assert len(marks["checkpoint saved"]["x"]) == STEPS // 100
+    assert "rank 2: data loading" in tab.page.inner_text("#graph-life")
+    assert "Host memory: up " in tab.page.inner_text("main")
+    assert [each["name"] for each in tab.plotted("host_memory", "data")][1:] == [
+        "rank 1",
+        "trend",
+    ]
+    tab.redrawn_by("life", lambda: click(700))
+    assert tab.view() == {"page": "life", "steps": "640:768"}
+    click(700)
+    tab.drawn("timeline")
+    assert tab.page.inner_text("h2") == "Step 700"
+    assert "only steps 640-767" in tab.page.inner_text(".window")
 
-        # Its times count from the window's start, which the address must therefore name.
-        low, high = tab.plotted("timeline", "layout.xaxis.range")
-        tab.drag("timeline", low + 0.4 * (high - low), low + 0.6 * (high - low), 30)
-        tab.redrawn_by("timeline", tab.page.mouse.up)
-        assert (view(tab)["window"], "step" in view(tab)) == ("640", False)
-        tab.follow("Stragglers", "stragglers")
-        assert "only steps 640-767" in tab.page.inner_text(".window")
-        tab.follow("Earlier steps", "stragglers")
-        tab.page.get_by_text("only steps 512-639").wait_for()
+    # Its times count from the window's start, which the address must therefore name.
+    low, high = tab.plotted("timeline", "layout.xaxis.range")
+    tab.drag("timeline", low + 0.4 * (high - low), low + 0.6 * (high - low), 30)
+    tab.redrawn_by("timeline", tab.page.mouse.up)
+    assert (tab.view()["window"], "step" in tab.view()) == ("640", False)
+    tab.follow("Stragglers", "stragglers")
+    assert "only steps 640-767" in tab.page.inner_text(".window")
+    tab.follow("Earlier steps", "stragglers")
+    assert "only steps 512-639" in tab.page.inner_text(".window")
 
-        tab.open(other)
-        tab.drag("steps", 10, 20, 100)
-        tab.redrawn_by("steps", tab.page.mouse.up)
-        assert view(tab)["steps"] == "10:21"
-        tab.open(tab.page.url)
-        assert tab.plotted("steps", "data[0].x") == list(range(10, 21))
-        assert not tab.problems
+    show(short)
+    tab.drag("steps", 10, 20, 100)
+    tab.redrawn_by("steps", tab.page.mouse.up)
+    assert tab.view()["steps"] == "10:21"
+    tab.open(tab.page.url)
+    assert tab.plotted("steps", "data[0].x") == list(range(10, 21))
 
 
 def test_the_first_views_read_no_steps_and_the_others_one_window(week, read):

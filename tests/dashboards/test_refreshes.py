@@ -1,145 +1,79 @@
-"""What the user is doing survives a refresh, and a lost server is no live one."""
-
-import contextlib
-import re
-import socket
-import subprocess
-import sys
-import threading
-from urllib.parse import urlsplit
+"""What the user is doing survives a refresh, and answers that are slow, lost or out of order."""
 
 import pytest
 from dash import html
 
-from testkit.browser import CHROMIUM, Tab, chromium, dashboard, serving
-from testkit.commands import TRACECORR, environment, eventually
-from testkit.paths import ROOT
+import tracecorr
+from testkit.paths import SAMPLES
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures.base import axis, figure, line
+from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.site import Site
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-PLOT = "document.querySelector('#graph-{} .js-plotly-plot')"
+SCREENS = "**/_dash-screen*"
 
 
 @pytest.fixture(scope="module")
-def tab():
-    with chromium() as browser:
-        opened = Tab(browser)
-        opened.page.set_default_timeout(90_000)
-        yield opened
+def site():
+    return Live(tracecorr.load(SAMPLES / "ddp-slow-data"), "job", None)
 
 
-class Tunnel:
-    """Forwards a port to the dashboard's, until it is dropped."""
-
-    def __init__(self, address):
-        self._target, self._port = urlsplit(address).port, 0
-        self.open()
-        self.address = address.replace(f":{self._target}/", f":{self._port}/")
-
-    def open(self):
-        listener = socket.create_server(("127.0.0.1", self._port))
-        self._port, self._sockets = listener.getsockname()[1], [listener]
-        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
-
-    def drop(self):
-        for each in self._sockets:
-            with each, contextlib.suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def _accept(self, listener):
-        with contextlib.suppress(OSError):
-            while True:
-                ends = listener.accept()[0], socket.create_connection(("127.0.0.1", self._target))
-                self._sockets += ends
-                for pair in (ends, ends[::-1]):
-                    threading.Thread(target=self._copy, args=pair, daemon=True).start()
-
-    @staticmethod
-    def _copy(source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+def click(tab, title):
+    tab.page.get_by_role("link", name=title, exact=True).click()
 
 
-@pytest.fixture(scope="module")
-def tunnel(tmp_path_factory):
-    """To the dashboard of a real job, which trains for as long as the tests need."""
-    folder = tmp_path_factory.mktemp("job")
-    steps, run = folder / "steps", folder / "run"
-    job = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
-    job += ["--local-addr", "127.0.0.1", ROOT / "examples/train.py", "--device-ms", 200]
-    job += ["--steps", 5000, "--announce", steps]
-    command = list(map(str, [*TRACECORR, "run", "--no-report", "-o", run, "--", *job]))
-    with subprocess.Popen(command, env=environment(), stderr=subprocess.DEVNULL) as running:
-        try:
-            eventually(lambda: steps.exists() and len(steps.read_text().split()) > 12, 180)
-            with dashboard(run) as address:
-                opened = Tunnel(address)
-                yield opened
-                opened.drop()
-        finally:
-            running.terminate()
+def test_a_library_that_is_lost_on_its_way_is_fetched_again(tab, stage, site):
+    stage.put(site)
+    with tab.holding("**/_dash-library/grid-community.js") as next_script:
+        tab.open(stage.address + "page=health")
+        click(tab, "Communication")
+        next_script().abort()
+        again = next_script()
+        assert "does not answer" in tab.page.inner_text("#outage")
+        again.continue_()
+    tab.drawn("communication")
+    tab.page.locator(".ag-cell", has_text="late arrival").first.wait_for()
+    tab.page.wait_for_selector("#outage", state="hidden")
+    tab.expect_problems("ERR_FAILED")
 
 
-def refreshed(tab):
-    """Waits for a refresh that began after now."""
-    for _ in range(2):
-        with tab.page.expect_response(re.compile("_dash-screen")):
-            pass
-    tab.drawn()
+def test_a_view_that_was_left_before_it_came_is_given_up(tab, show, site):
+    """Or it would hold one of the browser's few connections, and its failure would be shown."""
+    show(site, "page=health")
+    with tab.holding(SCREENS) as next_screen:
+        click(tab, "Timeline")
+        first = next_screen()
+        with tab.page.expect_event("requestfailed", lambda asked: asked == first.request):
+            click(tab, "Padding")
+        second = next_screen()
+        assert not tab.page.inner_text("#outage")
+        second.continue_()
+    tab.drawn("buckets")
 
 
-def zoom(tab, graph):
-    low, high = tab.plotted(graph, "layout.xaxis.range")
-    y = sum(tab.plotted(graph, "layout.yaxis.range")) / 2
-    tab.drag(graph, low + 0.3 * (high - low), low + 0.6 * (high - low), y)
-    tab.page.mouse.up()
-    tab.page.wait_for_function(f"{PLOT.format(graph)}.layout.xaxis.range[0] > {low}")
-    return tab.plotted(graph, "layout.xaxis.range")
+def test_quick_clicks_and_back_and_forward_end_at_the_address(tab, show, site):
+    show(site, "page=health")
+    tab.page.evaluate("""async () => {
+        for (const page of ["life", "code", "timeline", "buckets"])
+            document.querySelector(`nav a[href$=${page}]`).click();
+        for (const by of [-1, -1, 1, -1, -1, 1]) {
+            history.go(by);
+            await new Promise(done => addEventListener("popstate", done, {once: true}));
+        }
+    }""")
+    tab.drawn("code")
+    tab.page.go_forward()
+    tab.drawn("timeline")
 
 
-def hide_a_series(tab, graph):
-    tab.page.locator(f"#graph-{graph} .legendtoggle").first.click(force=True)
-    tab.page.wait_for_function(f"{PLOT.format(graph)}.data.some(t => t.visible === 'legendonly')")
-    return hidden(tab, graph)
-
-
-def hidden(tab, graph):
-    return tab.plotted(graph, "data.filter(t => t.visible === 'legendonly').map(t => t.name)")
-
-
-def test_typing_a_zoom_and_a_hidden_series_survive_a_running_job(tab, tunnel):
-    tab.open(tunnel.address + "&page=regions")
-    tab.page.wait_for_selector("#graph-sweep .xtick")
-    names, zoomed = hide_a_series(tab, "sweep"), zoom(tab, "sweep")
-    tab.page.click("input[name=latency]")
-    tab.page.keyboard.type("20")
-    refreshed(tab)
-    assert (hidden(tab, "sweep"), tab.plotted("sweep", "layout.xaxis.range")) == (names, zoomed)
-    tab.page.keyboard.type("ms\n")
-    tab.page.get_by_text("20.0 ms of latency").wait_for()
-    assert not tab.problems
-
-
-def test_a_dropped_tunnel_is_shown_and_recovered_from(tab, tunnel):
-    if "page=regions" not in tab.page.url:
-        tab.open(tunnel.address + "&page=regions")
-    badge, outage = tab.page.locator(".badge"), tab.page.locator("#outage")
-    assert (badge.inner_text(), outage.is_visible()) == ("live", False)
-    tunnel.drop()
-    badge.filter(has_text=re.compile(r"^not updated for \d+ s$")).wait_for()
-    first = badge.inner_text()
-    badge.filter(has_not_text=first).wait_for()
-    assert "does not answer" in outage.inner_text()
-    tab.page.get_by_role("link", name="What if").click()
-    tunnel.open()
-    tab.drawn("whatif")
-    assert (badge.inner_text(), outage.is_visible()) == ("live", False)
-    tab.page.goto("about:blank")
-    tab.problems.clear()
+def test_a_double_click_zooms_out_where_a_click_opens_a_step(tab, show, site):
+    show(site, "page=stragglers&steps=10:21")
+    point = tab.point("heat", 3, 1)
+    with tab.holding(SCREENS):
+        tab.page.mouse.dblclick(*point)
+    tab.shows_view(page="stragglers")
+    tab.click("heat", 3, 1)
+    tab.shows_view(page="timeline", step="4")
 
 
 class Shifting(Site):
@@ -169,40 +103,35 @@ class Shifting(Site):
         return [*(html.Span(hidden=True) for _ in range(self.version)), tall, card, tall]
 
 
-@pytest.fixture
-def shifting():
-    with serving(Shifting()) as address:
-        yield address
-
-
-def test_all_of_it_survives_when_the_page_is_built_anew(tab, shifting):
+def test_all_of_it_survives_when_the_page_is_built_anew(tab, show):
     page = tab.page
-    tab.open(shifting)
-    held = []
-    page.route("**/_dash-news", lambda route: held.append(route))
-    eventually(lambda: page.wait_for_timeout(50) or held)  # nothing moves while the mouse aims
-    tab.drawn()
-    names, zoomed = hide_a_series(tab, "lines"), zoom(tab, "lines")
-    for at in (0, 2):
-        page.locator("summary").nth(at).click()
-    page.click("input")
-    page.keyboard.type("03")
-    page.keyboard.press("ArrowLeft")
-    scrolled, field = page.evaluate("scrollY"), page.query_selector("input")
-    held[0].continue_()
-    page.unroute("**/_dash-news")
-    page.wait_for_function("field => !field.isConnected", arg=field)
-    page.keyboard.type("-")
-    drawn = f"{PLOT.format('lines')}?.data && [{PLOT.format('lines')}].map(p => [p.layout, p.data])"
-    ((layout, data),) = page.wait_for_function(drawn).json_value()
-    assert layout["xaxis"]["range"] == zoomed
-    assert [trace["name"] for trace in data if trace.get("visible") == "legendonly"] == names
-    assert page.eval_on_selector_all("details", "all => all.map(d => d.open)") == [0, 0, 1]
-    assert (page.input_value("input"), page.evaluate("scrollY")) == ("0-3", scrolled)
-    assert scrolled > 1000
+    with tab.holding("**/_dash-news") as next_news:  # nothing moves while the mouse aims
+        show(Shifting())
+        names, zoomed = tab.hide_a_series("lines"), tab.zoom("lines")
+        for at in (0, 2):
+            page.locator("summary").nth(at).click()
+        page.click("input")
+        page.keyboard.type("03")
+        page.keyboard.press("ArrowLeft")
+        scrolled, field = page.evaluate("scrollY"), page.query_selector("input")
+        next_news().continue_()
+        page.wait_for_function("field => !field.isConnected", arg=field)
+        page.keyboard.type("-")
+        assert (tab.hidden("lines"), tab.plotted("lines", "layout.xaxis.range")) == (names, zoomed)
+        assert page.eval_on_selector_all("details", "all => all.map(d => d.open)") == [0, 0, 1]
+        assert (page.input_value("input"), page.evaluate("scrollY")) == ("0-3", scrolled)
+        assert scrolled > 1000
 
-    page.evaluate("dash_clientside.set_props('address', {search: '?page=second'})")  # as a click
-    tab.drawn("second")
-    assert (page.input_value("input"), page.evaluate("scrollY")) == ("", 0)
-    page.goto("about:blank")
-    assert not tab.problems
+        tab.go("page=second")
+        assert (page.input_value("input"), page.evaluate("scrollY")) == ("", 0)
+
+
+def test_a_failure_to_read_news_is_shown_only_while_it_lasts(tab, show):
+    site = Shifting()
+    site.refresh = lambda: None
+    with tab.holding("**/_dash-news") as next_news:
+        show(site)
+        next_news().fulfill(status=500)
+        tab.page.get_by_text("The server failed").wait_for()
+    tab.page.wait_for_selector("#outage", state="hidden")
+    tab.expect_problems("status of 500")

@@ -13,7 +13,7 @@ import pytest
 from plotly.io.json import to_json_plotly
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium, dashboard
+from testkit.browser import Tunnel, dashboard
 from testkit.commands import TRACECORR, environment, eventually, torchrun
 from testkit.paths import PROGRAMS
 from testkit.real import hosts
@@ -22,16 +22,9 @@ from tracecorr_dashboards.following import Following
 from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.view import View
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 PATIENCE_S = 60
 # A change of pace shows only after this many steps at the usual one.
 USUAL_STEPS = 60
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 def wrapper(orders, job):
@@ -58,8 +51,8 @@ def started(commands, **env):
 class Screen:
     """It notes every text that it has shown."""
 
-    def __init__(self, browser, address):
-        self.tab, self.texts = Tab(browser), []
+    def __init__(self, tab, address):
+        self.tab, self.texts = tab, []
         self.tab.open(address)
 
     def shows(self, pattern, part="main"):
@@ -115,13 +108,40 @@ def restarts(screen, orders):
     screen.badge("live")
 
 
-def test_under_torchrun(browser, tmp_path):
+def keeps_what_the_user_does(tab):
+    tab.follow("Regions", "regions")
+    names, zoomed = tab.hide_a_series("sweep"), tab.zoom("sweep")
+    tab.page.click("input[name=latency]")
+    tab.page.keyboard.type("20")
+    tab.refreshed()
+    assert (tab.hidden("sweep"), tab.plotted("sweep", "layout.xaxis.range")) == (names, zoomed)
+    tab.page.keyboard.type("ms\n")
+    tab.page.get_by_text("20.0 ms of latency").wait_for()
+
+
+def outlasts_a_drop(screen, tunnel):
+    tab = screen.tab
+    assert not tab.problems
+    tunnel.close()
+    first = screen.shows(r"^not updated for \d+ s$", ".badge")
+    screen.shows(f"^(?!{first})not updated", ".badge")
+    screen.shows("does not answer", "#outage")
+    tab.page.get_by_role("link", name="What if").click()
+    tunnel.open()
+    tab.drawn("whatif")
+    screen.badge("live")
+    screen.shows("^$", "#outage")
+    tab.expect_problems("net::ERR_")
+
+
+def test_under_torchrun(tab, tmp_path):
     job = torchrun(2, "--max-restarts", 1, PROGRAMS / "steered.py", tmp_path)
     with (
         started([wrapper(tmp_path, f"exec {shlex.join(map(str, job))}")]) as (launcher,),
         dashboard(tmp_path / "run") as address,
+        contextlib.closing(Tunnel(address)) as tunnel,
     ):
-        screen = Screen(browser, address)
+        screen = Screen(tab, tunnel.address)
         starts(screen, tmp_path)
         eventually(lambda: int(re.search(r"(\d+)\nsteps", screen.shows("steps"))[1]) > USUAL_STEPS)
         (tmp_path / "slow-0").touch()
@@ -134,13 +154,14 @@ def test_under_torchrun(browser, tmp_path):
         screen.tab.follow("Overview", "overview")
         screen.shows(r"past\t[^\n]*crash\tRank 1 died first", "#alerts")
         screen.shows("^Rank 0 spends", ".verdict h2")
+        keeps_what_the_user_does(tab)
+        outlasts_a_drop(screen, tunnel)
         os.killpg(launcher.pid, signal.SIGINT)
         screen.badge("stopped")
         launcher.wait(PATIENCE_S)
         screen.tab.follow("Hangs & data", "health")
         assert not re.search("culprit|at fault", screen.shows("The job was told to stop"))
-        assert not screen.tab.problems
-        screen.tab.page.close()
+        tab.page.goto("about:blank")
 
     # One that starts later has the alerts too.
     late = Live(Following(Source([tmp_path / "run"], may_fork=False)).look(), "run", None)
@@ -148,7 +169,7 @@ def test_under_torchrun(browser, tmp_path):
 
 
 @pytest.mark.skipif(bool(hosts.unavailable(())), reason=str(hosts.unavailable(())))
-def test_across_two_hosts(browser, tmp_path):
+def test_across_two_hosts(tab, tmp_path):
     def job(at):
         place = f"RANK={at} WORLD_SIZE=2 MASTER_ADDR={hosts.MASTER}"
         script = f"{sys.executable} {PROGRAMS / 'steered.py'} {tmp_path}"
@@ -157,13 +178,14 @@ def test_across_two_hosts(browser, tmp_path):
     with hosts.Hosts(2) as cluster:
         commands = [cluster.on(at, *wrapper(tmp_path, job(at)), own_clock=False) for at in (0, 1)]
         with started(commands, GLOO_SOCKET_IFNAME="eth0"), dashboard(tmp_path / "run") as address:
-            screen = Screen(browser, address)
+            screen = Screen(tab, address)
             starts(screen, tmp_path)
+            keeps_what_the_user_does(tab)
+            tab.follow("Overview", "overview")
             stands_still(screen, tmp_path, "host1")
             restarts(screen, tmp_path)
             (tmp_path / "stop").touch()
             screen.badge("completed")
             screen.tab.follow("Overview", "overview")
             screen.shows(r"0 open.*crash\tRank 1 died first", "#alerts")
-            assert not screen.tab.problems
-            screen.tab.page.close()
+            tab.page.goto("about:blank")

@@ -1,14 +1,16 @@
-"""The figures and notes of Stragglers, Timeline, Communication and Hardware, without a browser."""
+"""The figures and notes of the pages, without a browser."""
 
 import base64
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tracecorr
-from testkit.pages import Evidence
+from testkit.pages import Built, Evidence
 from testkit.paths import SAMPLES
 from testkit.simulated import scenes
 from testkit.simulated.programs import Collective, Work
@@ -20,7 +22,9 @@ from tracecorr.monitor.history import History
 from tracecorr.monitor.summary import summarise
 from tracecorr_dashboards.figures.samples import Samples
 from tracecorr_dashboards.grid import Grid
+from tracecorr_dashboards.live import Live
 from tracecorr_dashboards.palette import LANES, UNTIMED
+from tracecorr_dashboards.view import View
 
 CORPUS = Path(os.environ.get("TRACECORR_CORPUS", "corpus"))
 in_corpus = pytest.mark.skipif(not CORPUS.exists(), reason="TRACECORR_CORPUS names no corpus")
@@ -152,3 +156,43 @@ def test_thinning_keeps_extremes_and_pauses():
 def test_two_samples_close_together_make_up_no_peak():
     ticking = series([0, 100, 200, 201, 300], [0, 1, 1, 2, 3], total=True)
     assert Samples.of(ticking, 0, 300).value.max() == 2e7
+
+
+def page_of(run, page):
+    return Built(Live(run, "job", None).build(page, View(page)))
+
+
+def test_the_step_time_draws_all_steps_that_it_does_not_say_it_leaves_out():
+    page = page_of(scenes.sampled(), "overview")
+    left_out = re.search(r"Without (\d+) ", page.text)
+    assert len(page.figures["steps"]["data"][0]["x"]) == 600 - int(left_out[1] if left_out else 0)
+
+
+@pytest.mark.parametrize(("name", "trend"), [("ddp-healthy", False), ("ddp-slow-logging", True)])
+def test_memory_speaks_of_a_trend_and_a_leak_only_with_enough_samples(name, trend):
+    page = page_of(tracecorr.load(SAMPLES / name), "life")
+    names = [each["name"] for each in page.figures["host_memory"]["data"]]
+    assert ["trend" in names, "dashed" in page.text, "No leak" in page.text] == [trend] * 3
+
+
+def test_an_input_that_does_not_say_how_it_ended_rules_out_no_crash():
+    run = replace(scenes.only_messages(), status="unknown")
+    assert "No hang or crash" not in page_of(run, "health").text
+
+
+@in_corpus
+def test_notes_and_charts_on_real_inputs_claim_no_more_than_there_is():
+    logs = page_of(tracecorr.load(CORPUS / "nvidia-smi/p40-dmon"), "overview")
+    assert (len(logs.figures["gpu_power_w"]["data"]), "Each GPU is a line" in logs.text) == (
+        4,
+        True,
+    )
+    dumps = tracecorr.load(CORPUS / "flight-recorder/nvrx-gpu_error_2nd")
+    assert not page_of(dumps, "overview").figures | page_of(dumps, "health").figures
+    assert "thin lane" not in page_of(tracecorr.load(CORPUS / "horovod/smdebug"), "timeline").text
+    # It has 32 of a thousand steps.
+    table = Evidence(tracecorr.load(CORPUS / "timings/heavy-last-stage.parquet"))
+    for page, name in (("hardware", "training-0"), ("communication", "bandwidth")):
+        traces = table.at(f"page={page}").figures[name]["data"]
+        assert {each["mode"] for each in traces} == {"markers"}
+    assert re.findall(r"\nrank (\d)", table.at("page=stragglers").text)[:2] == ["7", "6"]

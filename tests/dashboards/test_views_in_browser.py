@@ -3,73 +3,28 @@
 import contextlib
 import functools
 import re
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 import pytest
 
 import tracecorr
-from testkit.browser import CHROMIUM, Tab, chromium, serving
+from testkit.browser import NARROW
 from testkit.commands import eventually
 from testkit.pages import Evidence
 from testkit.paths import SAMPLES, corpus
 from testkit.simulated import scenes
 from tracecorr_dashboards import report
-from tracecorr_dashboards.scene import Scene
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-NARROW = {"width": 900, "height": 900}
-
-
-@pytest.fixture(scope="module")
-def site():
-    """One server and one load of Plotly serve all jobs."""
-    return Evidence(scenes.only_messages())
-
-
-@pytest.fixture(scope="module")
-def one_tab(site):
-    with serving(site) as address, chromium() as browser:
-        tab = Tab(browser)
-        tab.page.set_viewport_size(NARROW)
-        tab.page.set_default_timeout(60_000)
-        tab.open(address)
-        yield tab
-
-
-@pytest.fixture
-def tab(one_tab):
-    one_tab.problems.clear()
-    yield one_tab
-    assert not one_tab.problems
 
 
 @functools.cache
-def scene_of(job):
-    return Scene(job())
+def site_of(job):
+    return Evidence(job())
 
 
 @pytest.fixture
-def show(site, tab):
-    def go(job, query):
-        site.scene, site.version = scene_of(job), site.version + 1
-        # By way of a page without graphs, so that none of the last job's is taken for the new.
-        for search, heading in (("page=timeline&step=x", 1), (query, 0)):
-            tab.page.evaluate(
-                "search => dash_clientside.set_props('address', {search})", f"?{search}"
-            )
-            refusal = tab.page.get_by_text("is not a number")
-            refusal.wait_for(state="visible" if heading else "detached")
-        tab.drawn()
-
-    return go
-
-
-def view(tab):
-    return dict(parse_qsl(urlsplit(tab.page.url).query))
-
-
-def shown(tab):
-    return tab.page.inner_text("main")
+def show(show, tab):
+    tab.page.set_viewport_size(NARROW)
+    return lambda job, query: show(site_of(job), query)
 
 
 def cell(tab, row, column):
@@ -93,16 +48,20 @@ def test_a_merged_cell_names_and_opens_its_own_rank_and_step(tab, show, rows):
     tab.page.get_by_text(f"rank {rank}, step {step}: ").wait_for()
     tab.click("heat", step // 2, 0)
     tab.drawn("timeline")
-    assert view(tab) == {"page": "timeline", "step": str(step), "ranks": str(rank)}
+    assert tab.view() == {"page": "timeline", "step": str(step), "ranks": str(rank)}
     assert not tab.crowded()
 
 
 def test_a_healthy_jobs_blame_is_called_noise(tab, show):
     show(lambda: tracecorr.load(SAMPLES / "ddp-healthy"), "page=stragglers")
-    assert "this is noise" in shown(tab)
-    assert "most blamed" not in shown(tab)
+    assert "this is noise" in tab.text()
+    assert "most blamed" not in tab.text()
     heat = tab.plotted("heat", "data[0]")
     assert max(map(max, heat["z"])) < 0.25 * heat["zmax"]
+    tab.follow("Communication", "communication")
+    assert "this is noise" in tab.text()
+    waits = tab.plotted("waits", "data[0]")
+    assert max(map(max, waits["z"])) < 0.25 * waits["zmax"]
 
 
 def test_a_job_without_steps_or_phases_shows_who_was_late(tab, show):
@@ -117,7 +76,7 @@ def test_later_stops_at_the_end_of_the_run(tab, show):
     show(scenes.only_messages, "page=timeline&start=0.04&end=0.08")
     tab.redrawn_by("timeline", tab.page.get_by_role("link", name="Later").click)
     assert tab.plotted("timeline", "layout.xaxis.range") == pytest.approx([0.046, 0.086])
-    assert "Later" not in shown(tab)
+    assert "Later" not in tab.text()
 
 
 def test_untimed_steps_are_marked(tab, show):
@@ -133,7 +92,7 @@ def test_a_transfers_row_and_its_point_lead_to_the_same_moment(tab, show):
     point = tab.plotted("sizes", "calcdata[0].map(p => [Math.log10(p.x), Math.log10(p.y)])[0]")
     tab.click("sizes", *point)
     tab.drawn("timeline")
-    assert view(tab) == dict(parse_qsl(link[1:]))
+    assert tab.view() == dict(parse_qsl(link[1:]))
     assert "all-reduce</b> of 67.1 MB" in str(tab.plotted("timeline", "data"))
 
 
@@ -152,12 +111,12 @@ def test_the_stalls_scroll_to_the_last_sort_and_open(tab, show):
     says(tab, 400, "step", "399")
     tab.page.locator(".ag-header-cell[col-id=step]").click()
     says(tab, 0, "step", "399")
-    eventually(lambda: tab.page.evaluate("location.search").endswith("sort=-step"))
+    tab.shows_view(page="communication", sort="-step")
     show(scenes.crowded, "page=communication&sort=step")
     says(tab, 3, "step", "3")
     cell(tab, 3, "link").get_by_role("link").click()
     tab.drawn("timeline")
-    assert view(tab)["ranks"].startswith("1,")
+    assert tab.view()["ranks"].startswith("1,")
     assert "step 3<br>" in str(tab.plotted("timeline", "data"))
 
 
@@ -165,23 +124,20 @@ def test_the_stalls_scroll_to_the_last_sort_and_open(tab, show):
 def test_sorted_rows_that_come_after_the_new_screen_or_never(tab, show, fate):
     show(scenes.crowded, "page=communication")
     says(tab, 0, "step", "200")
-    held = []
-    with tab.page.route("**/_dash-rows?*", lambda route: held.append(route)):
-        with tab.page.expect_response("**/_dash-screen?*sort=-step"):
-            tab.page.locator(".ag-header-cell[col-id=step]").click()
-        eventually(lambda: tab.page.wait_for_timeout(500) or held)
-        for route in held:
-            getattr(route, fate)()
+    with tab.holding("**/_dash-rows?*") as next_rows:
+        tab.page.locator(".ag-header-cell[col-id=step]").click()
+        tab.shows_view(page="communication", sort="-step")
+        getattr(next_rows(), fate)()
     says(tab, 0, "step", "399")
-    tab.problems[:] = [each for each in tab.problems if "ERR_FAILED" not in each]
+    tab.expect_problems("ERR_FAILED")
 
 
-def test_a_refresh_renews_the_stalls_and_keeps_the_place_in_them(tab, show, site):
+def test_a_refresh_renews_the_stalls_and_keeps_the_place_in_them(tab, show, stage):
     show(scenes.crowded, "page=communication&sort=step")
     says(tab, 0, "step", "0")
     scroll(tab, 50)
     says(tab, 55, "step", "55")
-    site.scene, site.version = scene_of(scenes.sampled), site.version + 1
+    stage.put(site_of(scenes.sampled))
     tab.page.evaluate("dash_clientside.set_props('redraw', {data: 'now'})")
     says(tab, 55, "group", "0-3 of 4")
 
@@ -199,15 +155,14 @@ def test_a_drop_of_one_sample_shows_and_a_zoom_finds_its_moment(tab, show):
     tab.drag(clock, scenes.DROP_S - 4, scenes.DROP_S + 4, 1000)
     tab.redrawn_by(clock, tab.page.mouse.up)
     assert drop() == pytest.approx(scenes.DROP_S, abs=0.05)
-    zoom = [float(view(tab)[name]) for name in ("start", "end")]
+    zoom = [float(tab.view()[name]) for name in ("start", "end")]
     assert zoom == pytest.approx([scenes.DROP_S - 4, scenes.DROP_S + 4], abs=1)
     eventually(lambda: tab.plotted("cuda_allocated_bytes", "layout.xaxis.range") == zoom)
 
 
-def test_the_report_has_a_plain_table_of_stalls_and_a_coloured_legend(tab, site, tmp_path):
-    site.scene = scene_of(scenes.crowded)
-    (path := tmp_path / "report.html").write_text(report.page(site))
-    with contextlib.closing(tab.page.context.browser.new_page(java_script_enabled=False)) as page:
+def test_the_report_has_a_plain_table_of_stalls_and_a_coloured_legend(browser, tmp_path):
+    (path := tmp_path / "report.html").write_text(report.page(site_of(scenes.crowded)))
+    with contextlib.closing(browser.new_page(java_script_enabled=False)) as page:
         page.goto(path.as_uri())
         assert page.locator("tr", has_text="late arrival").count() == 100
         assert page.locator(".keys i").first.get_attribute("style") == "background:#E69F00"
@@ -232,4 +187,4 @@ def test_a_transfers_row_agrees_with_itself(tab, show):
 
 def test_throughput_is_not_called_a_mean(tab, show):
     show(lambda: tracecorr.load(SAMPLES / "ddp-healthy"), "page=hardware")
-    assert "Throughput counts all ranks together." in shown(tab)
+    assert "Throughput counts all ranks together." in tab.text()

@@ -4,27 +4,52 @@
   // A request that takes longer is given up and made again.
   const NEWS_MS = 60000;
   const SCREEN_MS = 300000;
+  const NO_ANSWER = "The server does not answer, so this is the last view that it sent. Trying again.";
+  // What each kind of part needs. Dash's own loading gives up for good after one failure.
+  const LIBRARIES = { Graph: ["plotly.js"], Grid: ["grid.js", "grid-community.js"] };
+  const loads = new Map();
   const shared = ((window.dash_clientside ??= {}).tracecorr ??= {});
   let shown = { period_s: 2 };
   let heard = Date.now();
   let lost = false;
-  let latest = 0;
-  let drawing = false;
+  // It aborts the screen that is on its way, if one is.
+  let drawing = null;
 
   const say = (text) => dash_clientside.set_props("outage", { children: text });
 
-  async function ask(route, patience) {
-    const signal = AbortSignal.timeout(patience);
+  async function ask(route, patience, wanted = new AbortController().signal) {
+    const signal = AbortSignal.any([wanted, AbortSignal.timeout(patience)]);
     const answer = await fetch(`./_dash-${route}`, { signal }).catch(() => null);
     const content = answer?.ok && (await answer.json().catch(() => null));
     if (content) return content;
-    // The server's own fault would only come again.
-    lost = answer?.status !== 500;
-    if (answer?.status === 403) say(await answer.text());
-    else if (lost) say("The server does not answer, so this is the last view that it sent. Trying again.");
-    else say("The server failed to draw this view. Its terminal shows why.");
-    showAge();
+    const refusal = answer?.status === 403 && (await answer.text().catch(() => null));
+    if (wanted.aborted) return null;
+    // The server's own fault would only come again, though the next news may be good.
+    if (answer?.status === 500) fail("The server failed to draw this view. Its terminal shows why.", route === "news");
+    else fail(refusal || NO_ANSWER);
     return null;
+  }
+
+  function fail(text, again = true) {
+    lost = again;
+    say(text);
+    showAge();
+  }
+
+  function load(name) {
+    const loading = (resolve) => {
+      const script = Object.assign(document.createElement("script"), { src: `./_dash-library/${name}` });
+      script.onload = () => resolve(true);
+      script.onerror = () => (loads.delete(name), resolve(false));
+      document.head.append(script);
+    };
+    if (!loads.has(name)) loads.set(name, new Promise(loading));
+    return loads.get(name);
+  }
+
+  async function equipped(parts) {
+    const names = [...shared.within(parts)].flatMap((part) => LIBRARIES[part.type] ?? []);
+    return (await Promise.all([...new Set(names)].map(load))).every(Boolean);
   }
 
   shared.ask = ask;
@@ -44,13 +69,16 @@
   }
 
   shared.draw = async function (search) {
-    const mine = ++latest;
-    drawing = true;
+    drawing?.abort();
+    const { signal } = (drawing = new AbortController());
     shared.leave(search);
-    const screen = await ask(`screen${search ?? ""}`, SCREEN_MS);
+    load("plotly.js"); // it starts while the server draws
+    const screen = await ask(`screen${search ?? ""}`, SCREEN_MS, signal);
+    const ready = screen && (await equipped(screen.parts));
     await shared.released();
-    if (mine === latest) drawing = false;
-    if (!screen || mine !== latest) return [dash_clientside.no_update, dash_clientside.no_update];
+    if (!signal.aborted) drawing = null;
+    if (screen && !ready && !signal.aborted) fail(NO_ANSWER);
+    if (!ready || signal.aborted) return [dash_clientside.no_update, dash_clientside.no_update];
     const { parts, theme, ...state } = screen;
     [shown, heard, lost] = [state, Date.now(), false];
     say("");

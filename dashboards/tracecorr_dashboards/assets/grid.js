@@ -13,9 +13,11 @@
 
   const order = (column) => (column ? (column.sort === "desc" ? "-" : "") + column.colId : "");
 
+  const shown = () => document.querySelector("main").dataset.address;
+
   const source = (grid) => ({
     async getRows({ startRow, sortModel, successCallback, failCallback }) {
-      const query = new URLSearchParams({ grid, first: startRow, order: order(sortModel[0]), view: location.search });
+      const query = new URLSearchParams({ grid, first: startRow, order: order(sortModel[0]), view: shown() });
       const block = await shared.ask(`rows?${query}`, ROWS_MS);
       block ? successCallback(block.rows, block.count) : failCallback();
     },
@@ -26,16 +28,16 @@
       const column = api.getColumnState().find((each) => each.sort);
       if (!column || source !== "uiColumnSorted") return;
       api.ensureIndexVisible(0);
-      const query = new URLSearchParams(location.search);
+      const query = new URLSearchParams(shown());
       query.set("sort", order(column));
       dash_clientside.set_props("address", { search: `?${query}` });
     },
-    onBodyScrollEnd({ api }) {
+    onBodyScroll({ api }) {
       const row = Math.round(api.getVerticalPixelRange().top / api.getGridOption("rowHeight"));
-      place = { search: location.search, row };
+      place = { search: shown(), row };
     },
     onFirstDataRendered({ api }) {
-      if (place.search === location.search) api.ensureIndexVisible(place.row, "top");
+      if (place.search === shown()) api.ensureIndexVisible(place.row, "top");
     },
   };
 

@@ -6,7 +6,8 @@
   const typed = new Map();
   const zooms = new Map();
   const folds = new Map();
-  let address, page, focus, pressed;
+  let address, page, focus, pressed, before;
+  let screens = 0;
 
   shared.leave = function (search) {
     if (search !== address) [typed, zooms].forEach((each) => each.clear());
@@ -14,9 +15,11 @@
   };
 
   shared.arrive = function (parts) {
-    const now = parts.find((part) => part.type === "Main").props.className;
-    const stays = now === page;
-    page = now;
+    const main = parts.find((part) => part.type === "Main").props;
+    const stays = main.className === page;
+    page = main.className;
+    // The address bar is ahead of this while a screen is on its way.
+    main["data-address"] = address ?? "";
     if (!stays) {
       folds.clear();
       focus = null;
@@ -26,15 +29,26 @@
     for (const { type, props } of within(parts)) {
       if (type === "Link") props.scrollToTop = false;
       if (type === "Details") props.open = folds.get(foldName(text(props.children[0]))) ?? props.open;
-      if (type === "Graph" && stays) restore(props.id.graph, props.figure);
+      if (type === "Graph" && stays) restore(props.name, props.figure);
     }
-    return parts;
+    before = { focused: document.activeElement, top: scrollY };
+    return [...parts, { namespace: "tracecorr", type: "Place", props: { screen: ++screens } }];
   };
+
+  // Taking out what has the focus makes the browser lay out half a page, and scroll to fit that.
+  function Place({ screen }) {
+    React.useLayoutEffect(() => {
+      if (!before.focused.isConnected) scrollTo(0, before.top);
+    }, [screen]);
+    return null;
+  }
 
   function* within(part) {
     if (Array.isArray(part)) for (const each of part) yield* within(each);
     else if (part?.props) yield part, yield* within(part.props.children);
   }
+
+  shared.within = within;
 
   const text = (part) =>
     Array.isArray(part) ? part.map(text).join("") : part?.props ? text(part.props.children) : part ?? "";
@@ -55,18 +69,14 @@
     }
   }, true);
 
-  shared.keepZoom = function () {
-    for (const { prop_id: source, value } of dash_clientside.callback_context.triggered) {
-      if (!value) continue;
-      const { graph } = JSON.parse(source.slice(0, source.lastIndexOf(".")));
-      const ranges = zooms.get(graph) ?? {};
-      for (const [setting, to] of Object.entries(value)) {
-        const [, axis, what] = setting.match(/^([xy]axis\d*)\.(autorange|range)/) ?? [];
-        if (what === "range") ranges[axis] = [...plot(graph).layout[axis].range];
-        else if (what && to) delete ranges[axis];
-      }
-      zooms.set(graph, ranges);
+  shared.keepZoom = function (graph, changes) {
+    const ranges = zooms.get(graph) ?? {};
+    for (const [setting, to] of Object.entries(changes)) {
+      const [, axis, what] = setting.match(/^([xy]axis\d*)\.(autorange|range)/) ?? [];
+      if (what === "range") ranges[axis] = [...plot(graph).layout[axis].range];
+      else if (what && to) delete ranges[axis];
     }
+    zooms.set(graph, ranges);
   };
 
   const plot = (graph) => document.getElementById(`graph-${graph}`)?.querySelector(".js-plotly-plot");
@@ -120,5 +130,5 @@
     ];
   }
 
-  (window.tracecorr ??= {}).Entry = Entry;
+  Object.assign((window.tracecorr ??= {}), { Entry, Place });
 })();

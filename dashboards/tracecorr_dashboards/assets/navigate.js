@@ -2,8 +2,12 @@
 // sets, and a layout's what a drag does.
 (function () {
   const LEAST_DRAG = 6;
+  const DOUBLE_CLICK_MS = 300;
   let drag = null;
+  // Whether the last press was a drag, or the second of a double click.
   let dragged = false;
+  let doubled = false;
+  let pressedGraph, opening;
 
   function address(link, settings) {
     const query = new URLSearchParams(link);
@@ -13,10 +17,10 @@
     return "?" + query.toString().replaceAll("%2C", ",").replaceAll("%3A", ":");
   }
 
-  function clicked(figure, event) {
+  function clicked(plot, event) {
     const point = event.points[0];
-    const trace = figure.data[point.curveNumber];
-    if (!trace.meta || dragged) return null;
+    const trace = plot.data[point.curveNumber];
+    if (!trace.meta || dragged || doubled) return;
     const settings = {};
     const along = (axis) => trace[axis].map(String).indexOf(String(point[axis]));
     for (const [name, [axis, values]] of Object.entries(trace.meta.sets ?? {})) {
@@ -27,19 +31,8 @@
       const own = trace.type === "heatmap" ? data[along("y")][along("x")] : data[point.pointNumber];
       trace.meta.own.forEach((name, at) => (settings[name] = own[at]));
     }
-    return address(trace.meta.link, settings);
-  }
-
-  function navigate() {
-    const { triggered, states_list: states } = dash_clientside.callback_context;
-    for (const { prop_id: source, value } of triggered) {
-      if (!value) continue;
-      const id = source.slice(0, source.lastIndexOf("."));
-      const state = states.flat().find((each) => JSON.stringify(each.id) === id).value;
-      const next = clicked(state, value);
-      if (next) return next;
-    }
-    return dash_clientside.no_update;
+    // Where a double click zooms out, this may be its first half.
+    opening = setTimeout(go, plot.layout.meta ? DOUBLE_CLICK_MS : 0, address(trace.meta.link, settings));
   }
 
   function zoomed(zoom, low, high) {
@@ -60,9 +53,13 @@
   // Plotly's own zoom would draw the old data twice before the server is even asked.
   addEventListener("mousedown", (event) => {
     const layout = layoutAt(event);
+    const graph = event.target.closest?.("[id^=graph-]")?.id;
+    clearTimeout(opening);
     dragged = false;
+    doubled = layout?.meta && event.detail > 1 && graph === pressedGraph;
+    pressedGraph = graph;
     if (!layout?.meta || event.button) return;
-    if (event.detail === 2) return go(layout.meta.out);
+    if (doubled) return go(layout.meta.out);
     const band = document.body.appendChild(document.createElement("div"));
     band.className = "band";
     drag = { layout, band, from: event.clientX, box: event.target.getBoundingClientRect() };
@@ -92,5 +89,5 @@
     go(address(location.search, Object.fromEntries(fields)));
   });
 
-  ((window.dash_clientside ??= {}).tracecorr ??= {}).navigate = navigate;
+  ((window.dash_clientside ??= {}).tracecorr ??= {}).clicked = clicked;
 })();

@@ -122,6 +122,12 @@ def line(x: Any, y: Any, colour: str, hover: str, width: float = 1.6, **more: An
     return look | plot("scatter", x, y, hover, **more)
 
 
+def unjoined(steps: Floats | Ints) -> Trace:
+    """To add to a line through these steps. It would make up those that were never recorded."""
+    gaps = np.diff(steps)
+    return {"mode": "markers"} if len(gaps) > 1 and gaps.max() > 10 * np.median(gaps) else {}
+
+
 def dots(x: Any, y: Any, hover: Any = "", legend: str = "", **marker: Any) -> Trace:
     return plot("scatter", x, y, hover, legend, mode="markers", marker=marker)
 

@@ -25,6 +25,7 @@ from tracecorr_dashboards.figures.base import (
     peaks,
     step_axis,
     text,
+    unjoined,
     values,
 )
 from tracecorr_dashboards.palette import CULPRIT, INK, PEER
@@ -127,6 +128,7 @@ def over_time(scene: Scene, view: View, groups: list[str]) -> Figure:
         colour, width = (INK, 2) if group == groups[0] else (PEER, 1)
         hover = f"%{{fullData.name}}, step %{{x}}: %{{y:.3~r}} {unit}"
         trace = line(steps, values(series[rows] / length), colour, hover, width, name=name)
+        trace |= unjoined(numbers)
         traces.append(trace | {"meta": on_click(view.to("timeline"), step=("x", steps))})
     title = f"{'bus bandwidth' if sized else 'transfer time a step'} ({unit})"
     y = axis(title, rangemode="tozero", fixedrange=True)

@@ -22,7 +22,7 @@ from tracecorr_dashboards.figures.base import (
     text,
     values,
 )
-from tracecorr_dashboards.palette import CULPRIT, KINDS, WAITING, ramp
+from tracecorr_dashboards.palette import CULPRIT, KINDS, PEER, WAITING, ramp
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 
@@ -110,11 +110,14 @@ def who_waits(scene: Scene) -> Figure:
     pair = place[graph.rank] * size + place[graph.rank[graph.needs]]
     cells = group_sum(pair, graph.weighted(graph.exposed), size * size).reshape(size, size)
     labels = _spans(graph.ranks, first)
-    unit, length = wording.time_unit(float(cells.max()) / 1e9)
+    # Noise is drawn grey, and against a tenth of the training time.
+    noise = scene.report.verdict.kind == "healthy"
+    high = max(float(cells.max()), scene.steps.training_ns / 10 if noise else 1) / 1e9
+    unit, length = wording.time_unit(high)
     ranks = "ranks" if size < len(graph.ranks) else "rank"
     hover = f"{WAITING} of {ranks} %{{y}} for {ranks} %{{x}}: %{{z:,.3~r}} {unit}"
-    trace = plot("heatmap", labels, labels, hover, zmin=0)
-    trace |= _heat(cells, length, KINDS[WAITING], f"{WAITING} ({unit})")
+    trace = plot("heatmap", labels, labels, hover, zmin=0, zmax=high / length)
+    trace |= _heat(cells, length, PEER if noise else KINDS[WAITING], f"{WAITING} ({unit})")
     ticks = 5 if size < len(graph.ranks) else 12
     both = {"type": "category", "fixedrange": True, "nticks": ticks, "showgrid": False}
     x, y = axis("rank that was waited for", tickangle=0, **both), axis("rank that waited", **both)

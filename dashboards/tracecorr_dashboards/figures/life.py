@@ -124,7 +124,7 @@ def step_time(
         above = np.minimum(below + time / scale, top)
         traces.append(_band(start, end, below, above, kind))
         below = above
-    traces += _attempts(earlier, clock, scale)
+    traces += _attempts(earlier, clock, scale, unit)
     traces += _checkpoints(columns, middle, earlier, clock, 1.04 * top)
     traces.append(_targets(life, columns, middle, end - start, top, view, in_detail))
 
@@ -207,9 +207,11 @@ def _time(ns: float) -> str:
     return wording.duration(ns / 1e9)
 
 
-def _attempts(earlier: Sequence[Earlier], clock: _Clock, scale: float) -> Iterator[Trace]:
+def _attempts(
+    earlier: Sequence[Earlier], clock: _Clock, scale: float, unit: str
+) -> Iterator[Trace]:
     for at, each in enumerate(e for e in earlier if len(e.time)):
-        hover = "an earlier attempt's step: %{y:.4~r}"
+        hover = f"an earlier attempt's step: %{{y:.4~r}} {unit}"
         trace = line(clock(each.time).tolist(), values(each.step_ns / scale), PEER, hover)
         yield trace | {"name": "earlier attempts", "showlegend": at == 0, "legendgroup": "earlier"}
 

@@ -20,6 +20,7 @@ from tracecorr_dashboards.figures.base import (
     rule,
     shade,
     step_axis,
+    unjoined,
     values,
 )
 from tracecorr_dashboards.figures.life import MAX_MARKED, label
@@ -41,13 +42,9 @@ def step_time(scene: Scene, view: View) -> Figure:
     time = np.where(shown, steps.duration / 1e9 / length, np.nan)
     rows, top = peaks(time), float(np.nanmax(time))
     numbers = steps.numbers[rows].tolist()
-    gaps = np.diff(numbers)
-    # A line across steps that were never recorded would make them up.
-    sampled = len(gaps) > 1 and len(rows) == shown.sum() and gaps.max() > 10 * np.median(gaps)
     click = on_click(view.to("timeline"), step=("x", numbers))
     trace = line(numbers, values(time[rows]), INK, f"step %{{x}}: %{{y:.4~r}} {unit}", meta=click)
-    if sampled:
-        trace["mode"] = "markers"
+    trace |= unjoined(steps.numbers[shown])
 
     shapes, notes = [], []
     low, high = int(steps.numbers[shown][0]), int(steps.numbers[shown][-1])

@@ -29,7 +29,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     waits = widgets.card(
         "Who waits for whom",
         f"Exposed waits in all{', estimated from the timed steps' if scene.steps.sampled else ''}. "
-        "The late rank may itself have waited; blame follows that through.",
+        f"The late rank may itself have waited; blame follows that through.{gaps.of_blame(scene)}",
         widgets.graph("waits", heat_maps.who_waits(scene)),
     )
     moments = Moments(scene)

@@ -1,4 +1,4 @@
-"""What several pages say when their data is missing."""
+"""What several pages say when their data is missing, or shows less than it seems to."""
 
 from __future__ import annotations
 
@@ -31,3 +31,10 @@ def no_waits(scene: Scene) -> Part:
         f"{scene.blind_spot} It takes all ranks' collectives, given together.",
         RECORD,
     )
+
+
+def of_blame(scene: Scene) -> str:
+    """Some rank is always the last, so blame alone accuses nobody."""
+    if scene.report.verdict.kind == "healthy":
+        return " The job is healthy, so this is noise: some rank is always the last."
+    return "" if scene.culprits else " No finding names a rank here, so this accuses none."

@@ -43,17 +43,24 @@ def logged(scene: Scene) -> list[Part]:
 def without_job(scene: Scene, view: View) -> list[Part]:
     """A snapshot has no lines to draw."""
     odd = scene.indices([gpu.rank for gpu in scene.report.gpus if gpu.stands_out])
-    many = len(scene.numbers) > counters.MAX_LINES
-    note = "Grey is the range of all GPUs." if many else "Each GPU is a line."
+    note = _lines(scene, "GPU")
     if odd:
         note += f" In bold: {', '.join(map(scene.label, odd[: counters.MAX_LINES]))}."
     return [*logged(scene), *_counters(scene, view, odd, note, None)]
 
 
+def _lines(scene: Scene, each: str) -> str:
+    """Not every one need have every counter."""
+    counts = (len(own) for name, own in scene.series.items() if name in counters.GAUGES)
+    many = {count > counters.MAX_LINES for count in counts}
+    if len(many) > 1:
+        return f"Each {each} is a line, and a grey band is the range of many."
+    return f"Grey is the range of all {each}s." if any(many) else f"Each {each} is a line."
+
+
 def _hardware(scene: Scene, view: View) -> list[Part]:
     picked = scene.chosen(view.ranks) or scene.culprits
-    many = len(scene.numbers) > counters.MAX_LINES
-    note = "Grey is the range of all ranks." if many else "Each rank is a line."
+    note = _lines(scene, "rank")
     if picked:
         bold = [scene.numbers[at] for at in picked[: counters.MAX_LINES]]
         note += f" In bold: {wording.numbered('rank', bold)}."

@@ -39,8 +39,15 @@ def build(scene: Scene, view: View) -> list[Part]:
     why = {
         "completed": "The job ran to its end.",
         "running": "No step is overdue. If one becomes so, this page will show who is where.",
-    }.get(status, "This input does not say how the job ended. A recording does.")
-    return [_warnings(scene), _clocks(scene), widgets.empty("No hang or crash", why)]
+    }.get(status)
+    end = widgets.empty(
+        "How the job ended is not known", "A recording says so; this input does not."
+    )
+    return [
+        _warnings(scene),
+        _clocks(scene),
+        widgets.empty("No hang or crash", why) if why else end,
+    ]
 
 
 def _alike(described: Iterable[tuple[int, tuple[str, ...]]]) -> list[list[str]]:
@@ -78,7 +85,7 @@ def _exits(scene: Scene) -> Part:
         return None
     crash = (each.summary for each in scene.report.findings if each.kind == "crash")
     rows = _alike((rank, (phrases.how_it_ended(end),)) for rank, end in exits)
-    table = widgets.table(["Ranks", "Each"], rows)
+    table = widgets.table(["Ranks", "How"], rows)
     stopped = any(end.cause == "interrupted" for _, end in exits)
     note = "The job was told to stop. In order of time:" if stopped else "In order of time."
     return widgets.card("How the ranks ended", next(crash, note), table)
@@ -148,5 +155,6 @@ def _clocks(scene: Scene) -> Part:
     rows = _alike((rank.rank, cells(rank.host, rank.clock)) for rank in scene.report.ranks)
     table = widgets.table(["Ranks", "Host", "Method", "Offset", "Within", "Drift"], rows, 3)
     note = "Each wall clock against the lowest rank's. The true offset lies within the bound."
-    graph = widgets.graph("clocks", estimates.offsets(scene))
+    known = sum(rank.clock.offset_s is not None for rank in scene.report.ranks)
+    graph = widgets.graph("clocks", estimates.offsets(scene)) if known > 1 else None
     return widgets.card("Clocks", note, widgets.columns(graph, table))

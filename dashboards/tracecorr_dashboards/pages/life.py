@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tracecorr.analysis.trends.paces import Paces
 from tracecorr.errors import InputError
+from tracecorr.model.counters import HELD
 from tracecorr.model.report import Report
 from tracecorr.monitor.life import Life, Memory
 from tracecorr.monitor.present import Present
@@ -93,9 +94,13 @@ def _memory(life: Life, report: Report) -> Part:
         )
         for each in life.memory
     ]
-    note = "On the rank that grew most in this attempt. A dashed line is its trend."
-    if not leaking:
-        note += " No leak was found."
+    note = "On the rank that grew most in this attempt."
+    if any(each.counter == HELD for each in life.memory):
+        note += " Host memory is without mapped files."
+    if any(each.trend() for each in life.memory):
+        note += " A dashed line is the trend." + ("" if leaking else " No leak was found.")
+    else:
+        note += " There are too few samples for a trend."
     return widgets.card("Memory", note, widgets.columns(*charts))
 
 

@@ -23,6 +23,7 @@ from tracecorr_dashboards.pages import (
     present,
     windows,
 )
+from tracecorr_dashboards.palette import KINDS, NO_PHASE
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -106,9 +107,10 @@ def _tiles(job: Job) -> Part:
 def _step_time(scene: Scene, view: View) -> Part:
     if not scene.report.job.steps:
         return gaps.no_steps(scene)
-    note, steady = "The mean over ranks.", scene.steps.steady
-    if steady.any() and (left_out := int((~steady).sum())):
-        note = f"Without {wording.count(left_out, 'warm-up, profiled or untimed step')}."
+    note, drawn = "The mean over ranks.", scene.steps.training
+    if drawn.any() and (left_out := int((~drawn).sum())):
+        kind = "warm-up or profiled" if scene.steps.sampled else "warm-up, profiled or untimed"
+        note = f"Without {wording.count(left_out, f'{kind} step')}."
     back = widgets.choice("", {"All steps": view.link(steps="")}) if view.steps else None
     graph = widgets.graph("steps", overview.step_time(scene, view))
     action = "Click a step to open it; drag to zoom."
@@ -118,11 +120,13 @@ def _step_time(scene: Scene, view: View) -> Part:
 
 
 def _time_by_rank(scene: Scene) -> Part:
-    if not len(scene.activity.start):
+    # Its bars would show only how long each rank's records are.
+    if (scene.activity.kind == list(KINDS).index(NO_PHASE)).all():
         return None
     note = "By phase." if scene.blind_spot else "A straggler is the rank that does not wait."
     if len(scene.numbers) > overview.MAX_BARS:
-        note = f"The most blamed of {len(scene.numbers):,} ranks. {note}"
+        which = overview.MAX_BARS - 1 if scene.blind_spot else "The most blamed"
+        note = f"{which} of {len(scene.numbers):,} ranks. {note}"
     if scene.run.cut_before or scene.run.cut_after:
         note += f" In steps {scene.steps.numbers[0]}-{scene.steps.numbers[-1]}."
     graph = widgets.graph("time", overview.time_by_rank(scene))

@@ -36,9 +36,9 @@ def card(scene: Scene, view: View, moments: Moments) -> Part:
     least = LEAST_SHARE * scene.steps.typical_ns if scene.steps.steady.any() else 0
     rows = np.flatnonzero(figures["delay"] > least)
     where = " in the timed steps" if scene.steps.untimed.any() else ""
+    cost = f"over {LEAST_SHARE:.0%} of a step" if least else "time"
     if not len(rows):
-        why = f"No late arrival or slow transfer{where} cost {LEAST_SHARE:.0%} of a step."
-        return widgets.empty("No stalls", why)
+        return widgets.empty("No stalls", f"No late arrival or slow transfer{where} cost {cost}.")
     rows = rows[np.argsort(-figures["delay"][rows], kind="stable")]
     order = view.sort if view.sort.removeprefix("-") in HEADINGS else "-delay"
     keys = {name: column[rows] for name, column in figures.items()}
@@ -49,9 +49,10 @@ def card(scene: Scene, view: View, moments: Moments) -> Part:
 
     return widgets.card(
         "Stalls",
-        f"{wording.count(len(rows), 'operation')}{where} had a late arrival, or a transfer of "
-        "twice the usual time for its kind. The delay is the longest exposed wait of any rank, "
-        "plus what such a transfer took beyond the usual. A stall need not amount to a finding.",
+        f"{wording.count(len(rows), 'operation')}{where} lost {cost} to a "
+        "late arrival, or to a transfer of twice the usual time for its kind. The delay is the "
+        "longest exposed wait of any rank, plus what such a transfer took beyond the usual. "
+        "A stall need not amount to a finding.",
         Grid("stalls", HEADINGS, 3, keys, row, order),
         action="Click a heading to sort.",
     )

@@ -11,7 +11,7 @@ from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import heat_maps
 from tracecorr_dashboards.figures.heat_maps import Measure
 from tracecorr_dashboards.pages import gaps
-from tracecorr_dashboards.palette import CULPRIT, KINDS, PEER, WAITING, kind_of
+from tracecorr_dashboards.palette import CULPRIT, KINDS, NO_PHASE, PEER, WAITING, kind_of
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View, parse_number
 from tracecorr_dashboards.widgets import Part
@@ -21,6 +21,10 @@ PHASE = "phase:"
 _NOTES = {
     "blame": "The exposed waits of others that began at each rank.",
     "wait": "How long each rank was blocked, waiting for others. A straggler does not wait.",
+}
+_PHASE_NOTES = {
+    PHASE + BLOCKED: "Each rank's exposed waits and transfers.",
+    PHASE + OTHER: "Each rank's time outside all phases.",
 }
 
 
@@ -37,7 +41,7 @@ def _heat_map(scene: Scene, view: View) -> Part:
     metrics = {} if scene.blind_spot else {"blame": "Blame", "wait": "Exposed wait"}
     order = list(KINDS).index
     shown = sorted(phases[:MAX_PHASES], key=lambda name: (name == BLOCKED, order(kind_of(name))))
-    metrics |= {PHASE + name: name for name in shown}
+    metrics |= {PHASE + name: NO_PHASE if name == OTHER else name for name in shown}
     known = view.metric in metrics or view.metric.removeprefix(PHASE) in phases
     metric = view.metric if known else next(iter(metrics), "blame")
     measure, steps = _measured(scene, metric), _steps(scene, view)
@@ -50,11 +54,9 @@ def _heat_map(scene: Scene, view: View) -> Part:
         choices.append(widgets.choice("Rows", rows, "Hosts" if view.by == "host" else "Ranks"))
     if view.steps:
         choices.append(widgets.choice("", {"All steps": view.link(steps="")}))
-    note = _NOTES.get(metric, f"Each rank's time in {title}.")
-    if metric == PHASE + BLOCKED:
-        note = "Each rank's exposed waits and transfers."
+    note = (_NOTES | _PHASE_NOTES).get(metric, f"Each rank's time in {title}.")
     if metric in _NOTES:
-        note += _caveat(scene)
+        note += gaps.of_blame(scene)
     merged = len(scene.numbers) > heat_maps.MAX_ROWS or len(steps) > heat_maps.MAX_COLUMNS
     if merged or view.by == "host":
         note += " A cell shows the highest value of the ranks and steps that it covers."
@@ -69,19 +71,13 @@ def _heat_map(scene: Scene, view: View) -> Part:
     )
 
 
-def _caveat(scene: Scene) -> str:
-    """Some rank is always the last, so blame alone accuses nobody."""
-    if scene.report.verdict.kind == "healthy":
-        return " The job is healthy, so this is noise: some rank is always the last."
-    return "" if scene.culprits else " No finding names a rank here, so this marks no straggler."
-
-
 def _measured(scene: Scene, metric: str) -> Measure:
     if metric not in _NOTES:
         name, work = metric.removeprefix(PHASE), scene.job.work
         grid = work.grid(work.label.among(name, *(GAPS if name == OTHER else ())))
         colour = PEER if name in (BLOCKED, OTHER) else KINDS[kind_of(name)]
-        return Measure(grid, name or "unnamed", colour, from_zero=False)
+        title = "time in no phase" if name == OTHER else name or "unnamed"
+        return Measure(grid, title, colour, from_zero=False)
     measure = Measure(scene.blame, "blame", CULPRIT)
     if metric == "wait":
         measure = Measure(scene.graph.by_step(scene.graph.exposed), WAITING, KINDS[WAITING])
@@ -104,12 +100,13 @@ def _steps(scene: Scene, view: View) -> Ints:
 
 def _ranks(scene: Scene) -> Part:
     rows = []
-    for rank in (scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS]):
+    ranks = (scene.report.ranks[at] for at in scene.suspects[:MAX_RANKS])
+    for rank in sorted(ranks, key=lambda each: -(each.blame_s or 0)):
         times = rank.blame_s, rank.exposed_wait_s, rank.wait_s
         rows.append([f"rank {rank.rank}", rank.host or "-", *map(timed, times)])
     headings = ["Rank", "Host", "Blame", "Exposed wait", "Wait"]
     note = "Estimated from the timed steps." if scene.steps.sampled else "Over the training time."
-    note += f" A wait costs nothing unless it is exposed.{_caveat(scene)}"
+    note += f" A wait costs nothing unless it is exposed.{gaps.of_blame(scene)}"
     if len(rows) < len(scene.numbers):
         note += f" These are the first {len(rows)} of {len(scene.numbers):,} ranks."
     title = "The most blamed" if scene.culprits else "Blame and waits"

@@ -13,7 +13,7 @@ from tracecorr_dashboards.figures.timeline import Timeline
 from tracecorr_dashboards.figures.timeline.sheet import Window
 from tracecorr_dashboards.pages import gaps, stretch
 from tracecorr_dashboards.pages.stretch import SHORTEST_NS
-from tracecorr_dashboards.palette import UNTIMED
+from tracecorr_dashboards.palette import TRANSFER, UNMATCHED, UNTIMED, WAIT
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
 from tracecorr_dashboards.widgets import Part
@@ -49,7 +49,7 @@ def build(scene: Scene, view: View) -> list[Part]:
     keys, notes = timeline.keys(), []
     if timeline.summed:
         notes.append("Each column shows the shares of its time.")
-    elif len(scene.graph.table):
+    elif keys.keys() & {WAIT, TRANSFER, UNMATCHED}:
         notes.append(
             "The thin lane holds each communication, from the rank's arrival to its end. "
             "A wait is exposed while it blocks the rank."

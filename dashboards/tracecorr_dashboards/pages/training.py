@@ -13,7 +13,7 @@ from tracecorr.arrays.columns import Floats
 from tracecorr.arrays.grouping import distinct, find
 from tracecorr_dashboards import widgets
 from tracecorr_dashboards.figures import counters
-from tracecorr_dashboards.figures.base import Figure, axis, step_axis, text
+from tracecorr_dashboards.figures.base import Figure, axis, step_axis, text, unjoined
 from tracecorr_dashboards.pages import gaps, stretch
 from tracecorr_dashboards.scene import Scene
 from tracecorr_dashboards.view import View
@@ -40,9 +40,11 @@ def cards(scene: Scene, view: View, samples: Floats) -> list[Part]:
 
     def by_step(title: str, y: Floats, **y_axis: Any) -> Figure:
         x, hover = steps.numbers[rows], "step %{x}: %{y:,.4~g}"
-        return counters.curve(
+        found = counters.curve(
             x, step_axis(x), y[rows], axis(title, **y_axis), hover, uirevision=kept
         )
+        found["data"][0] |= unjoined(x)
+        return found
 
     def by_time(title: str, y: Floats) -> Figure:
         x = scene.seconds(scene.step_end[rows]), counters.time_axis(scene, span)
