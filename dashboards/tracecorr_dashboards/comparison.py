@@ -76,6 +76,7 @@ class Comparing(Site):
         note, where = f"The mean over ranks{shared}.", f"Where {said.period(comparison)} goes"
         priced = "" if largest.cost_per_run is not None else "For costs, give --gpu-price."
         ideal = "The ideal is the smallest run's time, shared among the ranks."
+        ideal = ideal if said.is_scaling(comparison) else ""
         goals = said.goals(comparison)
         costs = widgets.card("Time and cost", priced, widgets.rows(goals) if goals.rows else None)
         return [
@@ -100,7 +101,9 @@ class Comparing(Site):
             curves[name] = (time - extent(job.run)[0]) / 1e9, value
         figure = widgets.graph("progress", figures.progress(target, curves))
         return widgets.card(
-            "Progress", "A faster step that learns less is no gain. The line is the target.", figure
+            "Progress",
+            "A faster step that learns less is no gain. The grey line is the target.",
+            figure,
         )
 
     def _changes(self, at: int) -> list[Part]:

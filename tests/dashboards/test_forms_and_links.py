@@ -122,10 +122,20 @@ def test_a_table_beside_a_graph_fits_a_narrow_window(tab, show):
     assert not tab.crowded()
 
 
+def test_a_comparisons_lone_bar_has_room_and_no_ideal_is_explained_unseen(tab, show):
+    paths = [str(SAMPLES / name) for name in ("ddp-healthy", "ddp-slow-data")]
+    show(Comparing(*compare_runs(list(map(tracecorr.load, paths)), paths, [], None)))
+    assert len(tab.plotted("shifts-1-2", "data[0].x")) == 1
+    assert not tab.crowded()
+    tab.follow("Scaling & cost", "scaling")
+    assert "The ideal" not in tab.text()
+
+
 def test_the_report_opens_what_each_finding_links_to(tab, tmp_path):
     site = Live(tracecorr.load(SAMPLES / "simulated-slow-gpu"), "job", None)
     first = site.scene.report.findings[0]
     site.scene.report.findings.append(replace(first, steps=[14, 14]))
+    site.titles = {page: site.titles[page] for page in ("overview", "timeline")}  # quicker to draw
     (tmp_path / "report.html").write_text(report.page(site))
     tab.open((tmp_path / "report.html").as_uri())
     links = tab.page.get_by_role("link", name=re.compile("Open step")).all_inner_texts()

@@ -108,7 +108,8 @@ def shifts(listed: Sequence[Shift]) -> Figure:
     trace["error_x"] = {"array": within, "color": INK, "thickness": 1}
     x = axis(f"change in time a step ({unit})", showgrid=True, zeroline=True, zerolinecolor=PEER)
     y = _rows([text(label(each, 24), 50) for each in listed])
-    return figure([trace], 70 + 28 * len(listed), x, y)
+    # Plotly makes no plot lower than two rows, and would rather put its title on its ticks.
+    return figure([trace], 70 + 28 * max(len(listed), 2), x, y)
 
 
 def _against_measured(x: list[Any], seconds: list[float], step_s: float, across: Any) -> Figure:
