@@ -127,7 +127,9 @@ def _scale(seconds: float) -> tuple[str, Callable[[float | None], str]]:
 def _by_rank(
     report: Report, title: str, headings: list[str], ranks: Sequence[Rank], rows: list[list[str]]
 ) -> Table:
-    figures = _figures([*headings, "waited", "blame"][: len(rows[0])])
+    # Where the table is too wide, this heading takes two lines and no figure is cut.
+    wait = Column("exposed wait", justify="right", min_width=len("exposed"))
+    figures = [*_figures(headings), wait, *_figures(["blame"])][: len(rows[0])]
     hosts, culprits = len({rank.host for rank in report.ranks}) > 1, _culprits(report)
     for rank, row in zip(ranks, rows, strict=True):
         row.insert(0, f"rank {rank.rank}" + (f" {rank.host[:14]}" if hosts and rank.host else ""))
