@@ -146,6 +146,50 @@ def test_no_line_is_named_without_evidence(tmp_path, how):
     assert (finding.ranks, finding.code) == ([2], [])
 
 
+def staged(folder, slow, ms):
+    """Four stages with code of their own, and two replicas of each. The slow ranks are slower in
+    that code, unless they are given a line."""
+
+    def code(rank, step, name, left_ms):
+        late = slow.get(rank) if name == "forward" and left_ms < ms else ""
+        return f"{in_loop(name)} {late or f'model.py:{rank // 2}:stage_{rank // 2}'}"
+
+    def vary(action, time):
+        return time + ms * np.isin(action.ranks, list(slow)) if action.name == "forward" else time
+
+    stacked_run_folder(Lockstep("pipeline", 8, 100, vary), folder, code, hz=30)
+    return worst(folder)
+
+
+@pytest.mark.parametrize("ranks", [[0, 6], [6, 7]])
+def test_the_usual_code_of_another_stage_is_no_cause(tmp_path, ranks):
+    finding = staged(tmp_path, dict.fromkeys(ranks), 20)
+    assert (finding.ranks, finding.code) == (ranks, [])
+
+
+def test_slow_ranks_in_two_stages_have_their_line(tmp_path):
+    finding = staged(tmp_path, dict.fromkeys([0, 6], CALLBACK), 20)
+    assert (finding.ranks, named(finding)) == ([0, 6], [("log_histograms", 88)])
+
+
+@pytest.mark.parametrize("sampled", [[2], [0, 2]])
+def test_a_peer_without_samples_is_not_one_that_runs_nothing(tmp_path, sampled):
+    """All ranks' workers read alike, and only one's also decode."""
+
+    def vary(action, ms):
+        return ms + 300 * (action.ranks == 2) if action.name == "data" else ms
+
+    def code(rank, step, name, ms):
+        return rank in sampled and f"{in_loop(name)} {QUEUE * (name == 'data')}"
+
+    def worker(rank, step, name, ms):
+        line = "40:decode" if step % 5 < 2 else "30:read"
+        return (rank == 2 or (rank in sampled and step % 5 >= 2)) and f"{WORKER} data.py:{line}"
+
+    stacked_run_folder(Lockstep("ddp", 4, 100, vary), tmp_path, code, worker)
+    assert named(worst(tmp_path)) == [("decode", 40)] * (len(sampled) - 1)
+
+
 def test_untimed_steps_lend_their_samples(tmp_path):
     planted(tmp_path, phase="backward", ms=60, steps=300, hz=2, sampling=Sampling(10, 0, 0.01))
     finding = worst(tmp_path)

@@ -68,6 +68,8 @@ def of(loss: Loss, samples: Samples, usual: Samples | None = None) -> Contrast |
         training = usual.job.graph.steps.present & usual.job.graph.steps.training
         peers = training & _ranks(usual.job, evidence.ranks)
         peers &= ~_within(usual.job, loss) | (evidence.shape == "creep")
+    # A rank whose stacks were not sampled is not one that runs nothing.
+    peers = None if peers is None else peers & others.sampled_ranks[:, None]
     if not own.any() or not (peers is None or peers.any()) or _is_device(samples, loss, labels):
         return None
     extra_s = samples.time_s(_timed(job, own), labels)
@@ -114,10 +116,8 @@ def _cells(job: Attribution, loss: Loss, labels: tuple[str, ...]) -> tuple[Bools
     steps, evidence, slow = job.graph.steps, loss.evidence, _within(job, loss)
     usual = steps.present & steps.training & ~slow
     if isinstance(evidence, Straggler):
-        own = _ranks(job, loss.rank_numbers)
-        alike = np.zeros_like(own)
-        alike[job.replicas.peers(int(own.argmax()))] = True
-        return slow & own, slow & (alike & ~own if (alike & ~own).any() else ~own)
+        own, alike = _ranks(job, loss.rank_numbers), _one_role(job, loss)
+        return slow & own & alike, slow & ~own & alike
     if isinstance(evidence, Slowdown):
         if evidence.shape == "creep":
             part = slow.any(axis=0).cumsum() / max(slow.any(axis=0).sum(), 1)
@@ -130,6 +130,15 @@ def _cells(job: Attribution, loss: Loss, labels: tuple[str, ...]) -> tuple[Bools
         turn = time - lower_median(time) > EXPLAINED_SHARE * evidence.extra_s * 1e9
         return slow & turn, slow & ~turn
     return slow & (time * slow).any(axis=1, keepdims=True), None
+
+
+def _one_role(job: Attribution, loss: Loss) -> Bools:
+    """A column. Each role has code of its own, so this is one with slow ranks and sound ones; or
+    all ranks, if there is none."""
+    role, own = job.replicas.role, np.isin(job.graph.ranks, loss.rank_numbers)
+    mixed = role[own & np.isin(role, role[~own])]
+    found: Bools = role == mixed[0] if len(mixed) else np.ones(len(role), bool)
+    return found[:, None]
 
 
 def _within(job: Attribution, loss: Loss) -> Bools:
@@ -154,8 +163,8 @@ def _is_device(samples: Samples, loss: Loss, labels: tuple[str, ...]) -> bool:
     job, meanings = samples.job, {causes.meaning(label) for label in labels}
     if samples.on_gpu and meanings >= {"forward", "backward"}:
         return True
-    alone = job.replicas.alone[np.isin(job.graph.ranks, loss.rank_numbers)].any()
-    return bool(job.replicas.pipeline and alone and "compute" in map(causes.of, labels))
+    across = job.replicas.pipeline and loss.rank_numbers and _one_role(job, loss).all()
+    return bool(across and "compute" in map(causes.of, labels))
 
 
 def _queues(found: Contrast) -> bool:

@@ -69,6 +69,11 @@ class Samples:
         ranks = self.job.run.ranks
         return ranks["gpu"].null_count < len(ranks) or bool((self._busy != NULL).any())
 
+    @cached_property
+    def sampled_ranks(self) -> Bools:
+        found: Bools = np.isin(np.arange(len(self.job.graph.ranks)), self._rank[self._worker == 0])
+        return found
+
     def time_s(self, cells: Bools, labels: tuple[str, ...]) -> float:
         """A step's, as the records have it."""
         work = self.job.work
