@@ -70,8 +70,14 @@ def behind(search: Search, delay: Delay) -> Sign | None:
 def contention(search: Search, delay: Delay) -> Sign | None:
     sampled = counters.by_rank(search.job, delay.steps, "run_queue_s", "cpu_s").values()
     queued, used = (_versus(search, delay, each / delay.steps.sum()) for each in sampled)
-    net = delay.mean(search.delays.excess(search.delays.own_labels)) / 1e9
-    explained = queued.excess >= thresholds.EXPLAINED_SHARE * net > 0
+    delays = search.delays
+    net = delay.mean(delays.excess(delays.own_labels)) / 1e9
+    # A rank that sleeps in one phase has the cores to itself in the others, and wins some back.
+    size = max(net, *(delay.mean(delays.excess(labels)) / 1e9 for _, labels in delays.by_cause()))
+    # On a busy host all work queues, and so does waking from a sleep.
+    usual = queued.peers / max(delay.mean(delays.time(delays.own_labels)) / 1e9 - net, 1e-9)
+    share = np.clip(usual, thresholds.EXPLAINED_SHARE, thresholds.MOST_QUEUED_SHARE)
+    explained = net > 0 and queued.excess >= share * size
     same_work = used.excess < thresholds.EXTRA_CPU_SHARE * net
     sign = Sign("cpu_contention", {"queued": queued, "cpu": used})
     return sign if explained and same_work else None

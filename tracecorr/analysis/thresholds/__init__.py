@@ -93,6 +93,8 @@ NAMED_PHASE_SHARE = 0.2
 EXPLAINED_SHARE = 0.5
 # A rank with more to compute queues for longer too, but gets this share of it as more CPU time.
 EXTRA_CPU_SHARE = 0.3
+# A delay must be more of a wait for a core than the peers' own work is, up to this share.
+MOST_QUEUED_SHARE = 0.75
 # Healthy GPUs touch their limits now and then. Throttling matters from this share of the time.
 THROTTLED_SHARE = 0.2
 # Healthy GPUs sit at their power cap too, so the clock must also be lower: by this share, and by
