@@ -107,6 +107,50 @@ def test_counters_decide_the_cause_only_when_they_explain_the_delay(counters, ca
     assert found(tracecorr.analyze(run)) == [(cause, [1])]
 
 
+def queueing(job, queued_s):
+    """`queued_s` is by rank and step."""
+    raw = job.raw()
+    rows = [
+        {"rank": rank, "name": name, "time_ns": time, "value": value}
+        for rank in WORLD
+        for own in [raw.steps.filter(pa.compute.field("rank") == rank)]
+        for times in [[own["start_ns"][0].as_py(), *own["end_ns"].to_pylist()]]
+        for name, each in (("run_queue_s", queued_s[rank]), ("cpu_s", np.full(len(own), 0.003)))
+        for time, value in zip(times, np.append(0, np.cumsum(each)), strict=True)
+    ]
+    counters = pa.Table.from_pylist(rows, SCHEMAS["counters"])
+    report = tracecorr.analyze(align(dataclasses.replace(raw, counters=counters)))
+    return [(cause, ranks) for cause, ranks in found(report) if ranks]
+
+
+@pytest.mark.parametrize(
+    ("won_back_ms", "peers_ms", "more_ms", "cause"),
+    [
+        (8, 5, 8, "data_loading"),
+        (0, 34, 12, "data_loading"),
+        (0, 34, 19, "cpu_contention"),
+        (0, 2, 12, "cpu_contention"),
+    ],
+)
+def test_waking_from_a_sleep_on_a_busy_host_is_no_contention(won_back_ms, peers_ms, more_ms, cause):
+    def extra(rank, step, phase):
+        return (rank == 1) * {"data": 20, "backward": -won_back_ms}.get(phase, 0)
+
+    queued_s = np.full((4, 40), peers_ms / 1e3)
+    queued_s[1] += more_ms / 1e3
+    assert queueing(Simulation(4, 40, ddp(4, extra), 0.02), queued_s) == [(cause, [1])]
+
+
+def test_one_pause_for_a_core_does_not_explain_a_ranks_other_steps():
+    def extra(rank, step, phase):
+        return (rank == 1) * {"data": 20, "forward": 2000 * (step == 25)}.get(phase, 0)
+
+    queued_s = np.zeros((4, 40))
+    queued_s[1, 25] = 2
+    causes = queueing(Simulation(4, 40, ddp(4, extra), 0.02), queued_s)
+    assert causes == [("cpu_contention", [1]), ("data_loading", [1])]
+
+
 def test_all_ranks_waiting_for_data_is_no_straggler():
     report = analyzed(4, 20, ddp(4, slow(WORLD, "data", 40)), 0.02)
     assert found(report) == [("data_loading", [])]

@@ -12,12 +12,15 @@ from testkit.commands import cli
 from testkit.simulated.delays import Delay, delayed
 from testkit.simulated.lockstep import Lockstep, Sampling
 from testkit.writers.run_folder import run_folder
+from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
+from tracecorr.model.schemas import SCHEMAS
 from tracecorr.monitor.windows import analysed
 from tracecorr.readers.source import Source
 from tracecorr.reports.terminal import _headline
 from tracecorr.studies import changes
 from tracecorr.studies.measured import Measured
+from tracecorr.studies.whatif import predict
 
 STEPS, SAMPLING = 1200, Sampling(period=16, since=240, cost=0.3)
 TIMED = np.flatnonzero(SAMPLING.costs(STEPS) > 0).tolist()
@@ -111,6 +114,66 @@ def test_a_rare_event_counts_as_often_as_it_happened(delay, answer):
     # A pause in the optimizer is productive on the one rank of four that has it.
     productive_s = usual_entries()["productive"] + lost_s(delay) / 4 * ("compute" in answer)
     assert entries(found)["productive"] == pytest.approx(productive_s, rel=0.01)
+
+
+@pytest.mark.parametrize("sampling", [None, SAMPLING])
+@pytest.mark.parametrize("hiccups", [[30], [30, 60, 90]])
+def test_hiccups_do_not_hide_a_slight_straggler(sampling, hiccups):
+    lag, spikes = Delay("forward", 12, range(400), 2), Delay("forward", 150, hiccups, 2)
+    found = tracecorr.analyze(delayed(400, lag, spikes, sampling=sampling).run())
+    assert named(found) == [("straggler", "compute", [2])]
+    assert found.findings[0].steps == [0, 399]
+
+
+def test_the_first_minute_does_not_outweigh_a_slight_straggler_in_all_the_rest(tmp_path):
+    own = delayed(STEPS, Delay("forward", 11, range(70, STEPS), 2), sampling=Sampling(16, 60))
+    for found in (tracecorr.analyze(own.run()), in_windows(own, tmp_path, 192)):
+        assert named(found) == [("straggler", "compute", [2])]
+
+
+def test_a_slight_lag_has_the_cause_that_holds_most_of_it(tmp_path):
+    lags = [("forward", 3.5), ("backward", 1.75), ("optimizer", 3.5), ("data", 4)]
+    own = delayed(120, *(Delay(name, ms, range(120), 2) for name, ms in lags))
+    assert named(in_windows(own, tmp_path, 30)) == [("straggler", "compute", [2])]
+
+
+@pytest.mark.parametrize("timed", [0, 1, 2])
+def test_a_spell_with_few_timed_steps_has_its_rank_and_whatif_agrees(timed):
+    delay = Delay("optimizer", 900, range(TIMED[-9] + 1, TIMED[-8 + timed]), rank=2)
+    spells = [delay, delay._replace(steps=UNTIMED[100:108])]
+    run = job(*spells).run()
+    found = tracecorr.analyze(run)
+    assert named(found) == [("straggler", "compute", [2])]
+    gain = job(*spells).seconds / plain().seconds
+    assert found.findings[0].speedup_if_fixed == pytest.approx(gain, rel=0.005)
+    assert predict(Attribution(run), [2]).speedup == pytest.approx(gain, rel=0.005)
+    assert predict(Attribution(run), [1]).speedup == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_long_spell_between_sparse_timed_steps_is_no_jitter(on_gpu):
+    sampling = Sampling(128, 120)
+    since = np.flatnonzero(sampling.costs(STEPS))[-3] + 1
+    run = delayed(STEPS, Delay("backward", 150, range(since, STEPS), 2), sampling=sampling).run()
+    found = changed(run, communications=columns.replace(run.communications, on_gpu=on_gpu))
+    assert named(found) == [
+        ("slowdown", "unknown", []) if on_gpu else ("straggler", "compute", [2])
+    ]
+
+
+def test_a_busy_host_does_not_hide_a_slow_link():
+    """Its ranks queue as much before the link turns slow as after."""
+    own = job(Delay("all_reduce", 40, LATER))
+    seconds = np.arange(int(own.seconds) + 2)
+    counters = columns.table(
+        SCHEMAS["counters"],
+        4 * len(seconds),
+        rank=np.arange(4).repeat(len(seconds)),
+        name=columns.encoded(["run_queue_s"] * 4 * len(seconds)),
+        time_ns=np.tile(own.step_start(0) + seconds * 10**9, 4),
+        value=np.tile(seconds * 0.1, 4),
+    )
+    assert named(changed(own.run(), counters=counters)) == [("comm_stall", "network", [])]
 
 
 def test_a_rhythm_is_in_true_steps():
@@ -210,6 +273,23 @@ def test_windows_give_one_finding_with_the_whole_cost(tmp_path, delay, answer):
     found = in_windows(job(delay), tmp_path, 192)
     assert named(found) == [answer]
     assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.07)
+
+
+def test_no_window_is_too_short_to_judge(tmp_path):
+    assert in_windows(plain(), tmp_path, 48).verdict.kind == "healthy"
+
+
+@pytest.mark.parametrize("timed", [0, 1])
+def test_steps_of_which_too_few_were_timed_say_so(tmp_path, timed):
+    run_folder(plain(), tmp_path)
+    first, stop = TIMED[-9] + 1, TIMED[-8 + timed]
+    found = tracecorr.analyze(tracecorr.load(tmp_path, steps=f"{first}:{stop}")).verdict
+    assert found.kind == "cannot_tell"
+    assert f"timed in {timed or 'none'} of {stop - first} steps" in found.summary
+
+
+def test_an_untimed_step_has_no_critical_path():
+    assert sorted(set(tracecorr.critical_path(plain().run()).step)) == TIMED
 
 
 def test_the_html_report_shows_a_finding_that_has_no_timed_step(tmp_path):

@@ -36,6 +36,7 @@ class Doubt(Enum):
     FEW_MATCHES = auto()
     NO_STEPS = auto()
     FEW_STEPS = auto()
+    FEW_TIMED_STEPS = auto()
     UNSEEN_WAITS = auto()
     UNAWAITED = auto()
     SLOW_UNTIMED_STEPS = auto()
@@ -107,6 +108,8 @@ def blind_spot(job: Attribution) -> Doubt | None:
         return Doubt.UNRECORDED_MPI
     if len(graph.ranks) == 1:
         return Doubt.ONE_RANK
+    if graph.steps.untimed.any() and not graph.steps.steady.any() and _counted(job):
+        return Doubt.FEW_TIMED_STEPS
     if not issued:
         return Doubt.NO_COMMUNICATION
     if Coverage.DEVICE_TIMES not in run.coverage and not comparable(job):
@@ -116,9 +119,16 @@ def blind_spot(job: Attribution) -> Doubt | None:
     return None if comparable(job) else Doubt.FEW_MATCHES
 
 
+def _counted(job: Attribution) -> bool:
+    """Whether the collector chose to count some collectives, and not to time them."""
+    return bool((columns.ints(job.run.steps, "unrecorded_collectives") > 0).any())
+
+
 def _unexplained(job: Attribution) -> Doubt | None:
     graph, steps = job.graph, job.graph.steps
     if steps.compared.sum() < thresholds.VERDICT_STEPS:
+        if steps.sampled:
+            return Doubt.FEW_TIMED_STEPS
         return Doubt.FEW_STEPS if len(steps.numbers) else Doubt.NO_STEPS
     if _unseen_wait_ns(job) / len(graph.ranks) > thresholds.LOSS_SHARE * max(steps.training_ns, 1):
         return Doubt.UNSEEN_WAITS

@@ -76,7 +76,7 @@ def plan(opened: Opened, window_steps: int | None = None) -> list[range]:
     """None for a job that is taken whole. With `window_steps`, even a short one has some."""
     if not ((recording := opened.recording) and opened.divisible):
         return []
-    windows = cut(recording, opened.chosen(), window_steps or steps_a_window(recording))
+    windows = cut(recording, opened.chosen(), _width(recording, window_steps))
     if len(windows) <= (1 if window_steps else WHOLE_WINDOWS):
         return []
     _keep_index(opened, recording)
@@ -119,7 +119,7 @@ def surveyed(opened: Opened, window_steps: int | None = None) -> Analysis | Run:
     recording, (past, noted) = opened.recording, _past(opened)
     if recording is None or not (past or _is_long(opened, recording, window_steps)):
         return warned(opened.load(), noted)
-    width = window_steps or steps_a_window(recording)
+    width = _width(recording, window_steps)
     analyse = partial(_in_windows, opened, recording, width, past, noted)
     if recording.status == "running":
         return analyse()
@@ -130,7 +130,7 @@ def surveyed(opened: Opened, window_steps: int | None = None) -> Analysis | Run:
 def _is_long(opened: Opened, recording: Recording, window_steps: int | None) -> bool:
     if not opened.divisible:
         return False
-    width, most = window_steps or steps_a_window(recording), 1 if window_steps else WHOLE_WINDOWS
+    width, most = _width(recording, window_steps), 1 if window_steps else WHOLE_WINDOWS
     steps = opened.chosen()
     # Its first windows will mostly do, and cutting reads the logs.
     tries = steps[: (most + 4) * width], steps
@@ -242,6 +242,14 @@ def steps_a_window(recording: Recording) -> int:
     )
     unit = 1 << (fitting.bit_length() - 2)
     return fitting // unit * unit
+
+
+def _width(recording: Recording, wanted: int | None) -> int:
+    """Even half a window, as at either end, must hold enough timed steps for a verdict."""
+    if wanted is None:
+        return steps_a_window(recording)
+    period = steps_a_timed_one(recording)
+    return max(wanted, LEAST_WINDOW_STEPS * period) if period > 1 else wanted
 
 
 def split(steps: range, width: int, shared_stop: int) -> list[range]:

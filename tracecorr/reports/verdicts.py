@@ -89,6 +89,12 @@ def doubtful(job: Attribution, doubt: Doubt) -> str:
         case Doubt.FEW_STEPS:
             steps = count(int(graph.steps.compared.sum()), "step")
             return f"{steps} cannot show a rank to be slow beyond noise.{_lead(job)}"
+        case Doubt.FEW_TIMED_STEPS:
+            timed, untimed = int(graph.steps.steady.sum()), int(graph.steps.untimed.sum())
+            return (
+                f"Collectives were timed in {timed or 'none'} of {count(timed + untimed, 'step')}, "
+                f"which is too few to show a rank to be slow. Analyse more steps.{_lead(job)}"
+            )
         case Doubt.UNAWAITED:
             return (
                 f"No rank stands out, but the job was not seen to wait for {unawaited(graph):,} of "

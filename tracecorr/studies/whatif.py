@@ -8,7 +8,7 @@ import numpy as np
 
 from tracecorr.analysis import verdict
 from tracecorr.analysis.attribution import Attribution
-from tracecorr.analysis.detectors import stragglers
+from tracecorr.analysis.detectors import rare_steps, stragglers
 from tracecorr.analysis.replay.simulator import Change
 from tracecorr.analysis.search import Search
 from tracecorr.analysis.search.delays import Delay
@@ -50,7 +50,8 @@ def _speedup_if_fixed(job: Attribution, numbers: Collection[int]) -> float:
     fixes = [each for each in found if wanted.issuperset(each.rank_numbers)]
     if rest := wanted.difference(*(each.rank_numbers for each in fixes)):
         fixes.append(Suspect(None, _like_peers(search, rest), job.graph.steps.steady))
-    return job.replay.speedup(search.prices.saving_ns(fixes))
+    saved_ns = search.prices.saving_ns(fixes) + rare_steps.missed_ns(search, fixes, wanted)
+    return job.replay.speedup(saved_ns)
 
 
 def _like_peers(search: Search, numbers: Collection[int]) -> Change:
@@ -69,6 +70,6 @@ def _like_peers(search: Search, numbers: Collection[int]) -> Change:
         excess = np.nan_to_num(own - delays.usual(rest))[ranks] * affected
         # Jitter is not cured, so the steps in which a rank was quicker count against the rest.
         slower = excess.clip(0)
-        slower *= (excess.sum(axis=1).clip(0) / slower.sum(axis=1).clip(1))[:, None]
+        slower *= ((excess @ steps.weight).clip(0) / (slower @ steps.weight).clip(1))[:, None]
         cuts += delays.cuts(Delay(cause, labels, ranks, affected, slower, across))
     return Change(-cuts)

@@ -5,7 +5,7 @@ Too few were timed for any other detector, or none. Each costs what it took beyo
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,14 +22,14 @@ from tracecorr.analysis.detectors.rotating_stragglers import Turns
 from tracecorr.analysis.detectors.signs import Versus
 from tracecorr.analysis.detectors.slowdowns import Growth, Slowdown
 from tracecorr.analysis.detectors.stragglers import Straggler
-from tracecorr.analysis.detectors.uneven_work import waiting_left
+from tracecorr.analysis.detectors.uneven_work import Jitter, Waiting, waiting_left
 from tracecorr.analysis.graph import causes
 from tracecorr.analysis.graph.odd_steps import MOST_RANKS, OddSteps
 from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.ledger import planned
 from tracecorr.analysis.search import Search, changes
 from tracecorr.analysis.search.outliers import pause_ns
-from tracecorr.analysis.search.pricing import Loss, Suspect, least_loss_ns, spells_of
+from tracecorr.analysis.search.pricing import Loss, Suspect, fix_of, least_loss_ns, spells_of
 from tracecorr.analysis.thresholds.input import EPOCH_START_SHARE, RESTART_SHARE, SLOW_EPOCHS
 from tracecorr.analysis.thresholds.windows import OWN_SPIKES_FACTOR
 from tracecorr.arrays.columns import Bools
@@ -49,6 +49,36 @@ def detect(search: Search, losses: list[Loss]) -> tuple[list[Loss], float]:
     job, sample = search.job, search.job.stand_ins
     if sample is None or not job.replay.trusted:
         return losses, 0.0
+    found = _completed(search, sample, losses)
+    # A few timed steps of one long spell look like unevenness in the whole run.
+    others = [each for each in losses if type(each.evidence) not in (Jitter, Waiting)]
+    if uneven_s := _lost_s(losses) - _lost_s(others):
+        instead = _completed(search, sample, others)
+        if _lost_s(found) - _lost_s(instead) <= (1 - thresholds.SOLID_SHARE) * uneven_s:
+            found = instead
+    if added_s := _lost_s(found) - _lost_s(losses):
+        found.sort(key=lambda each: -(each.lost_s or 0))
+    return found, added_s * 1e9
+
+
+def missed_ns(search: Search, fixed: Sequence[Suspect], numbers: Collection[int]) -> float:
+    """What only these ranks' work cost in long steps that replaying the fixes does not shorten."""
+    job, sample = search.job, search.job.stand_ins
+    if sample is None:
+        return 0.0
+    odd = sample.odd.take(sample.odd.explained)
+    odd = odd.take(odd.slow()[~np.isin(job.graph.ranks, list(numbers))].sum(axis=0) == 0)
+    together = Suspect(None, fix_of(fixed), np.any([each.affected for each in fixed], axis=0))
+    left = ~_covered(search, sample, odd, together) & ~planned.more_work(job, odd)
+    return float(odd.excess[left].sum())
+
+
+def _lost_s(losses: list[Loss]) -> float:
+    return sum(each.lost_s or 0 for each in losses)
+
+
+def _completed(search: Search, sample: StandIns, losses: list[Loss]) -> list[Loss]:
+    job = search.job
     steps, odd = job.graph.steps, sample.odd.take(sample.odd.excess > 0)
     kept = {id(each.evidence): each for each in search.prices.kept(search.suspects)}
     suspects = [kept[id(loss.evidence)] for loss in losses]
@@ -65,10 +95,7 @@ def detect(search: Search, losses: list[Loss]) -> tuple[list[Loss], float]:
     left &= ~starts & ~_judged(job, sample, odd, left)
     found += _of_own_work(search, odd.take(left & odd.explained))
     found += _unexplained(job, odd.take(left & ~odd.explained))
-    added_s = sum(each.lost_s or 0 for each in found) - sum(each.lost_s or 0 for each in losses)
-    if added_s:
-        found.sort(key=lambda each: -(each.lost_s or 0))
-    return found, added_s * 1e9
+    return found
 
 
 def _covered(search: Search, sample: StandIns, odd: OddSteps, suspect: Suspect) -> Bools:

@@ -77,8 +77,7 @@ def delays_of_ranks(search: Search) -> list[Delay]:
         whole = delays.standing_out("cpu_contention", labels, delays.excess(labels))
         for delay in whole[:MAX_STRAGGLERS]:
             if signs.contention(search, delay):
-                rest = [each for each in found if not np.isin(each.ranks, delay.ranks).all()]
-                found = [delay, *rest]
+                found = [delay, *(each for each in found if not _within(each, delay))]
     steps = job.graph.steps
     found = [e for e in found if matters(steps, e.steps, _cost_ns(job, e), _size(job, e))]
     found = [each for each in found if not _claimed(search, each)]
@@ -106,17 +105,23 @@ def _size(job: Attribution, delay: Delay) -> float:
 
 
 def _long_and_steady(job: Attribution, delay: Delay) -> bool:
-    return bool(delay.steps.sum() >= max(job.graph.steps.compared.sum(), thresholds.LONG_RUN_STEPS))
+    steps = job.graph.steps
+    throughout = thresholds.STEADY_STRETCHES_SHARE * steps.total(steps.compared)
+    return delay.steps.sum() >= thresholds.LONG_RUN_STEPS and steps.total(delay.steps) >= throughout
 
 
 def _side_effect(delay: Delay, larger: list[Delay]) -> bool:
     """A rank that has slept or collected garbage finds its caches cold, and computes slower."""
     return delay.mean_ns < thresholds.TIME_SLICES_NS and any(
-        np.isin(delay.ranks, each.ranks).all()
-        and (delay.steps & each.steps).sum() * 2 > delay.steps.sum()
-        and delay.size_ns < thresholds.NAMED_PHASE_SHARE * each.size_ns
+        _within(delay, each) and delay.size_ns < thresholds.NAMED_PHASE_SHARE * each.size_ns
         for each in larger
     )
+
+
+def _within(delay: Delay, other: Delay) -> bool:
+    """Whether it is of the other's ranks, and mostly in its steps."""
+    mostly = (delay.steps & other.steps).sum() * 2 > delay.steps.sum()
+    return bool(mostly and np.isin(delay.ranks, other.ranks).all())
 
 
 def _phases(search: Search, delay: Delay) -> dict[str, signs.Versus]:

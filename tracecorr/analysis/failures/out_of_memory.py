@@ -107,7 +107,7 @@ def _grew(failed: FailedAllocation, limit: float | None) -> Grew | None:
     least = MEMORY_SHARE * (limit or level.max())
     kept = floor[-int(np.clip(len(floor) // 4, 2, KEPT_READINGS))]
     # A level that has been as high before, and has come down again, has not grown.
-    if kept - level[: max(len(level) // 4, 1)].max() < least:
+    if kept - level[: max(len(level) // 4, 1)].max() <= least:
         return None
     rises, first = np.diff(floor), int(np.argmax(floor > floor[0] + np.ptp(floor) / 100)) - 1
     throughout = (rises[first:] > 0).mean() > 0.75 and np.ptp(floor) > 2 * rises.max()

@@ -28,7 +28,10 @@ PATH = pa.schema(
 
 
 def paths(job: Attribution) -> pa.Table:
-    """Each step's path runs from the last rank's end of the step before to the last rank's end."""
+    """Each step's path runs from the last rank's end of the step before to the last rank's end.
+
+    An untimed step has none, since its waits would pass for work.
+    """
     graph, work = job.graph, job.work
     if not graph.steps.steady.any():
         return columns.table(PATH, 0)
@@ -126,7 +129,8 @@ def _walk(job: Attribution) -> tuple[Ints, ...]:
     floor = np.maximum(np.append(NULL, ends[:-1]), group_min(steps.step, steps.start, size))
     last = np.flatnonzero(steps.end == ends[steps.step])
     event = len(events.time) - len(steps.end) + group_max(steps.step[last], last, size)
-    step, found, seen = np.arange(size), [], np.zeros(len(events.time), bool)
+    step, found, seen = np.flatnonzero(~steps.untimed), [], np.zeros(len(events.time), bool)
+    event = event[step]
     while len(event):
         seen[event], cause = True, events.cause[event]
         start = pick(events.time, cause)

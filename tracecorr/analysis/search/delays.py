@@ -152,9 +152,18 @@ class Delays(Excess):
             # Unless it varies far more than its peers, only noise sets its slow steps apart.
             spread = np.nan_to_num(time).std(axis=1)
             erratic = spread > thresholds.ERRATIC_SPREAD * np.median(spread[norm])
+            # A few hiccups beside a steady lag do not make that any less steady.
+            lag = (excess * ~slow).sum(axis=1) / (~slow).sum(axis=1).clip(1)
+            erratic &= lag < thresholds.EXPLAINED_SHARE * excess.mean(axis=1)
             throughout &= ~(erratic & slow.any(axis=1))
             slow[throughout] = np.isfinite(time[throughout])
         affected[:, steady] = slow
+        if len(norm) == len(self.norm) and (later := self._most_of_run).any():
+            # A larger delay shows in single steps, and so has its own onset.
+            own = excess[:, later[steady]]
+            slight = own.mean(axis=1) < thresholds.LOSS_SHARE * self._steps.typical_ns
+            lagging = slight & self._slow_throughout(own)
+            affected[lagging] |= self._steps.present[lagging] & later
         return affected
 
     def _slow_throughout(self, excess: Floats) -> Bools:
@@ -166,6 +175,16 @@ class Delays(Excess):
         if 1 < steps < thresholds.INTERVAL_STRETCHES:
             slow |= self._last & outliers.slow_in_every_step(excess, step_ns)
         return slow
+
+    @cached_property
+    def _most_of_run(self) -> Bools:
+        """A sampled run's lone timed steps, if they stand for nearly all of it. Those of its first
+        minute may well be more."""
+        steps = self._steps
+        lone = steps.steady & ~steps.fully_timed
+        enough = steps.total(lone) >= thresholds.STEADY_STRETCHES_SHARE * steps.training.sum()
+        found: Bools = lone & (enough and lone.sum() >= thresholds.LONG_RUN_STEPS)
+        return found
 
     @cached_property
     def _last(self) -> Bools:

@@ -138,7 +138,8 @@ class TimedTransfers:
         """
         steps, members = self._job.graph.steps, self.hosts.members(channels)
         queued, others = counters.queued_ns(self._job, affected)[members], steps.steady & ~affected
-        opens = affected & ~np.append(False, affected[:-1])
+        examined = affected[steps.steady]
+        opens = examined & ~np.append(False, examined[:-1])
         spells = affected.sum() >= max(HICCUP_STEPS, thresholds.SPELL_STEPS * opens.sum())
         if spells and others.sum() >= LEVEL_STEPS:
             queued -= counters.queued_ns(self._job, others)[members] * affected.sum() / others.sum()

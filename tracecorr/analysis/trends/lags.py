@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,7 @@ class Lags:
     steps: Ints
     # Ranks that do the same work have the same role. One without such peers has -1.
     role: Ints
-    # How many steps of the run the examined ones stand for.
+    # How many steps of the run the stretches stand for. Older summaries have fewer in `steps`.
     training: int
 
     @classmethod
@@ -39,8 +40,9 @@ class Lags:
         excess = search.excess(search.own_labels)[:, steady] * (role >= 0)[:, None]
         parts = np.array_split(excess, min(thresholds.INTERVAL_STRETCHES, steady.sum() // 4), 1)
         medians = np.array([np.median(each, axis=1) for each in parts]).T
-        counts = np.array([each.shape[1] for each in parts])
-        return cls(medians, counts, role, int(job.graph.steps.total(steady)))
+        weights = np.array_split(job.graph.steps.weight[steady], len(parts))
+        counts = np.array([each.sum() for each in weights])
+        return cls(medians, counts, role, int(counts.sum()))
 
     def __add__(self, later: Lags) -> Lags:
         if len(later.role) != len(self.role):  # some rank's log has ended
@@ -86,9 +88,14 @@ def evidence(lags: Lags, slow: Ints, ranks: list[Rank], pipeline: bool) -> Strag
         name: Versus(float(np.mean(times(name, slow))), float(np.median(times(name, peers))))
         for name in sorted(names)
     }
-    ordered = sorted(phases, key=lambda name: -phases[name].excess)
+    # Slower compute is spread over several phases, each of which may be less than another's noise.
+    by_cause: dict[str, float] = defaultdict(float)
+    for name, time in phases.items():
+        by_cause[causes.of(name)] += time.excess
+    cause = max(by_cause, key=lambda each: by_cause[each])
+    ordered = sorted(phases, key=lambda name: (causes.of(name) != cause, -phases[name].excess))
     least = thresholds.NAMED_PHASE_SHARE * phases[ordered[0]].excess
     named = {name: phases[name] for name in ordered[:3] if phases[name].excess >= least}
     each = np.average(lags.excess[slow], axis=1, weights=lags.steps) / 1e9
     extremes = float(each.min()), float(each.max())
-    return Straggler(causes.of(ordered[0]), {}, None, named, None, pipeline, False, extremes)
+    return Straggler(cause, {}, None, named, None, pipeline, False, extremes)
