@@ -165,7 +165,8 @@ def parts(comparison: Comparison) -> Rows:
     rows = [
         [same[0].name, *map(cell, comparison.runs, same)] for same in parts_taking_time(comparison)
     ]
-    return Rows([f"{period(comparison)} (over ideal)", *short_names(comparison)], rows)
+    ideal = " (over ideal)" * any(run.scaling for run in comparison.runs)
+    return Rows([period(comparison) + ideal, *short_names(comparison)], rows)
 
 
 def flags(comparison: Comparison) -> list[str]:

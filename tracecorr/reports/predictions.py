@@ -22,6 +22,8 @@ def worded(job: Attribution, outcome: Outcome) -> Prediction:
 
 def headline(change: str, then_s: float, now_s: float) -> str:
     then, now = wording.duration(then_s), wording.duration(now_s)
+    if then == now:
+        return f"With {change}, a step still takes {now}"
     return f"With {change}, a step takes {then} instead of {now}"
 
 
