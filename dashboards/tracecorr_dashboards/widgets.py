@@ -12,7 +12,7 @@ from tracecorr.reports.rows import Rows
 from tracecorr.text.wording import printable
 from tracecorr_dashboards.figures.base import Figure
 from tracecorr_dashboards.site import Site
-from tracecorr_dashboards.view import View
+from tracecorr_dashboards.view import LASTING, View
 
 Part = Any
 # Parts of this class need the server, and the HTML report leaves them out.
@@ -35,7 +35,8 @@ def header(site: Site, view: View, extra: Part = None, live: bool = False) -> Pa
     badge = html.Span(status, id="badge", className=f"badge {site.status}")
     title = [html.B("tracecorr"), html.Span(printable(site.name), className="name")]
     top = html.Div([*title, None if status == "unknown" else badge], className="title")
-    return html.Header([top, html.Nav(tabs), extra])
+    lasting: dict[str, Any] = {"data-lasting": " ".join(LASTING)}
+    return html.Header([top, html.Nav(tabs, **lasting), extra])
 
 
 def card(title: str, note: str, *body: Part, action: str = "") -> Part:

@@ -56,6 +56,16 @@ def test_regions_is_one_form_whose_values_survive_a_change_of_tab(tab, show, sit
     assert tab.page.inner_text("h2") == title
 
 
+def test_a_forms_values_survive_a_change_of_tab_before_its_answer(tab, show, site):
+    show(site, "page=regions")
+    with tab.holding("**/_dash-screen?page=regions*") as held:
+        enter(tab, "latency", "20ms\n")
+        answer = held()
+        tab.follow("Overview", "overview")
+        answer.abort()
+    assert (tab.view()["page"], tab.view()["latency"]) == ("overview", "20ms")
+
+
 @pytest.mark.parametrize(
     ("page", "name", "text", "words"),
     [

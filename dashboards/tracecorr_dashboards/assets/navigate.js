@@ -89,5 +89,17 @@
     go(address(location.search, Object.fromEntries(fields)));
   });
 
+  // While an answer is on its way, the tabs still have the settings of the screen before.
+  addEventListener("click", (event) => {
+    const tab = event.target.closest?.("nav[data-lasting] a");
+    if (!tab || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const [shown, asked] = [document.querySelector("main").dataset.address, location.search].map((each) => new URLSearchParams(each));
+    const changed = tab.parentElement.dataset.lasting.split(" ").filter((name) => shown.get(name) !== asked.get(name));
+    if (!changed.length) return;
+    event.preventDefault();
+    event.stopPropagation();
+    go(address(tab.search, Object.fromEntries(changed.map((name) => [name, asked.get(name) ?? ""]))));
+  }, true);
+
   ((window.dash_clientside ??= {}).tracecorr ??= {}).clicked = clicked;
 })();
