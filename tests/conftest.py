@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ from testkit.paths import SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and so would the jobs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Their jobs must keep a pace, which a test beside them would disturb.
 ALONE = (
