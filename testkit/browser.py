@@ -169,10 +169,15 @@ class Tab:
 
     def point(self, graph, x, y):
         point = self.page.evaluate(_PIXEL, [graph, x, y])
-        self.plotted(graph, "_hoverdata = undefined")  # or a click may take the last point's
-        eventually(
-            lambda: self.page.mouse.move(*point) or self.plotted(graph, "_hoverdata?.length")
-        )
+
+        def hovers():
+            self.page.mouse.move(*point)
+            # Plotly may put a hover off by 50 ms, and a click takes the one that it has. Timers
+            # fire in order, however busy the machine is.
+            self.page.evaluate("new Promise(done => setTimeout(done, 60))")
+            return self.plotted(graph, "_hoverdata?.length")
+
+        eventually(hovers)
         return point
 
     def click(self, graph, x, y):
