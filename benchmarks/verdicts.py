@@ -1,7 +1,8 @@
 """Holds tracecorr's verdicts against the truth, over a seeded sweep of synthetic jobs.
 
 The jobs have 4 to 1,024 ranks, five layouts and five kinds of noise. They are healthy, or have a
-steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%.
+steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%. Or else a
+fault of about that size comes and goes: in a rhythm, by chance, or in spells.
 
 With --period they are sampled: after 120 steps only one in so many is timed, and timing adds 2% to
 40% to a step. They then have 30 or 100 more timed steps, and at most 16 ranks.
@@ -22,7 +23,7 @@ from typing import NamedTuple
 
 import tracecorr
 from testkit.simulated.lockstep import Sampling
-from testkit.simulated.sweep import FAULTS, Case
+from testkit.simulated.sweep import FAULTS, PASSING, PATTERNS, Case
 from testkit.writers.run_folder import run_folder
 from tracecorr.monitor.windows import analysed
 from tracecorr.readers.source import Source
@@ -31,7 +32,7 @@ from tracecorr.readers.source import Source
 RANKS = {4: 8, 8: 8, 16: 8, 64: 6, 256: 2, 1024: 1}
 ACCUSING = ("straggler", "comm_stall", "slowdown")
 FIRST_MINUTE = 120
-KINDS = ("healthy", "small", "large")
+KINDS = ("healthy", "small", "large", "passing")
 
 
 class Result(NamedTuple):
@@ -47,6 +48,7 @@ class Result(NamedTuple):
 
 def plan(seed, jobs, kinds, most_ranks, period):
     draw, faults = random.Random(seed), itertools.cycle(FAULTS)
+    passing = itertools.cycle(itertools.product(PATTERNS, PASSING))
     sizes = [ranks for ranks, count in RANKS.items() for _ in range(count) if ranks <= most_ranks]
     for kind in KINDS:
         for ranks in itertools.islice(itertools.cycle(sizes), jobs):
@@ -55,9 +57,10 @@ def plan(seed, jobs, kinds, most_ranks, period):
                 "healthy": (None, 0),
                 "small": ("straggler", 0.02),
                 "large": (next(faults), 0.105 * 4 ** draw.random()),
-            }[kind]
-            steps = 500 if kind == "small" else steps
-            case = Case.drawn(draw.getrandbits(32), ranks, steps, fault=fault)
+            }["large" if kind == "passing" else kind]
+            pattern, fault = next(passing) if kind == "passing" else (None, fault)
+            steps = 500 if kind in ("small", "passing") else steps
+            case = Case.drawn(draw.getrandbits(32), ranks, steps, fault=fault, pattern=pattern)
             if period > 1:
                 sampling = Sampling(period, FIRST_MINUTE, 0.02 * 20 ** draw.random())
                 case = replace(
@@ -77,7 +80,7 @@ def in_windows(job, steps):
 def judge(window, planned):
     kind, case, cost = planned
     if cost:  # a sampled job is long, and a short one gives the same size sooner
-        short = replace(case, steps=100, sampling=None) if case.sampling else case
+        short = replace(case, steps=100, sampling=None, pattern=None) if case.sampling else case
         case = replace(case, size=short.costing(cost).size)
     report = in_windows(case.job, window) if window else tracecorr.analyze(case.job.run())
     found = [(each.kind, each.cause, each.ranks) for each in report.findings]
@@ -99,7 +102,7 @@ def table(results):
     groups = defaultdict(list)
     for each in results:
         name = {"healthy": "no fault", "small": "a straggler of 2%"}.get(each.kind, each.case.fault)
-        groups[name].append(each)
+        groups[each.case.pattern or name].append(each)
     yield "| synthetic jobs | count | right | HEALTHY | gain error: median | 90th percentile |"
     yield "|---" * 6 + "|"
     for name, own in groups.items():

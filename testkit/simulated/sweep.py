@@ -74,6 +74,8 @@ def _in(names, added):
 
 
 def _from(case, random):
+    if case.pattern:
+        return 1
     return (np.arange(case.steps) >= random.uniform(0.1, 0.7) * case.steps)[:, None]
 
 
@@ -164,6 +166,31 @@ _ANSWERS = {
 FAULTS = {fault.__name__: fault for fault in _ANSWERS}
 
 
+# Each pattern gives the steps in which a fault is on.
+
+
+def rhythm(random, steps):
+    return np.arange(steps) % random.choice([2, 2, 3, 3, 4, 5, 10, 25]) == 1
+
+
+def by_chance(random, steps):
+    return random.random(steps) < random.uniform(0.05, 0.45)
+
+
+def spells(random, steps):
+    return np.arange(steps) // random.choice([3, 10, 30, 60]) % 3 == 1
+
+
+def one_spell(random, steps):
+    since = random.integers(steps // 20, steps * 3 // 4)
+    return np.isin(np.arange(steps) - since, range(int(steps * random.uniform(0.02, 0.2)) + 5))
+
+
+PATTERNS = {each.__name__: each for each in (rhythm, by_chance, spells, one_spell)}
+# The faults that may come and go in those.
+PASSING = ("straggler", "jump", "network")
+
+
 @dataclass(frozen=True)
 class Case:
     seed: int
@@ -174,6 +201,7 @@ class Case:
     fault: str | None = None
     size: float = 0.0
     sampling: Sampling | None = None
+    pattern: str | None = None
 
     @classmethod
     def drawn(cls, seed, ranks, steps, **more):
@@ -221,13 +249,24 @@ class Case:
         """The same, without its noise either."""
         return 1 - self._simulated(noisy=False, faulty=False).seconds / self.job.seconds
 
+    def _strength(self):
+        """Of the fault in each step. A pattern may begin in mid-run, and leaves the sum alone."""
+        if not self.pattern:
+            return 1
+        random = np.random.default_rng([self.seed, 4])
+        on = PATTERNS[self.pattern](random, self.steps)
+        if random.random() < 0.5 and self.pattern != "one_spell":
+            on[: random.integers(self.steps // 2)] = False
+        return on[:, None] / on.mean()
+
     def _simulated(self, noisy, faulty):
         chance, luck = (np.random.default_rng([self.seed, stream]) for stream in (2, 3))
         factors = NOISES[self.noise](chance, self.steps, self.ranks)
         added = FAULTS[self.fault](self, luck, self.size) if faulty and self.fault else None
+        strength = self._strength()
 
         def vary(action, ms):
-            extra = added(action, ms) if added else 0
+            extra = added(action, ms) * strength if added else 0
             if not noisy or isinstance(action, Message):
                 return ms + extra
             if isinstance(action, Work):

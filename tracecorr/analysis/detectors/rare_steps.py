@@ -12,6 +12,7 @@ import numpy as np
 
 from tracecorr.analysis import ledger, thresholds
 from tracecorr.analysis.attribution import Attribution
+from tracecorr.analysis.detectors.input_bound import InputBound
 from tracecorr.analysis.detectors.large_entries import LargeEntry
 from tracecorr.analysis.detectors.loader_restarts import (
     SlowEpochStarts,
@@ -31,6 +32,7 @@ from tracecorr.analysis.search import Search, changes
 from tracecorr.analysis.search.outliers import pause_ns
 from tracecorr.analysis.search.pricing import Loss, Suspect, fix_of, least_loss_ns, spells_of
 from tracecorr.analysis.thresholds.input import EPOCH_START_SHARE, RESTART_SHARE, SLOW_EPOCHS
+from tracecorr.analysis.thresholds.sampling import SIZE_FACTOR
 from tracecorr.analysis.thresholds.windows import OWN_SPIKES_FACTOR
 from tracecorr.arrays.columns import Bools
 from tracecorr.arrays.grouping import group_ids, group_max
@@ -51,7 +53,7 @@ def detect(search: Search, losses: list[Loss]) -> tuple[list[Loss], float]:
         return losses, 0.0
     found = _completed(search, sample, losses)
     # A few timed steps of one long spell look like unevenness in the whole run.
-    others = [each for each in losses if type(each.evidence) not in (Jitter, Waiting)]
+    others = [each for each in losses if not _uneven(each.evidence)]
     if uneven_s := _lost_s(losses) - _lost_s(others):
         instead = _completed(search, sample, others)
         if _lost_s(found) - _lost_s(instead) <= (1 - thresholds.SOLID_SHARE) * uneven_s:
@@ -73,6 +75,11 @@ def missed_ns(search: Search, fixed: Sequence[Suspect], numbers: Collection[int]
     return float(odd.excess[left].sum())
 
 
+def _uneven(evidence: object) -> bool:
+    erratic = isinstance(evidence, InputBound) and evidence.erratic
+    return erratic or isinstance(evidence, Jitter | Waiting)
+
+
 def _lost_s(losses: list[Loss]) -> float:
     return sum(each.lost_s or 0 for each in losses)
 
@@ -85,7 +92,8 @@ def _completed(search: Search, sample: StandIns, losses: list[Loss]) -> list[Los
     covered = [_covered(search, sample, odd, each) for each in suspects]
     left, found = ~np.any([np.zeros(len(odd.step), bool), *covered], axis=0), []
     for loss, suspect, own in zip(losses, suspects, covered, strict=True):
-        more = left & _alike(odd, own, any_rank=not loss.rank_numbers)
+        alike = _alike(odd, own, any_rank=not loss.rank_numbers)
+        more = left & (alike | _sampled_by(odd, own, steps.steady[odd.step]))
         left &= ~more
         affected = suspect.affected[steps.stand_in] | _mask(job, odd.take(more))
         found.append(_with(job, loss, affected, odd.excess[more].sum()) if more.any() else loss)
@@ -114,6 +122,16 @@ def _alike(odd: OddSteps, known: Bools, any_rank: bool) -> Bools:
     kind = who * (odd.label.max(initial=0) + 1) + odd.label
     found: Bools = odd.explained & np.isin(kind, kind[known & odd.explained])
     return found
+
+
+def _sampled_by(odd: OddSteps, known: Bools, timed: Bools) -> Bools:
+    """Those that show no reason, if nearly all timed ones of about their size are known."""
+    sizes = odd.excess[known & timed & ~odd.explained]
+    if not len(sizes):
+        return np.zeros_like(known)
+    low, high = np.quantile(sizes, [0.25, 0.75]) * [1 / SIZE_FACTOR, SIZE_FACTOR]
+    found: Bools = ~odd.explained & (odd.excess >= low) & (odd.excess <= high)
+    return found & ((found & timed & known).sum() >= thresholds.SOLID_SHARE * (found & timed).sum())
 
 
 def _with(job: Attribution, loss: Loss, affected: Bools, more_ns: float) -> Loss:

@@ -16,7 +16,7 @@ from tracecorr.analysis.graph.work import GAPS, OTHER
 from tracecorr.analysis.hardware import counters
 from tracecorr.analysis.hardware.allocator import retries_explain
 from tracecorr.analysis.replay.simulator import Change
-from tracecorr.analysis.search import Search, changes
+from tracecorr.analysis.search import Search, changes, past
 from tracecorr.analysis.search.delays import Labels
 from tracecorr.analysis.search.pace import Pace, batches, roles
 from tracecorr.analysis.search.pricing import Suspect, least_loss_ns, matters
@@ -144,9 +144,7 @@ def _epoch_starts(search: Search) -> Bools:
 
 
 def _among(search: Search, pace: Pace, known: Bools, duration: Floats) -> list[_Found]:
-    steps, found = search.job.graph.steps, []
-    weight = steps.weight[known] if steps.sampled else None
-    rises = list(changes.rises(pace.times[known], duration, weight))
+    rises, found = past.rises(search, known, pace.times[known], duration), []
     for rise in rises:
         slow, usual, excess = np.zeros_like(known), np.zeros_like(known), np.zeros(len(known))
         slow[known], excess[known] = rise.slow, rise.excess

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracecorr.analysis import thresholds
-from tracecorr.analysis.search import Search, changes
+from tracecorr.analysis.search import Search, changes, past
 from tracecorr.analysis.search.pace import batches
 from tracecorr.analysis.search.pricing import Suspect
 from tracecorr.analysis.search.slow_transfers import SlowTransfers, TimedTransfers
@@ -75,8 +75,7 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
         times += steps.levelling(times, known)
         within = bool(local[searched].all())
         rest = (steps.net[known] - times).clip(0) * (1 if within else LINK_STEP_SHARE)
-        stood = steps.weight[known] if steps.sampled else None
-        rises = list(changes.rises(times, times.clip(0) + rest, stood))
+        rises = past.rises(search, known, times, times.clip(0) + rest)
         for rise in rises:
             slow, usual = np.zeros((2, size), bool)
             slow[known], usual[known] = rise.slow, changes.usual_steps(rise, rises)
@@ -87,8 +86,8 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
             # Compute may hide most of it.
             shown = steps.bear_out(slow, usual, thresholds.NET_SHARE * more_ns)
             if shown and more_ns >= least * within:
-                more, past = _grown_in(search, slow, usual)
-                grown, before = grown | more, (before & ~more) | past
+                more, earlier = _grown_in(search, slow, usual)
+                grown, before = grown | more, (before & ~more) | earlier
     return grown, before
 
 

@@ -6,16 +6,22 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tracecorr.analysis.thresholds.sampling import (
+    COLD_FACTOR,
+    COSTED_STEPS,
     EDGE_STEPS,
+    FAR_STRETCHES,
     FULL_STRETCH_STEPS,
     LEVEL_PERIODS,
+    LEVEL_QUANTILE,
     MOST_COST_SHARE,
     ODD_ERRORS,
     ODD_SHARE,
+    PAIRED_STEPS,
+    QUICK_QUANTILE,
 )
 from tracecorr.arrays import series
 from tracecorr.arrays.columns import Bools, Floats, Ints
-from tracecorr.arrays.grouping import group_lower_median
+from tracecorr.arrays.grouping import group_quantile
 
 # Of the differences between normal values with a standard deviation of 1, 30% are below this.
 _LOW_DIFFERENCE = 0.545
@@ -26,16 +32,14 @@ def timing_cost(lengths: Floats, timed: Bools) -> Floats:
     cost = np.zeros(len(lengths))
     if timed.all() or not timed.any():
         return cost
-    lone = timed & ~fully_timed(timed)
+    lone, others = timed & ~fully_timed(timed), np.flatnonzero(~timed)
     if lone.any():
-        others = np.flatnonzero(~timed)
         # The step after a timed one may bear some of its cost.
-        before = others[(np.searchsorted(others, np.flatnonzero(lone)) - 1).clip(0)]
-        cost[lone] = _cost(lengths[lone] - lengths[before], lengths[lone])
+        before = np.searchsorted(others, np.flatnonzero(lone))[:, None] - 1 - np.arange(PAIRED_STEPS)
+        cost[lone] = _beyond(lengths[lone], lengths[others[before.clip(0)]])
+    alone = cost[lone][0] if lone.sum() >= COSTED_STEPS else None
     for start, end in zip(*series.spells(timed & ~lone), strict=True):
-        own, beside, _ = _edge(start, end, len(lengths), EDGE_STEPS)
-        usual = _middle(lengths[beside][~timed[beside]])
-        cost[start:end] = _cost(lengths[own] - usual, lengths[own])
+        cost[start:end] = _cost_in_stretch(lengths, timed, start, end, alone)
     return cost
 
 
@@ -66,7 +70,7 @@ def levelling(times: Floats, full: Bools, cost: Floats) -> Floats:
 def usual_pace(lengths: Floats, timed: Bools) -> Floats:
     """For each step. It follows only the changes that last for several timed steps."""
     block = (np.cumsum(timed) - 1).clip(0)
-    level = _running_median(group_lower_median(block, lengths), LEVEL_PERIODS)
+    level = _running_median(group_quantile(block, lengths, LEVEL_QUANTILE), LEVEL_PERIODS)
     around = [level[(block + shift).clip(0, len(level) - 1)] for shift in (-1, 0, 1)]
     # Where the level changes, the steps themselves show where.
     pace: Floats = _running_median(lengths, 5).clip(np.min(around, 0), np.max(around, 0))
@@ -75,7 +79,9 @@ def usual_pace(lengths: Floats, timed: Bools) -> Floats:
 
 def tolerance(lengths: Floats, pace: Floats) -> Floats:
     """How far a usual step may be off the pace. The noise is that of the calmer steps."""
-    noise = np.quantile(np.abs(np.diff(lengths)), 0.3) / _LOW_DIFFERENCE
+    # Where every second or third step is slow, no neighbours are alike.
+    apart = (np.abs(lengths[lag:] - lengths[:-lag]) for lag in (1, 2, 3)[: len(lengths) - 1])
+    noise = min(np.quantile(each, 0.3) for each in apart) / _LOW_DIFFERENCE
     found: Floats = np.maximum(ODD_SHARE * pace, ODD_ERRORS * noise)
     return found
 
@@ -100,8 +106,26 @@ def _running_median(values: Floats, width: int) -> Floats:
     return np.pad(inner, ((width - 1) // 2, width // 2), mode="edge")
 
 
-def _cost(beyond: Floats, lengths: Floats) -> float:
-    return float(np.clip(_middle(beyond), 0, MOST_COST_SHARE * _middle(lengths)))
+def _cost_in_stretch(
+    lengths: Floats, timed: Bools, start: int, end: int, alone: float | None
+) -> float:
+    """From the steps at its edge, unless a lone step's cost shows that the pace changed there."""
+    own, beside, _ = _edge(start, end, len(lengths), EDGE_STEPS)
+    at_edge = _beyond(lengths[own], lengths[beside][~timed[beside]])
+    if alone is None:
+        return at_edge
+    _, far, _ = _edge(start, end, len(lengths), FAR_STRETCHES * (end - start))
+    sides = lengths[start:end], lengths[far][~timed[far]]
+    at_best = _beyond(*(np.quantile(each, [QUICK_QUANTILE]) for each in sides))
+    slack = ODD_SHARE / 2 * np.median(lengths[own])
+    fits = (e for e in (at_edge, at_best) if alone / COLD_FACTOR - slack <= e <= alone + slack)
+    return next(fits, alone)
+
+
+def _beyond(timed: Floats, untimed: Floats) -> float:
+    """The median over pairs. Most hold two steps of one kind, however slow ones come and go."""
+    found = np.median(timed[:, None] - untimed)
+    return float(np.clip(found, 0, MOST_COST_SHARE * np.median(timed)))
 
 
 def _middle(values: Floats) -> float:
