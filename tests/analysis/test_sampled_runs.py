@@ -11,6 +11,7 @@ import tracecorr
 from testkit.commands import cli
 from testkit.simulated.delays import Delay, delayed
 from testkit.simulated.lockstep import Lockstep, Sampling
+from testkit.simulated.sweep import Case
 from testkit.writers.run_folder import run_folder
 from tracecorr.analysis.attribution import Attribution
 from tracecorr.arrays import columns
@@ -179,6 +180,55 @@ def test_a_busy_host_does_not_hide_a_slow_link():
 def test_a_rhythm_is_in_true_steps():
     (finding,) = report(Delay("gc", 300, range(9, STEPS, 10), rank=1)).findings
     assert "one step in every 10 of steps 9-1199" in finding.summary
+
+
+BY_CHANCE = set(np.flatnonzero(np.random.default_rng(0).random(STEPS) < 0.35).tolist())
+SLOWDOWN, STALL = ("slowdown", "compute", []), ("comm_stall", "network", [])
+
+
+@pytest.mark.parametrize(
+    ("delay", "answer"),
+    [
+        (Delay("forward", 300, range(601, STEPS, 3)), SLOWDOWN),
+        (Delay("forward", 100, range(0, STEPS, 3)), SLOWDOWN),
+        (Delay("forward", 150, range(0, STEPS, 2)), SLOWDOWN),
+        (Delay("optimizer", 300, BY_CHANCE), SLOWDOWN),
+        (Delay("forward", 400, range(500, 600)), SLOWDOWN),
+        (Delay("optimizer", 100, range(0, STEPS, 2), 2), ("straggler", "compute", [2])),
+        (Delay("forward", 250, range(0, STEPS, 3), 0), ("straggler", "compute", [0])),
+        (Delay("all_reduce", 240, BY_CHANCE), STALL),
+        (Delay("all_reduce", 240, range(600, STEPS, 3)), STALL),
+    ],
+)
+def test_a_fault_that_comes_and_goes_is_one_finding_with_its_whole_cost(delay, answer):
+    found = report(delay)
+    assert named(found) == [answer]
+    assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.1)
+
+
+@pytest.mark.parametrize("steps", [range(180, 240), range(241, 340), range(210, 245)])
+def test_a_spell_where_sampling_begins_is_no_cost_of_timing(steps):
+    delay = Delay("data", 600, steps)
+    (finding,) = report(delay).findings
+    assert (finding.cause, finding.steps) == ("data_loading", [steps[0], steps[-1]])
+    assert finding.lost_s == pytest.approx(lost_s(delay), rel=0.05)
+
+
+def test_a_loaders_spikes_of_which_few_were_timed_name_its_rank():
+    found = report(Delay("data", 2000, [*UNTIMED[::10], TIMED[-9]], rank=1))
+    assert named(found) == [("straggler", "data_loading", [1])]
+
+
+def test_a_slow_link_that_timing_partly_hides_is_priced_in_all_its_steps():
+    delay = Delay("all_reduce", 270, range(800, STEPS))
+    (finding,) = report(delay).findings
+    assert finding.steps == pytest.approx([800, STEPS - 1], abs=1)
+    assert finding.lost_s > 0.7 * lost_s(delay)
+
+
+def test_the_bubbles_that_timing_brings_do_not_excuse_a_pipelines_jitter():
+    case = Case(1, "pipeline", 8, 600, "gaussian", "jitter", 0.5, Sampling(16, 120, 0.3))
+    assert named(tracecorr.analyze(case.job.run())) == [case.answer]
 
 
 def test_a_timed_spike_does_not_stand_for_those_of_another_rank():

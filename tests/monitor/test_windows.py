@@ -6,6 +6,7 @@ import pytest
 import tracecorr
 from testkit.commands import execute, python
 from testkit.paths import SAMPLES
+from testkit.simulated.delays import Delay, delayed
 from testkit.simulated.large import Fault, Job
 from testkit.simulated.sweep import FAULTS, Case
 from testkit.writers.run_folder import run_folder, sampled_run_folder
@@ -177,6 +178,14 @@ def test_spikes_that_are_rarer_than_windows_add_up(tmp_path, ranks, answer):
     assert found(report) == [answer]
     assert report.findings[0].lost_s == pytest.approx(16 * 0.14, rel=0.02)
     assert report.findings[0].steps == [10, 385]
+
+
+def test_slow_steps_that_come_singly_and_later_in_spells_are_one_finding(tmp_path):
+    slow = {*range(0, 200, 5), *(step for step in range(200, 400) if step // 10 % 3 == 1)}
+    run_folder(delayed(400, Delay("forward", 300, slow)), tmp_path)
+    report = in_windows(tmp_path, 200)
+    assert found(report) == [("slowdown", "compute", [])]
+    assert report.findings[0].lost_s == pytest.approx(len(slow) * 0.3, rel=0.03)
 
 
 def test_a_program_that_gives_a_path_gets_windows(tmp_path, monkeypatch):

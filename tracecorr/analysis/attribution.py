@@ -13,7 +13,7 @@ from tracecorr.analysis.graph.replicas import Replicas
 from tracecorr.analysis.graph.stand_ins import StandIns
 from tracecorr.analysis.graph.transfers import Transfers
 from tracecorr.analysis.graph.waits import Graph
-from tracecorr.analysis.graph.work import Work
+from tracecorr.analysis.graph.work import BLOCKED, Work
 from tracecorr.analysis.replay.balance import balanced
 from tracecorr.analysis.replay.simulator import Change, Replay
 from tracecorr.arrays import columns
@@ -74,10 +74,16 @@ class Attribution:
         """By rank and label."""
         return self.stand_ins.by_label() if self.stand_ins else self.work.steady_by_label
 
-    @property
+    @cached_property
     def overstated_ns(self) -> float:
-        """Of a mean rank's waits and transfers in a sampled run, what only timed steps have."""
-        return self.stand_ins.overstated_ns if self.stand_ins else 0
+        """Of a mean rank's avoidable waits and transfers, what only timed steps have."""
+        if (sample := self.stand_ins) is None:
+            return 0
+        # A pipeline's bubbles grow with its work, and so with what timing adds to that.
+        bubbles = self.graph.totals(self.graph.exposed - self.avoidable).sum()
+        own = ~self.work.label.among(BLOCKED) & self.work.in_steps(self.graph.steps.steady)
+        work = (self.work.duration * self.graph.steps.weight_of(self.work.step))[own].sum()
+        return float(max(sample.overstated_ns - sample.overworked_ns * bubbles / max(work, 1), 0))
 
     def blame_by_rank(self) -> Floats:
         blamed = self.graph.totals(self.blame)

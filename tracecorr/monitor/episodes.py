@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean
 
 from tracecorr.analysis.detectors.large_entries import LargeEntry
 from tracecorr.analysis.detectors.outside_steps import LongEntry
@@ -16,7 +17,7 @@ from tracecorr.analysis.detectors.stalls import Stall
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.search.slow_transfers import SlowTransfers
 from tracecorr.analysis.thresholds import EXPLAINED_SHARE
-from tracecorr.analysis.thresholds.windows import APART_FACTOR, TOLD_SHARE
+from tracecorr.analysis.thresholds.windows import ALIKE_FACTOR, APART_FACTOR, TOLD_SHARE
 from tracecorr.model.report import Finding
 from tracecorr.monitor.archive.recalled import type_of
 from tracecorr.monitor.summary import Sighting
@@ -68,7 +69,12 @@ class Episode:
 def episodes(sightings: Iterable[Sighting]) -> list[Episode]:
     alike: dict[object, list[Sighting]] = defaultdict(list)
     for each in map(_in_mid_run, sightings):
-        alike[_kind(each)].append(each)
+        alike[_kind(each), is_brief(each)].append(each)
+    for (kind, brief), own in list(alike.items()):
+        # Slow steps that come by chance fall into spells in some windows, and not in others.
+        if brief and (lasting := alike.get((kind, False))) and _as_slow(own, lasting):
+            lasting += alike.pop((kind, brief))
+            lasting.sort(key=lambda each: each.window.start)
     return list(map(Episode, alike.values()))
 
 
@@ -142,7 +148,14 @@ def with_spikes(sightings: Sequence[Sighting], spikes: Sighting) -> list[Sightin
 def _kind(sighting: Sighting) -> object:
     found, evidence = sighting.finding, type_of(sighting.loss.evidence)
     outside = None if found.steps else found.phase
-    return found.kind, found.cause, tuple(found.ranks), evidence, is_brief(sighting), outside
+    return found.kind, found.cause, tuple(found.ranks), evidence, outside
+
+
+def _as_slow(one: Sequence[Sighting], other: Sequence[Sighting]) -> bool:
+    """Whether they cost a step about the same, and no window has told them apart."""
+    less, more = sorted(fmean(_step_s(each.loss) for each in own) for own in (one, other))
+    together = {each.window for each in one} & {each.window for each in other}
+    return more < ALIKE_FACTOR * less and not together
 
 
 def _is_part(sighting: Sighting, trend: Loss, cause: str) -> bool:

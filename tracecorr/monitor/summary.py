@@ -25,7 +25,7 @@ from tracecorr.reports import failures, findings, verdicts
 from tracecorr.reports.diagnosis import report
 
 # Raise it whenever a window's summary changes, or how those are joined: it is in the cache's keys.
-VERSION = 9
+VERSION = 10
 # A loss in the window accounts for these.
 _OF_A_LOSS = (Doubt.UNEXPLAINED_WAITS, Doubt.UNEVEN_WAITS, Doubt.UNSTEADY_PACE)
 

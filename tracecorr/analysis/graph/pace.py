@@ -32,13 +32,12 @@ def timing_cost(lengths: Floats, timed: Bools) -> Floats:
     cost = np.zeros(len(lengths))
     if timed.all() or not timed.any():
         return cost
-    lone, others = timed & ~fully_timed(timed), np.flatnonzero(~timed)
+    lone = timed & ~fully_timed(timed)
     if lone.any():
-        # The step after a timed one may bear some of its cost.
-        before = np.searchsorted(others, np.flatnonzero(lone))[:, None] - 1 - np.arange(PAIRED_STEPS)
-        cost[lone] = _beyond(lengths[lone], lengths[others[before.clip(0)]])
-    alone = cost[lone][0] if lone.sum() >= COSTED_STEPS else None
+        cost[lone] = _cost_alone(lengths, timed, lone)
+    known = np.flatnonzero(lone)
     for start, end in zip(*series.spells(timed & ~lone), strict=True):
+        alone = cost[known[np.abs(known - end).argmin()]] if len(known) >= COSTED_STEPS else None
         cost[start:end] = _cost_in_stretch(lengths, timed, start, end, alone)
     return cost
 
@@ -60,9 +59,9 @@ def levelling(times: Floats, full: Bools, cost: Floats) -> Floats:
     for start, end in zip(*series.spells(full), strict=True):
         own, beside, edge = _edge(start, end, len(times), FULL_STRETCH_STEPS)
         lone = ~full[beside]
-        dearer = _middle(cost[beside][lone]) - cost[edge]
-        # The quickest, since a fault may have reached the others.
-        jump = times[beside][lone].min() - _middle(times[own])
+        dearer = np.median(cost[beside][lone]) - cost[edge]
+        # The quick ones, since a fault may have reached the others.
+        jump = times[beside][lone].min() - np.quantile(times[own], QUICK_QUANTILE)
         added[start:end] = np.clip(jump, min(dearer, 0), max(dearer, 0))
     return added
 
@@ -102,8 +101,20 @@ def _edge(start: int, end: int, size: int, reach: int) -> tuple[slice, slice, in
 
 def _running_median(values: Floats, width: int) -> Floats:
     width = min(width, len(values))
-    inner = np.median(sliding_window_view(values, width), axis=1)
+    windows = sliding_window_view(values, width, axis=0)
+    inner = np.median(windows.reshape(len(windows), -1), axis=1)
     return np.pad(inner, ((width - 1) // 2, width // 2), mode="edge")
+
+
+def _cost_alone(lengths: Floats, timed: Bools, lone: Bools) -> Floats:
+    """It is the same throughout, unless a fault hides some of it, as a slow transfer may."""
+    others, own = np.flatnonzero(~timed), lengths[lone]
+    # The step after a timed one may bear some of its cost.
+    before = np.searchsorted(others, np.flatnonzero(lone))[:, None] - 1 - np.arange(PAIRED_STEPS)
+    beside = lengths[others[before.clip(0)]]
+    usual, lately = _beyond(own, beside), _running_median(own[:, None] - beside, LEVEL_PERIODS)
+    lately = lately.clip(0, MOST_COST_SHARE * own)
+    return np.where(np.abs(lately - usual) > tolerance(lengths, lengths)[lone], lately, usual)
 
 
 def _cost_in_stretch(
@@ -126,9 +137,3 @@ def _beyond(timed: Floats, untimed: Floats) -> float:
     """The median over pairs. Most hold two steps of one kind, however slow ones come and go."""
     found = np.median(timed[:, None] - untimed)
     return float(np.clip(found, 0, MOST_COST_SHARE * np.median(timed)))
-
-
-def _middle(values: Floats) -> float:
-    """The mean of the middle half. A median would leap between two kinds of step."""
-    quarter = (len(values) + 1) // 4
-    return float(np.sort(values)[quarter : len(values) - quarter].mean())

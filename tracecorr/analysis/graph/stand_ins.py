@@ -35,6 +35,8 @@ class StandIns:
         odd = np.abs(lengths - level) > allowed
         # In the next step, the other ranks wait for that delay.
         after = ~odd & np.append(False, odd[:-1]) & (net[at] - level > allowed)
+        # Where every other step is odd, that wait is the usual.
+        after &= after.sum() < (~odd & ~after).sum()
         usual = ~odd & ~after
         for kind in (timed, ~timed):
             usual |= kind & ~(usual & kind).any()
@@ -58,9 +60,10 @@ class StandIns:
         steps.weigh(stand_in, net, np.where(self.unmatched, self.pace, steps.duration))
         self.usual = np.zeros(size, bool)
         self.usual[at[usual]] = True
-        shares, blocked_ns = self._timing_shares(cost)
+        shares, own_ns, blocked_ns = self._timing_shares(cost)
         work.weigh(1 - shares)
-        # Of a mean rank's weighted waits and transfers, what only timing brought.
+        # Of a mean rank's weighted work, and of its waits and transfers, what only timing brought.
+        self.overworked_ns = own_ns * int(steps.untimed.sum())
         self.overstated_ns = blocked_ns * int(steps.untimed.sum())
 
     def unmatched_by_label(self) -> Floats:
@@ -114,9 +117,9 @@ class StandIns:
         fitted[:, spare] += (room - fitted.sum(axis=1)).clip(0)
         return fitted
 
-    def _timing_shares(self, cost: Floats) -> tuple[Floats, float]:
-        """By label, the share of a timed step's own work that only timing it brought; and the rest
-        of that cost, for which a rank is blocked."""
+    def _timing_shares(self, cost: Floats) -> tuple[Floats, float, float]:
+        """By label, the share of a timed step's own work that only timing it brought. Then that
+        work of a mean rank, and the rest of the cost, for which it is blocked."""
         graph, work, steps = self._graph, self._work, self._graph.steps
         stood = self.usual & steps.untimed
         count = np.bincount(self.near[stood], minlength=len(cost)) / stood.sum()
@@ -130,7 +133,8 @@ class StandIns:
             more = np.bincount(work.beneath, work.duration * share, size).clip(0, own)
         whole = float(cost @ count) * len(graph.ranks)
         shares: Floats = more * min(whole / max(more.sum(), 1), 1) / own.clip(1)
-        return shares, max(whole - float(more.sum()), 0) / len(graph.ranks)
+        worked = min(float(more.sum()), whole)
+        return shares, worked / len(graph.ranks), (whole - worked) / len(graph.ranks)
 
 
 def _timing_cost(run: Run, graph: Graph, span: Floats) -> Floats:

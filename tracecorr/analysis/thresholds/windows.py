@@ -30,6 +30,8 @@ OWN_SPIKES_FACTOR = 2
 EDGE_BLOCKS = 48
 # A spike is no part of a trend if it costs its step this many times as much.
 APART_FACTOR = 2.5
+# Spikes and spells in different windows are one fault if they cost a step the same, within this.
+ALIKE_FACTOR = 1.25
 # A job has shown that it can be quicker if it was so for this share of its run.
 BEST_PACE_SHARE = 0.05
 # Windows tell the whole of a trend if their own findings hold this share of its loss.
