@@ -192,6 +192,7 @@ SLOWDOWN, STALL = ("slowdown", "compute", []), ("comm_stall", "network", [])
         (Delay("forward", 300, range(601, STEPS, 3)), SLOWDOWN),
         (Delay("forward", 100, range(0, STEPS, 3)), SLOWDOWN),
         (Delay("forward", 150, range(0, STEPS, 2)), SLOWDOWN),
+        (Delay("backward", 100, range(331, STEPS, 2)), SLOWDOWN),
         (Delay("optimizer", 300, BY_CHANCE), SLOWDOWN),
         (Delay("forward", 400, range(500, 600)), SLOWDOWN),
         (Delay("optimizer", 100, range(0, STEPS, 2), 2), ("straggler", "compute", [2])),

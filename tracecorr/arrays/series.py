@@ -27,6 +27,12 @@ def noise(values: Floats) -> float:
     return float(np.quantile(np.abs(np.diff(values)), 0.68)) / 2**0.5
 
 
+def middle(values: Floats) -> float:
+    """The mean of the middle half. A median would leap between two kinds of step."""
+    quarter = (len(values) + 1) // 4
+    return float(np.sort(values)[quarter : len(values) - quarter].mean())
+
+
 def best_stretch(scores: Floats) -> tuple[int, int]:
     """The start and end of the stretch with the largest sum."""
     total = np.append(0, np.cumsum(scores))

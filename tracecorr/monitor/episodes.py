@@ -67,7 +67,7 @@ class Episode:
 
 
 def episodes(sightings: Iterable[Sighting]) -> list[Episode]:
-    alike: dict[object, list[Sighting]] = defaultdict(list)
+    alike: dict[tuple[object, bool], list[Sighting]] = defaultdict(list)
     for each in map(_in_mid_run, sightings):
         alike[_kind(each), is_brief(each)].append(each)
     for (kind, brief), own in list(alike.items()):

@@ -131,7 +131,7 @@ def _sampled_by(odd: OddSteps, known: Bools, timed: Bools) -> Bools:
         return np.zeros_like(known)
     low, high = np.quantile(sizes, [0.25, 0.75]) * [1 / SIZE_FACTOR, SIZE_FACTOR]
     found: Bools = ~odd.explained & (odd.excess >= low) & (odd.excess <= high)
-    return found & ((found & timed & known).sum() >= thresholds.SOLID_SHARE * (found & timed).sum())
+    return found & bool(known[found & timed].mean() >= thresholds.SOLID_SHARE)
 
 
 def _with(job: Attribution, loss: Loss, affected: Bools, more_ns: float) -> Loss:

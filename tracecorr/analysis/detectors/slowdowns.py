@@ -29,6 +29,7 @@ from tracecorr.analysis.thresholds.past import (
     MOST_WORKERS,
     SAME_STEPS_SHARE,
 )
+from tracecorr.arrays import series
 from tracecorr.arrays.columns import Bools, Floats, Ints
 from tracecorr.model.counters import RETRIES, THROTTLED
 
@@ -158,7 +159,7 @@ def _is_loss(search: Search, found: _Found, cause: str) -> bool:
     steps, delays = search.job.graph.steps, search.delays
     if not matters(steps, found.slow, steps.total(found.excess)):
         return False
-    if not steps.bear_out(found.slow, found.usual, float(np.median(found.excess[found.slow]))):
+    if not steps.bear_out(found.slow, found.usual, series.middle(found.excess[found.slow])):
         return False
     own, after = _growth(found, delays.time(found.pace.labels)), _after(found)
     whole = tuple(at for at in delays.own_labels if causes.of(at) not in {*CHORES} - {cause})

@@ -69,10 +69,10 @@ def levelling(times: Floats, full: Bools, cost: Floats) -> Floats:
 def usual_pace(lengths: Floats, timed: Bools) -> Floats:
     """For each step. It follows only the changes that last for several timed steps."""
     block = (np.cumsum(timed) - 1).clip(0)
-    level = _running_median(group_quantile(block, lengths, LEVEL_QUANTILE), LEVEL_PERIODS)
+    (level,) = _running(group_quantile(block, lengths, LEVEL_QUANTILE), LEVEL_PERIODS, [0.5])
     around = [level[(block + shift).clip(0, len(level) - 1)] for shift in (-1, 0, 1)]
     # Where the level changes, the steps themselves show where.
-    pace: Floats = _running_median(lengths, 5).clip(np.min(around, 0), np.max(around, 0))
+    pace: Floats = _running(lengths, 5, [0.5])[0].clip(np.min(around, 0), np.max(around, 0))
     return pace
 
 
@@ -99,11 +99,12 @@ def _edge(start: int, end: int, size: int, reach: int) -> tuple[slice, slice, in
     return slice(start, start + EDGE_STEPS), slice(max(start - reach, 0), start), start
 
 
-def _running_median(values: Floats, width: int) -> Floats:
+def _running(values: Floats, width: int, shares: list[float]) -> Floats:
+    """A row for each of these quantiles, of all that so many neighbouring rows hold."""
     width = min(width, len(values))
     windows = sliding_window_view(values, width, axis=0)
-    inner = np.median(windows.reshape(len(windows), -1), axis=1)
-    return np.pad(inner, ((width - 1) // 2, width // 2), mode="edge")
+    inner = np.quantile(windows.reshape(len(windows), -1), shares, axis=1)
+    return np.pad(inner, ((0, 0), ((width - 1) // 2, width // 2)), mode="edge")
 
 
 def _cost_alone(lengths: Floats, timed: Bools, lone: Bools) -> Floats:
@@ -112,9 +113,10 @@ def _cost_alone(lengths: Floats, timed: Bools, lone: Bools) -> Floats:
     # The step after a timed one may bear some of its cost.
     before = np.searchsorted(others, np.flatnonzero(lone))[:, None] - 1 - np.arange(PAIRED_STEPS)
     beside = lengths[others[before.clip(0)]]
-    usual, lately = _beyond(own, beside), _running_median(own[:, None] - beside, LEVEL_PERIODS)
-    lately = lately.clip(0, MOST_COST_SHARE * own)
-    return np.where(np.abs(lately - usual) > tolerance(lengths, lengths)[lone], lately, usual)
+    usual, slack = _beyond(own, beside), tolerance(lengths, lengths)[lone]
+    low, lately, high = _running(own[:, None] - beside, LEVEL_PERIODS, [0.25, 0.5, 0.75])
+    changed = (usual < low - slack) | (usual > high + slack)
+    return np.where(changed, lately.clip(0, MOST_COST_SHARE * own), usual)
 
 
 def _cost_in_stretch(

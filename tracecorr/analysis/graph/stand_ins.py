@@ -36,7 +36,7 @@ class StandIns:
         # In the next step, the other ranks wait for that delay.
         after = ~odd & np.append(False, odd[:-1]) & (net[at] - level > allowed)
         # Where every other step is odd, that wait is the usual.
-        after &= after.sum() < (~odd & ~after).sum()
+        after &= after[~timed].sum() < (~odd & ~after)[~timed].sum()
         usual = ~odd & ~after
         for kind in (timed, ~timed):
             usual |= kind & ~(usual & kind).any()

@@ -146,7 +146,7 @@ class Steps:
         """Whether the untimed steps became slower too. If not, only timing became dearer."""
         if not (self.sampled and slow.any() and usual.any()):
             return True
-        now, before = (np.median(self.net[each[self.stand_in]]) for each in (slow, usual))
+        now, before = (series.middle(self.net[each[self.stand_in]]) for each in (slow, usual))
         return bool(now - before >= SHOWN_SHARE * rise_ns)
 
     def grid(self, values: Floats) -> Floats:
