@@ -207,6 +207,19 @@ def test_a_fault_that_comes_and_goes_is_one_finding_with_its_whole_cost(delay, a
     assert found.findings[0].lost_s == pytest.approx(lost_s(delay), rel=0.1)
 
 
+def test_slow_steps_that_the_networks_noise_hides_show_in_the_timed_ones():
+    chance, slow = np.random.default_rng(1), np.arange(STEPS)[:, None] % 2
+
+    def vary(action, ms):
+        noise = chance.gamma(4, 50, ms.shape) * (action.name == "all_reduce")
+        return ms + noise + 200 * slow * (action.name == "forward")
+
+    found = tracecorr.analyze(Lockstep("ddp", 4, STEPS, vary, sampling=SAMPLING).run())
+    (finding,) = [each for each in found.findings if each.kind == "slowdown"]
+    assert finding.phase == "forward"
+    assert finding.lost_s == pytest.approx(0.2 * STEPS / 2, rel=0.25)
+
+
 @pytest.mark.parametrize("steps", [range(180, 240), range(241, 340), range(210, 245)])
 def test_a_spell_where_sampling_begins_is_no_cost_of_timing(steps):
     delay = Delay("data", 600, steps)

@@ -159,7 +159,8 @@ def _is_loss(search: Search, found: _Found, cause: str) -> bool:
     steps, delays = search.job.graph.steps, search.delays
     if not matters(steps, found.slow, steps.total(found.excess)):
         return False
-    if not steps.bear_out(found.slow, found.usual, series.middle(found.excess[found.slow])):
+    rise_ns = series.middle(found.excess[found.slow])
+    if not past.borne_out(steps, found.shape, found.slow, found.usual, rise_ns):
         return False
     own, after = _growth(found, delays.time(found.pace.labels)), _after(found)
     whole = tuple(at for at in delays.own_labels if causes.of(at) not in {*CHORES} - {cause})

@@ -84,7 +84,7 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
             least = thresholds.FREEZE_NS if brief else thresholds.TIME_SLICES_NS
             more_ns = float(rise.excess[rise.slow].mean())
             # Compute may hide most of it.
-            shown = steps.bear_out(slow, usual, thresholds.NET_SHARE * more_ns)
+            shown = past.borne_out(steps, rise.shape, slow, usual, thresholds.NET_SHARE * more_ns)
             if shown and more_ns >= least * within:
                 more, earlier = _grown_in(search, slow, usual)
                 grown, before = grown | more, (before & ~more) | earlier

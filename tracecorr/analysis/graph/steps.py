@@ -6,7 +6,7 @@ import numpy as np
 
 from tracecorr.analysis import thresholds
 from tracecorr.analysis.graph import pace
-from tracecorr.analysis.thresholds.sampling import SAMPLED_SHARE, SAMPLED_SPELLS, SHOWN_SHARE
+from tracecorr.analysis.thresholds.sampling import SAMPLED_SHARE, SAMPLED_SPELLS
 from tracecorr.arrays import columns, series
 from tracecorr.arrays.columns import NULL, Bools, Floats, Ints
 from tracecorr.arrays.grouping import find, group_max, group_min, group_sum, pick
@@ -141,13 +141,6 @@ class Steps:
         if not self.sampled:
             return np.zeros(len(times))
         return pace.levelling(times, self.fully_timed[known], (self.duration - self.net)[known])
-
-    def bear_out(self, slow: Bools, usual: Bools, rise_ns: float) -> bool:
-        """Whether the untimed steps became slower too. If not, only timing became dearer."""
-        if not (self.sampled and slow.any() and usual.any()):
-            return True
-        now, before = (series.middle(self.net[each[self.stand_in]]) for each in (slow, usual))
-        return bool(now - before >= SHOWN_SHARE * rise_ns)
 
     def grid(self, values: Floats) -> Floats:
         """From a value for each row of the steps table; NaN where a rank lacks the step."""

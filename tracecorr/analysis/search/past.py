@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tracecorr.analysis.graph.steps import Steps
 from tracecorr.analysis.search import Search, changes
-from tracecorr.analysis.search.changes import Rise
+from tracecorr.analysis.search.changes import Rise, Shape
 from tracecorr.analysis.thresholds.past import LEVEL_STEPS, RISE_ERRORS
-from tracecorr.analysis.thresholds.sampling import PART_SHARE
+from tracecorr.analysis.thresholds.sampling import PART_SHARE, SHOWN_SHARE
 from tracecorr.arrays import series
 from tracecorr.arrays.columns import Bools, Floats
 
@@ -26,6 +27,17 @@ def rises(search: Search, known: Bools, times: Floats, lengths: Floats) -> list[
     shown = list(_shown(search.once(_of_lengths), known, times))
     taken = sum(each.excess for each in shown)
     return [*shown, *changes.rises(times - taken, lengths - taken, steps.weight[known])]
+
+
+def borne_out(steps: Steps, shape: Shape, slow: Bools, usual: Bools, rise_ns: float) -> bool:
+    """Whether the untimed steps became slower too. If not, only timing became dearer.
+
+    The steps beside a spike say nothing of it, and it already counts only for those like it.
+    """
+    if shape in ("spikes", "pause") or not (steps.sampled and slow.any() and usual.any()):
+        return True
+    now, before = (series.middle(steps.net[each[steps.stand_in]]) for each in (slow, usual))
+    return now - before >= SHOWN_SHARE * rise_ns
 
 
 def _of_lengths(search: Search) -> list[Rise]:
