@@ -12,6 +12,7 @@ from tracecorr.analysis.attribution import Attribution
 from tracecorr.analysis.hardware.operators import OperatorTimes
 from tracecorr.errors import InputError
 from tracecorr.loading import Opened
+from tracecorr.model.coverage import Coverage
 from tracecorr.model.profiles import Profile
 from tracecorr.model.report import Finding
 from tracecorr.monitor import asking, profiling
@@ -56,7 +57,7 @@ class AutoProfile:
             for each in wanted:
                 if result is not None and any(each is asked for asked in self._wanted):
                     each.profiled = True
-                    self._tell(each, self._evidence(each.finding.ranks[0], result))
+                    self._tell(each, evidence(self._folder, each, result))
 
     def _take(self) -> None:
         try:
@@ -71,22 +72,26 @@ class AutoProfile:
         except InputError as error:
             self._result = error
 
-    def _evidence(self, rank: int, result: Profile | InputError) -> list[str]:
-        if isinstance(result, InputError):
-            return [f"No profile could be taken: {result}."]
-        here = {e.rank: Path(e.trace) for e in result.ranks if e.trace and e.here and e.steps}
-        if rank in here and len(here) > 1:
-            try:
-                job = Attribution(Opened(Source([*here.values()], may_fork=False)).load())
-            except InputError as error:
-                return [f"The profile cannot be read: {error}."]
-            at = job.graph.ranks.tolist().index(rank)
-            found = OperatorTimes(job.run, job.graph, job.replicas).differences(at, None)
-            return profiles.slower(result, rank, found)
-        if problems := profiles.problems(result):
-            return [f"A profile of {profiles.steps(*result.steps)} failed. {problems[0]}"]
-        pattern = profiling.traces(result.window)
-        return [
-            f"Each host has a profile of {profiles.steps(*result.steps)} in its run folder. Copy "
-            f"those to one, and run: tracecorr analyze {shlex.quote(str(self._folder))}/{pattern}"
-        ]
+
+def evidence(folder: Path, told: Open, result: Profile | InputError) -> list[str]:
+    if isinstance(result, InputError):
+        return [f"No profile could be taken: {result}."]
+    rank = told.finding.ranks[0]
+    here = {e.rank: Path(e.trace) for e in result.ranks if e.trace and e.here and e.steps}
+    if rank in here and len(here) > 1:
+        try:
+            job = Attribution(Opened(Source([*here.values()], may_fork=False)).load())
+        except InputError as error:
+            return [f"The profile cannot be read: {error}."]
+        if Coverage.KERNELS not in job.run.coverage:
+            return [profiles.without_kernels(result)]
+        at = job.graph.ranks.tolist().index(rank)
+        found = OperatorTimes(job.run, job.graph, job.replicas).differences(at, None)
+        return profiles.slower(result, rank, found, told.extra_ns / 1e9)
+    if problems := profiles.problems(result):
+        return [f"A profile of {profiles.steps(*result.steps)} failed. {problems[0]}"]
+    pattern = profiling.traces(result.window)
+    return [
+        f"Each host has a profile of {profiles.steps(*result.steps)} in its run folder. Copy "
+        f"those to one, and run: tracecorr analyze {shlex.quote(str(folder))}/{pattern}"
+    ]

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tracecorr.analysis.thresholds import NAMED_PHASE_SHARE
 from tracecorr.model.profiles import Profile
 from tracecorr.model.report import Difference
 from tracecorr.text.wording import duration, numbered, printable, shortened
@@ -45,12 +46,22 @@ def folders(profile: Profile) -> list[str]:
     return said
 
 
-def slower(profile: Profile, rank: int, found: Sequence[Difference]) -> list[str]:
-    """Evidence for a finding about this rank."""
+def slower(profile: Profile, rank: int, found: Sequence[Difference], delay_s: float) -> list[str]:
+    """Evidence for a finding that this rank adds so much to a step."""
     when = steps(*profile.steps)
-    return [
-        f"In a profile of {when}, {shortened(each.name, LONGEST_NAME)} takes "
-        f"{duration(each.step_s)} a step on rank {rank}, "
-        f"{duration(each.peers_step_s)} on the others."
+    # Some operator always differs a little, by chance.
+    if sum(each.step_s - each.peers_step_s for each in found) <= NAMED_PHASE_SHARE * delay_s:
+        return [f"In a profile of {when}, no kernel or operator accounts for rank {rank}'s delay."]
+    first, *rest = (
+        f"{shortened(each.name, LONGEST_NAME)} takes {duration(each.step_s)} a step on rank "
+        f"{rank}, {duration(each.peers_step_s)} on the others."
         for each in found[:MOST_DIFFERENCES]
-    ] or [f"In a profile of {when}, no kernel or operator is slower on rank {rank} than elsewhere."]
+    )
+    return [f"In a profile of {when}, {first}", *(f"Also, {each}" for each in rest)]
+
+
+def without_kernels(profile: Profile) -> str:
+    return (
+        f"The profile of {steps(*profile.steps)} holds no GPU kernels. The job's stderr may say "
+        "why CUPTI failed, such as missing rights or another profiler."
+    )
