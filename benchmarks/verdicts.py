@@ -1,8 +1,8 @@
 """Holds tracecorr's verdicts against the truth, over a seeded sweep of synthetic jobs.
 
 The jobs have 4 to 1,024 ranks, five layouts and five kinds of noise. They are healthy, or have a
-steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%. Or else a
-fault of about that size comes and goes: in a rhythm, by chance, or in spells.
+steady straggler that costs 2%, or one of thirteen faults that costs 10% to 40%. With
+--kind passing, a fault of about that size comes and goes: in a rhythm, by chance, or in spells.
 
 With --period they are sampled: after 120 steps only one in so many is timed, and timing adds 2% to
 40% to a step. They then have 30 or 100 more timed steps, and at most 16 ranks.
@@ -121,7 +121,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=198, help="of each kind")
-    parser.add_argument("--kind", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--kind", nargs="+", choices=KINDS, default=KINDS[:3])
     parser.add_argument("--most-ranks", type=int, default=1024)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--window", type=int, help="analyse in windows of so many steps")
