@@ -74,6 +74,38 @@ def test_of_two_faults_the_one_that_has_passed_closes(tmp_path, first, kind, ran
     ]
 
 
+STANDING = {
+    "inefficiency": Delay("data", 120, range(800)),
+    "straggler": Delay("forward", 100, range(800), rank=3),
+}
+
+
+@pytest.mark.parametrize(
+    "standing, later, kind, ranks",
+    [
+        ("inefficiency", Delay("data", 300, range(60, 110), rank=1), "straggler", [1]),
+        ("inefficiency", Delay("data", 200, range(60, 110)), "slowdown", []),
+        ("straggler", Delay("forward", 200, range(60, 110)), "slowdown", []),
+    ],
+)
+def test_an_open_alert_does_not_hide_a_new_fault_with_its_cause(
+    tmp_path, standing, later, kind, ranks
+):
+    job = delayed(140, STANDING[standing], later)
+    first, *told = growing(tmp_path, job).to_the_end(2)
+    assert first.alert.finding.kind == standing
+    assert events(told) == [(event, kind, ranks) for event in ("opened", "closed")]
+    assert 0 < told[0].time_ns - job.step_start(60) < 15e9
+    assert 0 < told[1].time_ns - job.step_start(110) < 15e9
+
+
+@pytest.mark.parametrize("standing", STANDING)
+def test_an_open_alert_does_not_hide_a_creep(tmp_path, standing):
+    creep = (Delay("optimizer", 3, range(first, 600)) for first in range(100, 600, 10))
+    told = growing(tmp_path, delayed(600, STANDING[standing], *creep)).to_the_end(5)
+    assert [each.alert.finding.kind for each in told] == [standing, "slowdown"]
+
+
 def test_a_fault_that_keeps_coming_back_stays_open_until_it_stops(tmp_path):
     slow = [step for step in range(60, 270) if step // 30 % 2 == 0]
     job = delayed(420, Delay("data", 150, slow, rank=1))

@@ -17,6 +17,8 @@ from tracecorr.analysis.thresholds.windows import (
     RECENT_WINDOWS,
     RELAPSE_S,
     SIGHTINGS,
+    STANDING_SHARE,
+    STANDING_STEPS,
     STEADY,
 )
 from tracecorr.analysis.trends import rises
@@ -81,7 +83,7 @@ class Alerts:
                 new = Open.of(finding, rise.recent_ns, extra_ns, patience)
                 new.own_passed_ns = own_middle_ns(finding, summary, rise.recent)
                 new.hold = self._hold(finding, rise.recent.stop, rise.usual_ns)
-                self._open(new)
+                self._open(new, anew=True)
                 return True
         return False
 
@@ -168,10 +170,8 @@ class Alerts:
     def of_trends(self, slowdowns: Sequence[Open], leaks: Sequence[Finding], step: int) -> None:
         """A leak must be there twice in a row to open, and gone twice to close."""
         for each in slowdowns:
-            began = each.finding.steps[0] if each.finding.steps else step
-            told = any(alike(each.finding, old) and began < at for old, at in self._closed)
-            if not told and not any(other.passed_ns for other in self.open):
-                self._open(each)
+            if self.is_news(each.finding):
+                self._open(each, anew=True)
         for each in list(self.open):
             lasts = any(alike(each.finding, leak) for leak in (*leaks, *self._leaks))
             if each.finding.kind == "memory" and not lasts:
@@ -180,6 +180,20 @@ class Alerts:
             if any(alike(leak, earlier) for earlier in self._leaks):
                 self._open(Open(leak))
         self._leaks = list(leaks)
+
+    def is_news(self, trend: Finding) -> bool:
+        """Whether nothing that was told can be this. What stood long before it is another fault."""
+        began = _first(trend)
+        if any(alike(trend, old) and began < at for old, at in self._closed):
+            return False
+        standing = max(began * (1 - STANDING_SHARE) - STANDING_STEPS, STANDING_STEPS)
+        for old in (each.finding for each in self.open if each.passed_ns):
+            same, since = alike(old, trend), _first(old) > standing
+            if (same and old.kind == trend.kind) or (
+                since and (same or old.kind != "inefficiency")
+            ):
+                return False
+        return True
 
     def of_failure(self, finding: Finding) -> None:
         """A hang that ends in a crash is one failure."""
@@ -240,8 +254,10 @@ class Alerts:
         gone = min((step - at for old, at in self._closed if alike(old, finding)), default=0)
         return 2 * gone if gone * step_ns < RELAPSE_S * 1e9 else 0
 
-    def _open(self, new: Open) -> None:
-        if any(alike(new.finding, each.finding) for each in self.open):
+    def _open(self, new: Open, anew: bool = False) -> None:
+        """A fault that has slowed the steps `anew` is no other look at one of another kind."""
+        known = [e for e in self.open if not anew or e.finding.kind == new.finding.kind]
+        if any(alike(new.finding, each.finding) for each in known):
             return
         self.open.append(replace(new))
         self._tell("opened", new.finding, "")
@@ -258,6 +274,10 @@ def _share(sightings: Sequence[Sighting], usual_s: float) -> float:
     steps = later[-1].loss.spells.ends[-1][1] - first.loss.spells.ends[-1][1]
     lost_s = sum(each.part_s for each in later)
     return lost_s / (lost_s + steps * usual_s or 1)
+
+
+def _first(finding: Finding) -> int:
+    return finding.steps[0] if finding.steps else 0
 
 
 def _holds_up(sighting: Sighting, stop: int) -> bool:

@@ -182,9 +182,12 @@ class Follower:
         if attempt.windows % TREND_WINDOWS == 0:
             leaks = map(findings.finding, levels.leaks(held, paces, run.world_size))
             kept = range(opened.recording.first_kept_step if opened.recording else 0, steps.stop)
-            told = any(each.passed_ns for each in self.alerts.open)
-            locate = None if told else partial(located, opened, kept, len(steps))
-            self.alerts.of_trends(_lasting(paces, run.world_size, locate), list(leaks), steps.stop)
+            lasting = _lasting(paces, run.world_size)
+            if any(self.alerts.is_news(each.finding) for each in lasting):
+                lasting = _lasting(
+                    paces, run.world_size, partial(located, opened, kept, len(steps))
+                )
+            self.alerts.of_trends(lasting, list(leaks), steps.stop)
 
     def _check_health(self, opened: Opened, recording: Recording, attempt: _Attempt) -> None:
         """Only when the watchdog or a launcher has said something new."""

@@ -68,4 +68,7 @@ def alike(one: Finding, other: Finding) -> bool:
         return (one.kind, one.cause) == (other.kind, other.cause)
     if one.ranks and other.ranks and not set(one.ranks).isdisjoint(other.ranks):
         return True
+    # A job may be short of data throughout, and have a rank whose loader is slower still.
+    if "inefficiency" in (one.kind, other.kind) and (one.ranks or other.ranks):
+        return False
     return one.cause == other.cause and not (one.ranks and other.ranks)

@@ -53,6 +53,8 @@ ALERT_SHARE = 0.05
 SIGHTINGS, RECENT_WINDOWS = 2, 20
 # One is steady if this share of the steps have it.
 STEADY = 0.8
+# One stood before a trend if it began in this many first steps, or as many and this share earlier.
+STANDING_STEPS, STANDING_SHARE = 24, 0.05
 # One that is back within this time comes and goes, so it must then be gone for twice as long.
 RELAPSE_S = 600
 # A running job's windows grow from the first length to the second, and have this many steps.
