@@ -188,10 +188,10 @@ class Alerts:
             return False
         standing = max(began * (1 - STANDING_SHARE) - STANDING_STEPS, STANDING_STEPS)
         for old in (each.finding for each in self.open if each.passed_ns):
-            same, since = alike(old, trend), _first(old) > standing
-            if (same and old.kind == trend.kind) or (
-                since and (same or old.kind != "inefficiency")
-            ):
+            same = alike(old, trend)
+            if same and old.kind == trend.kind:
+                return False
+            if _first(old) > standing and (same or old.kind != "inefficiency"):
                 return False
         return True
 

@@ -184,9 +184,8 @@ class Follower:
             kept = range(opened.recording.first_kept_step if opened.recording else 0, steps.stop)
             lasting = _lasting(paces, run.world_size)
             if any(self.alerts.is_news(each.finding) for each in lasting):
-                lasting = _lasting(
-                    paces, run.world_size, partial(located, opened, kept, len(steps))
-                )
+                locate = partial(located, opened, kept, len(steps))
+                lasting = _lasting(paces, run.world_size, locate)
             self.alerts.of_trends(lasting, list(leaks), steps.stop)
 
     def _check_health(self, opened: Opened, recording: Recording, attempt: _Attempt) -> None:

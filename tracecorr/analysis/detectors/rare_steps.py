@@ -77,7 +77,7 @@ def missed_ns(search: Search, fixed: Sequence[Suspect], numbers: Collection[int]
 
 def _uneven(evidence: object) -> bool:
     erratic = isinstance(evidence, InputBound) and evidence.erratic
-    return erratic or isinstance(evidence, Jitter | Waiting)
+    return erratic or type(evidence) in (Jitter, Waiting)
 
 
 def _lost_s(losses: list[Loss]) -> float:
@@ -93,7 +93,9 @@ def _completed(search: Search, sample: StandIns, losses: list[Loss]) -> list[Los
     left, found = ~np.any([np.zeros(len(odd.step), bool), *covered], axis=0), []
     for loss, suspect, own in zip(losses, suspects, covered, strict=True):
         alike = _alike(odd, own, any_rank=not loss.rank_numbers)
-        more = left & (alike | _sampled_by(odd, own, steps.steady[odd.step]))
+        # It takes more of them to blame a rank.
+        least = thresholds.SPIKES if loss.rank_numbers else 1
+        more = left & (alike | _sampled_by(odd, own, steps.steady[odd.step], least))
         left &= ~more
         affected = suspect.affected[steps.stand_in] | _mask(job, odd.take(more))
         found.append(_with(job, loss, affected, odd.excess[more].sum()) if more.any() else loss)
@@ -124,10 +126,10 @@ def _alike(odd: OddSteps, known: Bools, any_rank: bool) -> Bools:
     return found
 
 
-def _sampled_by(odd: OddSteps, known: Bools, timed: Bools) -> Bools:
+def _sampled_by(odd: OddSteps, known: Bools, timed: Bools, least: int) -> Bools:
     """Those that show no reason, if nearly all timed ones of about their size are known."""
     sizes = odd.excess[known & timed & ~odd.explained]
-    if not len(sizes):
+    if len(sizes) < least:
         return np.zeros_like(known)
     low, high = np.quantile(sizes, [0.25, 0.75]) * [1 / SIZE_FACTOR, SIZE_FACTOR]
     found: Bools = ~odd.explained & (odd.excess >= low) & (odd.excess <= high)
