@@ -21,9 +21,9 @@ ALONE = (
 )
 # They sit out timeouts and pauses, or wait for a browser, which takes too long for `make test`.
 WAITING = (
-    "agent asking budget closing dashboard forms_and_links hangs hosts kill_on_hang live long_runs "
-    "mpi named_lines out_of_memory own_timeout profiling refreshes rotation running_jobs speakers "
-    "stack_sampling views_in_browser"
+    "agent asking budget closing dashboard distributed_jobs forms_and_links hangs hosts "
+    "kill_on_hang live long_runs mpi named_lines out_of_memory own_timeout profiling refreshes "
+    "rotation running_jobs speakers stack_sampling views_in_browser"
 )
 
 
