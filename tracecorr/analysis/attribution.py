@@ -79,6 +79,8 @@ class Attribution:
         """Of a mean rank's avoidable waits and transfers, what only timed steps have."""
         if (sample := self.stand_ins) is None:
             return 0
+        if not self.replicas.pipeline:
+            return sample.overstated_ns
         # A pipeline's bubbles grow with its work, and so with what timing adds to that.
         bubbles = self.graph.totals(self.graph.exposed - self.avoidable).sum()
         own = ~self.work.label.among(BLOCKED) & self.work.in_steps(self.graph.steps.steady)

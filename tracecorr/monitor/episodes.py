@@ -14,6 +14,7 @@ from tracecorr.analysis.detectors.outside_steps import LongEntry
 from tracecorr.analysis.detectors.rare_steps import UnexplainedSteps
 from tracecorr.analysis.detectors.slowdowns import Slowdown
 from tracecorr.analysis.detectors.stalls import Stall
+from tracecorr.analysis.search.changes import BRIEF
 from tracecorr.analysis.search.pricing import Loss, Spells
 from tracecorr.analysis.search.slow_transfers import SlowTransfers
 from tracecorr.analysis.thresholds import EXPLAINED_SHARE
@@ -81,7 +82,7 @@ def episodes(sightings: Iterable[Sighting]) -> list[Episode]:
 def is_brief(sighting: Sighting) -> bool:
     """Whether all ranks were slow in single steps, which is another fault than a lasting rise."""
     evidence = sighting.loss.evidence
-    return isinstance(evidence, Slowdown) and evidence.shape in ("pause", "spikes")
+    return isinstance(evidence, Slowdown) and evidence.shape in BRIEF
 
 
 def with_chores(sightings: Sequence[Sighting], chores: Sequence[Sighting]) -> list[Sighting]:

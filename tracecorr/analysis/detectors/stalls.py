@@ -80,7 +80,7 @@ def _grown(search: Search, channel: Ints, step: Ints, extra: Floats) -> tuple[Bo
             slow, usual = np.zeros((2, size), bool)
             slow[known], usual[known] = rise.slow, changes.usual_steps(rise, rises)
             # Within a host, the scheduler makes short delays and freezes.
-            brief = rise.shape in ("spikes", "pause")
+            brief = rise.shape in changes.BRIEF
             least = thresholds.FREEZE_NS if brief else thresholds.TIME_SLICES_NS
             more_ns = float(rise.excess[rise.slow].mean())
             # Compute may hide most of it.

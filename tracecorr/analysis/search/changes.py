@@ -58,6 +58,8 @@ BENDS: tuple[Callable[[Floats], Floats], ...] = (
 WIDTHS = (1, 3, 9, 27, 81)
 
 Shape = Literal["jump", "creep", "spells", "spikes", "pause", "slow_start"]
+# These come in single steps, and the others last.
+BRIEF: tuple[Shape, ...] = ("spikes", "pause")
 Weights = Ints | Floats | None
 
 

@@ -34,7 +34,7 @@ def borne_out(steps: Steps, shape: Shape, slow: Bools, usual: Bools, rise_ns: fl
 
     The steps beside a spike say nothing of it, and it already counts only for those like it.
     """
-    if shape in ("spikes", "pause") or not (steps.sampled and slow.any() and usual.any()):
+    if shape in changes.BRIEF or not (steps.sampled and slow.any() and usual.any()):
         return True
     now, before = (series.middle(steps.net[each[steps.stand_in]]) for each in (slow, usual))
     return now - before >= SHOWN_SHARE * rise_ns
